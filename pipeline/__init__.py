@@ -1,0 +1,1 @@
+"""Verified, dated CUDA, CPU and macOS wheel releases from one short recipe."""

@@ -1,0 +1,1 @@
+"""Source, toolkit, engines, hooks, compile cache, repair and wheel tests."""

@@ -1,0 +1,128 @@
+"""What a build knows of each passing wheel. It lies beside the wheel until a release reads it."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from pipeline.errors import UsageError
+
+SUFFIX = ".build.json"
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, serialize_by_alias=True, validate_by_name=True)
+
+
+class Checkout(_Stored):
+    """A git work tree as it was built."""
+
+    commit: str
+    dirty: bool = False
+    url: str | None = None
+    """Never with credentials."""
+    submodules: dict[str, str] = {}
+
+
+class SourceRecord(_Stored):
+    repository: Checkout | None = None
+    """The recipe's repository; None when the recipe is in none."""
+    git: Checkout | None = None
+    """The source, where it is another repository."""
+    pypi: str | None = None
+    sdist_sha256: str | None = None
+
+
+class Toolchain(_Stored):
+    engine: str
+    image: str | None = None
+    image_digest: str | None = None
+    versions: dict[str, str] = {}
+    """By tool: pipeline, cibuildwheel, auditwheel, nvcc, compiler, python and the like."""
+    packages: dict[str, str] = {}
+    """By name: the fetched toolkit parts and libraries."""
+    build_requires: dict[str, str] = {}
+
+
+class Vendored(_Stored):
+    """A library that repair copied into the wheel."""
+
+    path: str
+    sha256: str
+    name: str
+    """Its package's name where that is known, else its file's."""
+    version: str | None = None
+    purl: str | None = None
+
+
+class WheelTest(_Stored):
+    """A passed run of the recipe's `test` or `gpu-test`."""
+
+    kind: Literal["test", "gpu-test"]
+    python: str
+    sha256: str
+    """Of the wheel that was installed."""
+    gpu: str | None = None
+    driver: str | None = None
+
+
+class WheelRecord(_Stored):
+    schema_: Literal[1] = Field(default=1, alias="schema")
+    file: str
+    sha256: str
+    size: int
+    distribution: str
+    """Normalised."""
+    version: str
+
+    recipe: str
+    recipe_sha256: str
+    job: str
+    flavor: str
+    machine: str
+    cuda: str | None
+    torch: str | None
+    archs: str | None
+    channel: str
+    pythons: tuple[str, ...]
+    """The planned Pythons that this wheel serves."""
+    date: str
+    build: int
+
+    source: SourceRecord
+    toolchain: Toolchain
+    runner: dict[str, str] = {}
+    """The machine that built it: os, and on GitHub the runner's name and the run's URL."""
+    vendored: tuple[Vendored, ...] = ()
+    gate: dict[str, Any]
+    """The wheel's entry in `verify --json`."""
+    tests: tuple[WheelTest, ...] = ()
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def write_record(wheel: Path, record: WheelRecord) -> None:
+    partial = wheel.with_name(f".{wheel.name}.partial")
+    partial.write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    partial.replace(f"{wheel}{SUFFIX}")
+
+
+def read_records(out: Path, recipe: str) -> dict[Path, WheelRecord]:
+    """The wheels of the recipe so named, at any depth under `out`, each with its record."""
+    records = {}
+    for path in sorted(out.rglob(f"*.whl{SUFFIX}")):
+        try:
+            record = WheelRecord.model_validate_json(path.read_bytes())
+        except ValidationError as error:
+            raise UsageError(
+                f"{path} is no build record: {error.errors()[0]['msg']}",
+                "remove it, and build its wheel again",
+            ) from error
+        wheel = path.with_name(path.name.removesuffix(SUFFIX))
+        if record.recipe == recipe and wheel.exists():
+            records[wheel] = record
+    return records

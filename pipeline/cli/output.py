@@ -1,0 +1,47 @@
+"""Writing to the terminal: results on stdout, everything else on stderr."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TextIO
+
+from pipeline.errors import PipelineError
+
+_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
+
+
+def paint(text: str, style: str, stream: TextIO | None = None) -> str:
+    """`text` in a colour, if `stream` (by default stdout) is a terminal that wants one."""
+    wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    if wanted and (stream or sys.stdout).isatty():
+        return f"\033[{_STYLES[style]}m{text}\033[0m"
+    return text
+
+
+def print_json(document: Mapping[str, object]) -> None:
+    print(json.dumps({"schema": 1, **document}, indent=2))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        line = "  ".join(map(str.ljust, row, widths)).rstrip()
+        print(paint(line, "bold") if row is header else line)
+
+
+def print_error(error: PipelineError) -> None:
+    message = error.message.replace("\n", "\n  ")
+    print(f"{paint('error:', 'red', sys.stderr)} {message}", file=sys.stderr)
+    if error.fix:
+        print(f"  fix:   {error.fix}", file=sys.stderr)
+
+
+class Stderr:
+    """Progress, as plain lines."""
+
+    def step(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
+
+    def warn(self, text: str) -> None:
+        self.step(f"{paint('warning:', 'yellow', sys.stderr)} {text}")

@@ -1,0 +1,1 @@
+"""Archs, GPUs, drivers, toolkits and torch builds: tables and rules. No I/O."""

@@ -1,0 +1,1 @@
+"""Facts and an expectation in, findings out."""

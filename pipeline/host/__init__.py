@@ -1,0 +1,1 @@
+"""What a machine has, what is wrong with it, and which wheel fits it."""

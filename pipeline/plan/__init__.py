@@ -1,0 +1,1 @@
+"""A recipe's jobs, versions and expectations. No I/O."""

@@ -1,0 +1,1 @@
+"""YAML to a validated model, and the model's JSON Schema."""

@@ -1,0 +1,1 @@
+"""Provenance, the release transaction, its stores and the index."""

@@ -1,0 +1,1 @@
+"""From a wheel's bytes to facts about it, and rewriting a wheel."""

@@ -1,0 +1,9 @@
+"""Real tools for tests, fetched once into the cache."""
+
+from pipeline.build.packages import conda_install
+from pipeline.cache import cached
+
+
+def conda_tool(*specs):
+    """The bin folder of these conda-forge packages."""
+    return cached("test-tool", specs, lambda prefix: conda_install(prefix, specs)) / "bin"
