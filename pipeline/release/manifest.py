@@ -1,0 +1,145 @@
+"""What a release says of itself (`manifest.json`), and a site of its releases (`releases.json`)."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from pipeline.build.record import SourceRecord, WheelTest
+from pipeline.errors import UsageError
+
+MANIFEST = "manifest.json"
+CATALOG = "releases.json"
+SUMS = "SHA256SUMS"
+NOTES = "NOTES.md"
+PROVENANCE = "provenance.intoto.json"
+SIGNATURE = "provenance.sigstore.json"
+ATTESTATION = "attestation.sigstore.json"
+METADATA_SUFFIX = ".metadata"
+SBOM_SUFFIX = ".cdx.json"
+
+MAX_DOCUMENT = 64 * 2**20
+"""The most bytes that are read of any file but a wheel."""
+
+# These come from other people's servers, and become parts of paths and URLs.
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+!-]*$")]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Document(BaseModel):
+    """Stored JSON. Keys that a later version adds are ignored."""
+
+    model_config = ConfigDict(frozen=True, serialize_by_alias=True, validate_by_name=True)
+
+    @classmethod
+    def parse(cls, data: bytes | str, where: object) -> Self:
+        try:
+            return cls.model_validate_json(data)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = "".join(f"{part}: " for part in first["loc"])
+            raise UsageError(
+                f"{where} cannot be read: {place}{first['msg']}",
+                "restore it from a copy, or upgrade pipeline if a newer one wrote it",
+            ) from error
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(indent=2).encode() + b"\n"
+
+
+class Abilities(Document):
+    """What the gate read from a wheel's bytes."""
+
+    file: Name
+    sha256: Sha256
+    size: int
+    gpus: dict[str, str] = {}
+    """By compute capability: native, jit, partial or none."""
+    cubin: tuple[str, ...] = ()
+    ptx: tuple[str, ...] = ()
+    min_driver: str | None = None
+    gpu_drivers: dict[str, str] = {}
+    """By compute capability: the lowest driver with which that GPU runs the wheel."""
+    glibc: str | None = None
+    features: dict[str, bool] = {}
+    requires: tuple[str, ...] = ()
+    requires_python: str | None = None
+
+
+class Wheel(Abilities):
+    distribution: Name
+    """Normalised."""
+    version: str
+    job: str
+    flavor: str
+    machine: str
+    channel: Name
+    cuda: str | None = None
+    torch: str | None = None
+    pythons: tuple[str, ...] = ()
+    metadata_sha256: Sha256
+    tests: tuple[WheelTest, ...] = ()
+    tests_not_run: tuple[str, ...] = ()
+    """`gpu-test`, where the recipe has one and no GPU ran it."""
+
+
+class Change(Document):
+    """One way in which a wheel differs from the one before it."""
+
+    subject: str
+    """The job, or the file."""
+    kind: str
+    """wheel, gpu, arch, driver, glibc, feature, python, requirement or size."""
+    text: str
+    loss: bool = False
+
+
+class Manifest(Document):
+    schema_: Literal[1] = Field(default=1, alias="schema")
+    recipe: str
+    recipe_sha256: Sha256
+    tag: Name
+    date: str
+    build: int = 0
+    prerelease: bool = False
+    commit: str | None = None
+    """Of the recipe's repository; None when it is in none."""
+    dirty: bool = False
+    source: SourceRecord = SourceRecord()
+    wheels: tuple[Wheel, ...]
+    omitted: tuple[str, ...] = ()
+    """The recipe's jobs that this release leaves out."""
+    previous: str | None = None
+    changes: tuple[Change, ...] = ()
+    public_key: str | None = None
+    """PEM of the key that signed the provenance."""
+
+    def index_path(self, wheel: Wheel) -> str:
+        """The wheel's index, from the site's root. Prereleases have theirs apart."""
+        return f"pre/{wheel.channel}" if self.prerelease else wheel.channel
+
+
+class Release(Document):
+    """A published release: its manifest, which never changes, and what the store adds."""
+
+    manifest: Manifest
+    urls: dict[str, str]
+    """By name, for every file. Quoted, and either absolute or from the site's root."""
+    page: str | None = None
+    """The release's own web page, where the store has one."""
+    yanked: dict[str, str] = {}
+    """By wheel file: the reason."""
+
+
+class Catalog(Document):
+    schema_: Literal[1] = Field(default=1, alias="schema")
+    releases: tuple[Release, ...]
+    """Newest first."""
+
+
+def newest_first(releases: Iterable[Release]) -> list[Release]:
+    return sorted(
+        releases,
+        key=lambda each: (each.manifest.date, each.manifest.build, each.manifest.tag),
+        reverse=True,
+    )
