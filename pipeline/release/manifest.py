@@ -58,8 +58,9 @@ class Abilities(Document):
     cubin: tuple[str, ...] = ()
     ptx: tuple[str, ...] = ()
     min_driver: str | None = None
-    gpu_drivers: dict[str, str] = {}
-    """By compute capability: the lowest driver with which that GPU runs the wheel."""
+    drivers: dict[str, str | None] = {}
+    """By compute capability: the lowest driver for that GPU; None if newer than our tables."""
+    cuda_major: int | None = None
     glibc: str | None = None
     features: dict[str, bool] = {}
     requires: tuple[str, ...] = ()
