@@ -1,0 +1,117 @@
+"""Finding why a build or an import failed, from its log. The causes are in causes.toml."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from io import BufferedReader
+from pathlib import Path
+
+from pipeline.errors import UsageError
+from pipeline.host.redact import redact
+
+_BLOCK = 1 << 20
+_QUOTED = 300
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_TIMESTAMP = re.compile(r"^(?:[^\t]*\t[^\t]*\t)?\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ?")
+# Quoted source code, and a compiler's warnings about it, may hold the text of an error never met.
+_HARMLESS = re.compile(r"(?:^|\s)(?:\d+ \| |raise \w+\()|[:(]\d+\)?: (?:warning|note)\b")
+
+
+@dataclass(frozen=True)
+class Cause:
+    id: str
+    message: str
+    fix: str
+    line: int
+    """The number of the first line that shows it, from 1."""
+    text: str
+    """That line, less timestamp, colours and secrets."""
+
+
+@dataclass(frozen=True)
+class KnownCause:
+    id: str
+    patterns: tuple[re.Pattern[str], ...]
+    message: str
+    fix: str
+
+
+@cache
+def known_causes() -> tuple[KnownCause, ...]:
+    table = tomllib.loads(files("pipeline.host").joinpath("causes.toml").read_text("utf-8"))
+    return tuple(
+        KnownCause(name, tuple(map(re.compile, row["patterns"])), row["message"], row["fix"])
+        for name, row in table.items()
+    )
+
+
+def explain(log: Path) -> list[Cause]:
+    """Each known cause that the log shows, earliest first."""
+    known = known_causes()
+    found: dict[str, Cause] = {}
+    with log.open("rb") as stream:
+        if b"\0" in stream.peek(16)[:16]:
+            raise UsageError(
+                f"{log} is not UTF-8 text",
+                "unpack it if it is an archive, or save it as UTF-8 if it is UTF-16",
+            )
+        for number, block in _blocks(stream):
+            for index, cause in enumerate(known):
+                if cause.id not in found and (hit := _first(cause, known[:index], block, number)):
+                    found[cause.id] = hit
+    return sorted(found.values(), key=lambda cause: cause.line)
+
+
+def _blocks(stream: BufferedReader) -> Iterator[tuple[int, str]]:
+    """Runs of whole lines without colours, each with the number of its first."""
+    number = 1
+    while data := stream.read(_BLOCK) + stream.readline(_BLOCK):
+        # `gh run view --log` spells the escape character as ^[.
+        text = data.decode(errors="replace").replace("^[[", "\x1b[")
+        yield number, _COLOUR.sub("", text)
+        number += data.count(b"\n")
+
+
+def _first(
+    cause: KnownCause, narrower: Sequence[KnownCause], block: str, number: int
+) -> Cause | None:
+    """The cause at its first line in `block` that no cause above it in the table explains."""
+    hits = []
+    for pattern in cause.patterns:
+        passed = set()
+        for match in pattern.finditer(block):
+            line = _line(block, match)
+            if line in passed:
+                continue
+            explained = any(other.search(line) for each in narrower for other in each.patterns)
+            if not explained and not _HARMLESS.search(line):
+                hits.append((match, line))
+                break
+            passed.add(line)
+    if not hits:
+        return None
+    match, line = min(hits, key=lambda hit: hit[0].start())
+    message, fix = (redact(text.format(**match.groupdict())) for text in (cause.message, cause.fix))
+    return Cause(
+        cause.id, message, fix, number + block.count("\n", 0, match.start()), _quote(line, match[0])
+    )
+
+
+def _line(block: str, match: re.Match[str]) -> str:
+    """The line around a match. A progress bar's carriage return starts a line too."""
+    reach = 20 * _QUOTED
+    before = block[max(0, match.start() - reach) : match.start()]
+    start = max(before.rfind("\n"), before.rfind("\r")) + 1
+    after = block[match.start() : match.end() + reach].splitlines()[0]
+    return _TIMESTAMP.sub("", before[start:] + after).lstrip("\ufeff")
+
+
+def _quote(line: str, matched: str) -> str:
+    # Secrets go first, so that no cut leaves half of one.
+    line = "".join(filter(str.isprintable, " ".join(redact(line).split())))
+    start = max(0, min(line.find(matched[:20]) - _QUOTED // 3, len(line) - _QUOTED))
+    end = start + _QUOTED
+    return ("..." if start else "") + line[start:end] + ("..." if end < len(line) else "")
