@@ -23,17 +23,17 @@ def fingerprint(value: object) -> str:
 
 
 def packages_dir() -> Path:
-    """Where `cached` entries live. A container sees it read-only, at this same path."""
+    """Where `cached` entries live by default. A container sees it read-only, at this path."""
     return cache_dir() / "packages"
 
 
-def cached(name: str, key: object, fill: Callable[[Path], object]) -> Path:
+def cached(name: str, key: object, fill: Callable[[Path], object], area: str = "packages") -> Path:
     """The folder for `key`, which `fill` fills the first time that anyone asks for it.
 
     It is filled in place, because conda packages record their own location. A marker is written
     last, so that what a killed process left is filled again.
     """
-    folder = packages_dir() / f"{name}-{fingerprint(key)}"
+    folder = cache_dir() / area / f"{name}-{fingerprint(key)}"
     complete = folder / ".complete"
     if not complete.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)

@@ -40,6 +40,12 @@ Runners = Annotated[
 ]
 
 
+def _gcc(text: str) -> str:
+    if not (match := re.fullmatch(r"g(?:cc|\+\+)-?([0-9]+)", text)):
+        raise ValueError(f"{text!r} is no GCC version; write one such as gcc-13")
+    return f"gcc-{match[1]}"
+
+
 class Settings(Section):
     """The build keys, which may stand at the top, in a flavor or in an override."""
 
@@ -63,6 +69,7 @@ class Settings(Section):
     before_all: Many[str] = key((), "Shell commands that run once for each job.")
     before_build: Many[str] = key((), "Shell commands that run before each Python's build.")
     env: dict[Variable, Text] = key({}, "Variables for hooks and builds. They take placeholders.")
+    pass_env: Many[Variable] = key((), "Your variables that builds and tests get, secrets too.")
     build_requires: Many[RequirementText] = key((), "More packages for the build's environment.")
     isolation: Switch = key(True, "`false` installs `build-requires` in place of the project's.")
     config_settings: dict[str, Many[Text]] = key({}, "Settings for the project's backend.")
@@ -72,7 +79,7 @@ class Settings(Section):
     cuda_libs: Many[RequirementText] = key((), "NVIDIA's libraries to link: `cudnn>=9.22`.")
     pip_libs: Many[RequirementText] = key((), "Other PyPI packages whose libraries are linked.")
     native_deps: Many[str] = key((), "Libraries from conda-forge, which repair vendors.")
-    host_compiler: Annotated[str, Field(pattern=r"^gcc-[0-9]+$")] | None = key(
+    host_compiler: Annotated[str, AfterValidator(_gcc)] | None = key(
         None, "A GCC such as `gcc-13`. Default: the machine's or image's, if the toolkit takes it."
     )
     image: str | None = key(None, "The container image. Default: cibuildwheel's manylinux_2_28.")
@@ -132,6 +139,18 @@ class Flavors(Section):
     linux_cpu: FlavorSettings = key(FlavorSettings(), "Linux, with no CUDA.")
     macos: FlavorSettings = key(FlavorSettings(), "macOS on arm64.")
 
+    @model_validator(mode="after")
+    def _at_least_one(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("there is no flavor; add linux-cuda, linux-cpu or macos")
+        return self
+
+
+def _named_flavors(value: object) -> object:
+    names = [value] if isinstance(value, str) else value
+    listed = isinstance(names, list) and all(isinstance(name, str) for name in names)
+    return dict.fromkeys(names) if listed and isinstance(names, list) else value
+
 
 def _pinned(text: str) -> str:
     try:
@@ -155,6 +174,8 @@ class Source(Section):
     def _one_kind(self) -> Self:
         if sum(map(bool, (self.path, self.pypi, self.git))) != 1 or (self.ref and not self.git):
             raise ValueError("give a folder, {pypi: name==1.2.3} or {git: URL, ref: REF}")
+        if re.match(r"https?://[^/]*@", self.git or ""):
+            raise ValueError("the URL holds credentials; give them to git's credential helper")
         return self
 
 
@@ -180,6 +201,8 @@ class Recipe(FlavorSettings):
     source: Annotated[Source, BeforeValidator(_folder, json_schema_input_type=str | Source)] = (
         Field(description="The project to build.")
     )
-    flavors: Flavors = Field(description="The kinds of wheel to build, each with its build keys.")
+    flavors: Annotated[
+        Flavors, BeforeValidator(_named_flavors, json_schema_input_type=Flavors | Many[Flavor])
+    ] = Field(description="The kinds of wheel to build, each with its build keys.")
     release: ReleaseSettings = key(ReleaseSettings(), "How releases are named and published.")
     workflow: WorkflowSettings = key(WorkflowSettings(), "Additions to the generated workflow.")

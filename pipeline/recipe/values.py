@@ -27,6 +27,13 @@ from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import suggest
 
 
+class UnknownKeyError(ValueError):
+    def __init__(self, key: str, fix: str) -> None:
+        super().__init__(f"unknown key {key!r}; {fix}")
+        self.key = key
+        self.fix = fix
+
+
 class Section(BaseModel):
     """A mapping in a recipe: frozen, with dashed keys, and none that it does not know."""
 
@@ -39,8 +46,18 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _bare_key_is_empty(cls, value: object) -> object:
-        return {} if value is None else value
+    def _known_keys(cls, value: object) -> object:
+        """Refuse a key that is not ours, and take a key with nothing under it as empty."""
+        if not isinstance(value, dict):
+            return {} if value is None else value
+        defaults = {field.alias or name: field.default for name, field in cls.model_fields.items()}
+        for name in value:
+            if name not in defaults:
+                raise UnknownKeyError(name, suggest(name, defaults))
+        return {
+            name: {} if item is None and defaults[name] == {} else item
+            for name, item in value.items()
+        }
 
 
 def key(default: Any, description: str) -> Any:

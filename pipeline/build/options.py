@@ -1,0 +1,18 @@
+"""The choices about a build that are not the recipe's."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    out: Path = Path("dist")
+    engine: str = "auto"
+    cache: bool = True
+    interpreters: dict[str, Path] = field(default_factory=dict)
+    """By version: the interpreters that the user named."""
+    ignore: tuple[Path, ...] = ()
+    """Folders besides `out` that are no part of the source, such as a release's destination."""
+    shard: tuple[int, int] | None = None
+    """Compile share K of N, counted from 1, and make no wheel."""
+    from_shards: Path | None = None

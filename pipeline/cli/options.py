@@ -1,0 +1,104 @@
+"""The flags that several commands share, and what they mean."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pipeline.cli.output import Stderr
+from pipeline.errors import UsageError
+
+if TYPE_CHECKING:
+    from pipeline.build.options import BuildOptions
+    from pipeline.plan.job import Plan
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recipe", metavar="RECIPE", type=Path, help="the recipe file")
+    for flag, value, text in (
+        ("--flavor", "F", "only this flavor: linux-cuda, linux-cpu or macos"),
+        ("--job", "ID", "only this job, as gen-matrix lists it"),
+        ("--python", "PYTHON", "only this Python: a version or an interpreter's path"),
+    ):
+        parser.add_argument(
+            flag, metavar=value, action="append", default=[], help=f"{text}; repeatable"
+        )
+
+
+def add_edition(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--date", metavar="YYYYMMDD", help="the release's date (today, in UTC)")
+    parser.add_argument("--build", metavar="N", type=int, help="its number that day, from 0")
+
+
+def add_out(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", metavar="DIR", type=Path, default=Path("dist"), help="the wheels' folder (dist)"
+    )
+
+
+def add_build(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--engine",
+        choices=("auto", "docker", "podman", "host"),
+        default="auto",
+        help="where to build (auto: a container engine that answers, else this machine)",
+    )
+    parser.add_argument(
+        "--no-cache", action="store_true", help="use no compile cache and no earlier wheel"
+    )
+
+
+def chosen_pythons(args: argparse.Namespace) -> dict[str, Path | None]:
+    """Each `--python` by version, with its interpreter where a path was given."""
+    from pipeline.build.pythons import python_version
+    from pipeline.recipe.values import parse_python
+
+    chosen: dict[str, Path | None] = {}
+    for text in args.python:
+        found = shutil.which(text) or shutil.which(Path(text, "bin", "python"))
+        # Not resolved: an environment's interpreter is a link out of it.
+        interpreter = Path(os.path.abspath(found)) if found else None  # noqa: PTH100
+        version = python_version(interpreter) if interpreter else text
+        try:
+            chosen[parse_python(version or text)] = interpreter
+        except ValueError as error:
+            fix = "give a version such as 3.12, or the path of a CPython"
+            raise UsageError(f"--python: {str(error).partition('; ')[0]}", fix) from None
+    return chosen
+
+
+def selected_plan(args: argparse.Namespace) -> Plan:
+    from pipeline.plan.jobs import make_plan
+    from pipeline.plan.select import select
+    from pipeline.recipe.load import load_recipe
+
+    plan = make_plan(load_recipe(args.recipe))
+    for note in plan.notes:
+        Stderr().warn(note)
+    return select(plan, args.flavor, args.job, list(chosen_pythons(args)))
+
+
+def here(plan: Plan) -> Plan:
+    """The jobs that this machine can build; it says which it leaves out."""
+    from pipeline.plan.select import buildable_on
+
+    narrowed = buildable_on(plan, platform.system(), platform.machine())
+    if others := [job.id for job in plan.jobs if job not in narrowed.jobs]:
+        Stderr().step(f"leaving {', '.join(others)} to other machines")
+    return narrowed
+
+
+def interpreters(args: argparse.Namespace) -> dict[str, Path]:
+    return {version: path for version, path in chosen_pythons(args).items() if path}
+
+
+def build_options(args: argparse.Namespace) -> BuildOptions:
+    from pipeline.build.options import BuildOptions
+
+    return BuildOptions(
+        out=args.out, engine=args.engine, cache=not args.no_cache, interpreters=interpreters(args)
+    )
