@@ -58,13 +58,43 @@ def nvidia_library(soname: str) -> NvidiaLibrary | None:
     return None
 
 
+DRIVER_FILES = r"lib(cuda|nvcuvid|nvoptix|nvidia-[\w-]+)\.so[.\d]*"
+TORCH_FILES = (
+    r"lib(torch(_(cpu|cuda|cuda_linalg|python|global_deps|nvshmem|hip|xpu))?"
+    r"|c10(_(cuda|hip|xpu))?|shm|caffe2_nvrtc)\.(so|dylib)"
+)
+
+
 def is_driver(soname: str) -> bool:
     """Whether the library comes with the GPU driver, so that no wheel may carry it."""
-    return bool(re.fullmatch(r"lib(cuda|nvcuvid|nvoptix|nvidia-[\w-]+)\.so[.\d]*", soname))
+    return bool(re.fullmatch(DRIVER_FILES, soname))
 
 
 def is_torch(soname: str) -> bool:
     """Whether the library is one of PyTorch's own."""
-    parts = "cpu|cuda|cuda_linalg|python|global_deps|nvshmem|hip|xpu"
-    names = rf"torch(_({parts}))?|c10(_(cuda|hip|xpu))?|shm|caffe2_nvrtc"
-    return bool(re.fullmatch(rf"lib({names})\.(so|dylib)", soname))
+    return bool(re.fullmatch(TORCH_FILES, soname))
+
+
+def plain_soname(name: str) -> str:
+    """A library's file name, without the hash that a repair tool put into it."""
+    return re.sub(r"([-.][0-9a-f]{8})+(?=\.so|\.dylib)|-[0-9a-f]{32}(?=\.dll)", "", name)
+
+
+# These number their sonames apart from the toolkit's major version.
+_SONAME_MAJORS = {
+    "cufft": {10: (10, 11), 11: (12,), 12: (13,)},
+    "cusolver": {11: (11, 12), 12: (13,)},
+    "cusparse": {11: (11,), 12: (12, 13)},
+}
+
+
+def cuda_majors(name: str) -> tuple[int, ...]:
+    """The CUDA major versions that have a library of this name; none where it does not say."""
+    match = re.fullmatch(r"lib(\w+)\.so\.(\d\d)[.\d]*|(\w+?)64_(\d\d)\w*\.dll", plain_soname(name))
+    if not match:
+        return ()
+    stem, number = match[1] or match[3], int(match[2] or match[4])
+    if stem in _SONAME_MAJORS:
+        return _SONAME_MAJORS[stem].get(number, ())
+    in_step = r"cudart|cublas(Lt)?|nvrtc|nvJitLink|nvjpeg|nvfatbin|cupti|npp(c|s|i[a-z]+)"
+    return (number,) if re.fullmatch(in_step, stem) else ()

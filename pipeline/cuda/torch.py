@@ -38,3 +38,16 @@ TORCH_RELEASES = {
     "2.15": _release("", "", _TO_315, "13.2"),
     "2.16": _release("", "", _TO_315, "13.2"),
 }
+
+
+def pypi_has(torch: str, cuda: CudaVersion | None, machine: str) -> bool:
+    """Whether PyPI's Linux wheel of this minor version is built for `cuda` (None: the CPU).
+
+    For a release that the table lacks the answer is no: PyTorch's own index has every build.
+    """
+    release = TORCH_RELEASES.get(torch)
+    if release is None:
+        return False
+    # PyPI's aarch64 wheels were CPU builds until it moved to CUDA 13.
+    has_cuda = machine == "x86_64" or release.pypi_cuda.major >= 13
+    return cuda == (release.pypi_cuda if has_cuda else None)
