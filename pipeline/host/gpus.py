@@ -26,7 +26,7 @@ class Gpu:
 
     def __str__(self) -> str:
         number = str(self.capability)
-        return number if self.name == number else f"{self.name} ({number})"
+        return self.name if self.name.endswith(number) else f"{self.name} ({number})"
 
 
 @dataclass(frozen=True)

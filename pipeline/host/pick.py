@@ -1,0 +1,192 @@
+"""Choosing among a project's wheels. `install` and the front page both ask here. No I/O."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from pipeline.cuda.drivers import spell_driver
+from pipeline.host.fit import (
+    Kind,
+    Obstacle,
+    driver_floor,
+    needs_unknown_driver,
+    obstacles,
+)
+from pipeline.host.offer import Offer
+from pipeline.host.target import Target
+
+_CODE = ("partial", "jit", "native")
+_ASK_FOR_CPU = "give --gpu none for the CPU wheel"
+
+
+class Merit(NamedTuple):
+    """What makes one fitting wheel better than another, weightiest first."""
+
+    version: Version
+    date: str
+    code: tuple[int, ...]
+    build: int
+    shares_cuda_with_torch: tuple[bool, bool]
+    torch: Version
+    cuda: tuple[int, ...]
+    file: str
+
+
+_WHY_LOST = {
+    "version": "has a lower version",
+    "date": "is older",
+    "code": "has fewer cubins for your GPU",
+    "build": "is an earlier build",
+    "shares_cuda_with_torch": "has another CUDA than your torch",
+    "torch": "is for an older torch",
+    "cuda": "is for an older CUDA",
+    "file": "is no better",
+}
+
+
+@dataclass(frozen=True)
+class Rejection:
+    offer: Offer
+    reason: str
+    fix: str | None = None
+    """None for a wheel that would run."""
+    kind: Kind | None = None
+    """Of its greatest obstacle."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    offer: Offer | None
+    rejected: tuple[Rejection, ...]
+    """Those that would run, then the others, the nearest to fitting first."""
+    notes: tuple[str, ...] = ()
+    """What the user should know of the chosen wheel."""
+    fix: str | None = None
+    """The smallest change that makes a wheel fit, when none does."""
+
+
+def pick(offers: Sequence[Offer], target: Target, prereleases: bool = False) -> Choice:
+    """The newest of one project's wheels that will run on `target`."""
+    has_cuda = any(offer.cuda for offer in offers if prereleases or not offer.prerelease)
+    merits = {offer: _merit(offer, target) for offer in offers}
+    judged = {
+        offer: [*_standing(offer, target, has_cuda, prereleases), *obstacles(offer, target)]
+        for offer in sorted(offers, key=merits.__getitem__, reverse=True)
+    }
+    fitting = [offer for offer, found in judged.items() if not found]
+    failing = sorted((offer for offer in judged if judged[offer]), key=lambda o: _cost(judged[o]))
+    rejected = [_rejection(offer, judged[offer]) for offer in failing]
+    if not fitting:
+        fix = rejected[0].fix if rejected else None
+        cpu_fits = any([each.kind for each in found] == [Kind.CPU] for found in judged.values())
+        if cpu_fits and fix != _ASK_FOR_CPU:
+            fix = f"{fix}; or {_ASK_FOR_CPU}"
+        return Choice(None, tuple(rejected), fix=fix)
+    best, *others = fitting
+    outranked = [Rejection(each, _why_lost(merits[each], merits[best])) for each in others]
+    notes = (*_caveats(best, target, has_cuda), *_alternatives(best, others, rejected, target))
+    return Choice(best, (*outranked, *rejected), notes)
+
+
+def code_for(offer: Offer, target: Target) -> str | None:
+    """`native`, `jit` or `partial`: how a fitting wheel runs on the GPU that it serves worst."""
+    if not (target.gpus and offer.cuda and offer.has_device_code):
+        return None
+    return _CODE[_code(offer, target)[0]]
+
+
+def _code(offer: Offer, target: Target) -> tuple[int, ...]:
+    verdicts = (offer.coverage(gpu.capability)[0] for gpu in target.gpus)
+    return tuple(sorted(_CODE.index(each) if each in _CODE else -1 for each in verdicts))
+
+
+def _merit(offer: Offer, target: Target) -> Merit:
+    theirs = target.torch and target.torch.cuda
+    same_major = bool(offer.cuda and theirs and offer.cuda.major == theirs.major)
+    return Merit(
+        Version(offer.version.public),
+        offer.date,
+        _code(offer, target),
+        offer.build,
+        (same_major, same_major and offer.cuda == theirs),
+        Version(offer.torch or "0"),
+        offer.cuda or (),
+        offer.file,
+    )
+
+
+def _why_lost(loser: Merit, winner: Merit) -> str:
+    lost_on = (name for name, a, b in zip(Merit._fields, loser, winner, strict=True) if a != b)
+    return f"would run, but {_WHY_LOST[next(lost_on, 'file')]}"
+
+
+def _standing(
+    offer: Offer, target: Target, has_cuda: bool, prereleases: bool
+) -> Iterator[Obstacle]:
+    """Why a wheel is not to be taken even if it runs."""
+    if offer.yanked is not None:
+        reason = f"was yanked: {offer.yanked}" if offer.yanked else "was yanked"
+        yield Obstacle(Kind.YANKED, reason, "wait for the next release")
+    if offer.prerelease and not prereleases:
+        yield Obstacle(Kind.PRERELEASE, "is a prerelease", "give --pre")
+    if target.gpus and has_cuda and not offer.cuda and target.system != "Darwin":
+        yield Obstacle(Kind.CPU, "is a CPU wheel, and you have a GPU", _ASK_FOR_CPU)
+
+
+def _cost(found: Sequence[Obstacle]) -> list[tuple[Kind, tuple[int, ...]]]:
+    return sorted(((each.kind, each.size) for each in found), reverse=True)
+
+
+def _rejection(offer: Offer, found: Sequence[Obstacle]) -> Rejection:
+    found = sorted(found, key=lambda each: each.kind, reverse=True)
+    if found[0].kind >= Kind.YANKED:
+        found = found[:1]
+    reason = "; and ".join(each.reason for each in found)
+    fix = "; and ".join(dict.fromkeys(each.fix for each in found))
+    return Rejection(offer, reason, fix, found[0].kind)
+
+
+def _caveats(offer: Offer, target: Target, has_cuda: bool) -> Iterator[str]:
+    if not offer.cuda:
+        if target.gpus:
+            yield "this is a CPU wheel: no CUDA wheel of it is published"
+        elif has_cuda and target.system == "Linux" and not target.cpu_wanted:
+            yield (
+                "this is the CPU wheel, because no NVIDIA GPU is visible; "
+                "for a machine that has one, give --gpu and --driver"
+            )
+        return
+    for gpu in {gpu.capability: gpu for gpu in target.gpus}.values():
+        verdict = offer.coverage(gpu.capability)[0]
+        if verdict == "jit":
+            yield f"it runs on {gpu} through PTX, which the driver compiles at the first launch"
+        elif verdict == "partial":
+            yield f"its maintainers left some kernels out for {gpu}"
+        if offer.has_device_code and str(gpu.capability) not in offer.report["gpus"]:
+            yield f"its release knew nothing of {gpu}; `pipeline verify --gpu` checks each kernel"
+    if needs_unknown_driver(offer, target):
+        yield f"CUDA {offer.cuda} is newer than this tool, which could not check the driver"
+    elif not target.driver and (floor := driver_floor(offer, target)):
+        yield f"it needs driver {spell_driver(floor)} or newer, and no driver is known to check"
+    theirs = target.torch and target.torch.cuda
+    if theirs and theirs.major != offer.cuda.major:
+        yield f"it uses CUDA {offer.cuda.major} and your torch uses CUDA {theirs.major}"
+
+
+def _alternatives(
+    best: Offer, others: Sequence[Offer], rejected: Sequence[Rejection], target: Target
+) -> Iterator[str]:
+    """The wheels that someone who gets `best` would want to hear of."""
+    ours = _merit(best, target)
+    if code_for(best, target) == "jit":
+        native = (each for each in others if code_for(each, target) == "native")
+        if older := next(native, None):
+            yield f"the older {older.version} has cubins for it"
+    for each in rejected:
+        within_reach = each.kind and Kind.DRIVER <= each.kind <= Kind.GPU
+        comparable = bool(each.offer.cuda) == bool(best.cuda) and not each.offer.prerelease
+        if within_reach and comparable and _merit(each.offer, target)[:2] > ours[:2]:
+            yield f"the newer {each.offer.version} {each.reason}"
+            return

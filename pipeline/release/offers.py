@@ -1,0 +1,58 @@
+"""A release's manifest, read as the wheels that `install` and the front page choose among."""
+
+from collections.abc import Iterable
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from pipeline.cuda.arch import Archs
+from pipeline.cuda.toolkits import CudaVersion
+from pipeline.errors import UsageError
+from pipeline.host.environment import parse_requirements
+from pipeline.host.offer import Offer
+from pipeline.release.manifest import Release, Wheel
+
+
+def offers_of(releases: Iterable[Release]) -> list[Offer]:
+    return [offer_of(each, wheel) for each in releases for wheel in each.manifest.wheels]
+
+
+def offer_of(release: Release, wheel: Wheel) -> Offer:
+    manifest = release.manifest
+    try:
+        name, version, _, tags = parse_wheel_filename(wheel.file)
+        report = wheel.model_dump(include={"gpus", "cubin", "ptx"})
+        report["drivers"] = {
+            gpu: text and str(Version(text)) for gpu, text in wheel.drivers.items()
+        }
+        if wheel.gpus:
+            Archs.parse([*wheel.cubin, *wheel.ptx])
+        return Offer(
+            file=wheel.file,
+            name=name,
+            version=version,
+            tags=tags,
+            sha256=wheel.sha256,
+            size=wheel.size,
+            url=release.urls[wheel.file],
+            release=manifest.tag,
+            date=manifest.date,
+            build=manifest.build,
+            prerelease=manifest.prerelease,
+            yanked=release.yanked.get(wheel.file),
+            cuda=CudaVersion.parse(wheel.cuda) if wheel.cuda else None,
+            torch=".".join(map(str, Version(wheel.torch).release[:2])) if wheel.torch else None,
+            archs=Archs.parse(wheel.archs) if wheel.archs else Archs(),
+            report=report,
+            min_driver=Version(wheel.min_driver) if wheel.min_driver else None,
+            glibc=Version(wheel.glibc) if wheel.glibc else None,
+            requires=parse_requirements(wheel.requires),
+            requires_python=SpecifierSet(wheel.requires_python or ""),
+        )
+    except (KeyError, ValueError) as error:
+        why = "it has no address" if isinstance(error, KeyError) else error
+        raise UsageError(
+            f"release {manifest.tag} describes {wheel.file} wrongly: {why}",
+            "restore its manifest from a copy, or upgrade pipeline if a newer one wrote it",
+        ) from error

@@ -1,0 +1,190 @@
+"""Where `install` reads releases from: a folder, an index's URL or a GitHub repository."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, unquote, urljoin, urlsplit
+from urllib.request import url2pathname
+
+from pipeline.build.record import file_sha256
+from pipeline.errors import PipelineError, UsageError
+from pipeline.host.offer import Offer
+from pipeline.host.redact import redact
+from pipeline.progress import Progress
+from pipeline.release.manifest import (
+    CATALOG,
+    MANIFEST,
+    MAX_DOCUMENT,
+    Catalog,
+    Manifest,
+    Release,
+    Wheel,
+    read_document,
+)
+from pipeline.release.offers import offer_of, offers_of
+from pipeline.release.stores import names_github, open_store
+
+_SOURCES = "give the folder or URL of an index that `pipeline release` wrote, or github:OWNER/REPO"
+# The deepest address in a site is pre/<channel>/<name>/.
+_DEPTH = 3
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """Never with credentials, like every address here."""
+    offers: list[Offer]
+    """Each with its whole address."""
+    download: Callable[[Offer, Path], None]
+    narrowed: bool = False
+    """Whether it names one release or channel, so that a prerelease in it was asked for."""
+
+    def fetch(self, offer: Offer, folder: Path, progress: Progress) -> Path:
+        """The wheel on this machine, with its digest checked. A download goes into `folder`."""
+        if offer.url.startswith("file:"):
+            path = _path(offer.url)
+        else:
+            progress.step(f"downloading {offer.file}")
+            self.download(offer, path := folder / offer.file)
+        if (found := file_sha256(path)) != offer.sha256:
+            raise PipelineError(
+                f"{offer.file} is not the file that was released, so it was not installed:\n"
+                f"its SHA-256 is {found}, and its manifest says {offer.sha256}",
+                "try again; if the same happens, tell its maintainers",
+            )
+        return path
+
+
+def open_source(text: str, progress: Progress) -> Source:
+    if names_github(text):
+        store = open_store(text, progress)
+        return Source(
+            store.name,
+            offers_of(store.releases()),
+            lambda offer, path: store.download(offer.release, offer.file, path),
+        )
+    if match := re.match(r"(?:https?://|git@)?(?:[^/]*@)?github\.com[/:]([\w.-]+/[\w.-]+)", text):
+        repository = match[1].removesuffix(".git")
+        raise UsageError("that is a repository's address", f"give --from github:{repository}")
+    if re.match(r"https?://", text, re.IGNORECASE):
+        return _Site(text).open()
+    if "://" in text and not text.startswith("file://"):
+        raise UsageError(f"{redact(text)} is no folder and no http or https URL", _SOURCES)
+    folder = _path(text) if text.startswith("file://") else Path(text).expanduser()
+    if not text or not folder.exists():
+        raise UsageError(f"there is no folder {redact(text)!r}", _SOURCES)
+    return _Site(folder.resolve().as_uri()).open()
+
+
+def _path(url: str) -> Path:
+    return Path(url2pathname(urlsplit(url).path))
+
+
+class _Site:
+    """A static site, on disk or on the web, from any address inside it."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+        except ValueError as error:
+            raise UsageError(f"{redact(url)} is no URL", _SOURCES) from error
+        self._login = (
+            (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
+        )
+        self._origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        self._local = parts.scheme == "file"
+        path = re.sub(rf"/(index\.html|{CATALOG}|{MANIFEST})$", "", parts.path)
+        self._url = f"{self._origin}{quote(path, safe='/%+').rstrip('/')}/"
+        self._name = str(_path(self._url)) if self._local else self._url
+        self._refusal = ""
+
+    def open(self) -> Source:
+        for root in dict.fromkeys(urljoin(self._url, "../" * up) for up in range(_DEPTH + 1)):
+            if (data := self._read(root + CATALOG)) is not None:
+                inside = unquote(self._url.removeprefix(root))
+                offers = [
+                    offer_of(self._anchored(release, root), wheel)
+                    for release in Catalog.parse(data, root + CATALOG).releases
+                    for wheel in release.manifest.wheels
+                    if any(place.startswith(inside) for place in _places(release, wheel))
+                ]
+                if offers or not inside:
+                    narrowed = inside not in ("", "releases/")
+                    return Source(self._name, offers, self._download, narrowed)
+        # A release that was copied or downloaded out of its site.
+        if (data := self._read(self._url + MANIFEST)) is not None:
+            manifest = Manifest.parse(data, self._url + MANIFEST)
+            urls = {wheel.file: self._url + quote(wheel.file) for wheel in manifest.wheels}
+            offers = offers_of([Release(manifest=manifest, urls=urls)])
+            return Source(self._name, offers, self._download, narrowed=True)
+        if self._refusal:
+            fix = "if it is private, put a login in ~/.netrc or in the URL"
+            raise PipelineError(f"{self._name} answers {self._refusal}", fix)
+        raise UsageError(f"{self._name} has no {CATALOG} and no {MANIFEST}", _SOURCES)
+
+    def _anchored(self, release: Release, root: str) -> Release:
+        urls = {}
+        for name in {wheel.file for wheel in release.manifest.wheels} & release.urls.keys():
+            urls[name] = urljoin(root, quote(release.urls[name], safe=":/%+?=&"))
+            # A site on the web may not point at this machine's files.
+            if not urls[name].startswith(("https://", "http://", f"{self._origin}/")):
+                raise UsageError(f"{root}{CATALOG} gives {name} an address that is not on the web")
+        return release.model_copy(update={"urls": urls})
+
+    def _read(self, url: str) -> bytes | None:
+        if self._local:
+            return read_document(_path(url)) if _path(url).is_file() else None
+        data = bytearray()
+        return bytes(data) if self._get(url, data.extend, MAX_DOCUMENT) is None else None
+
+    def _download(self, offer: Offer, path: Path) -> None:
+        with path.open("wb") as stream:
+            if status := self._get(offer.url, stream.write, offer.size):
+                raise PipelineError(
+                    f"{offer.url} answers {status}",
+                    "if its repository is private, set GH_TOKEN and give --from github:OWNER/REPO",
+                )
+
+    def _get(self, url: str, write: Callable[[bytes], object], limit: int) -> str | None:
+        """None once all is written; the status, if the file is not there for us."""
+        import requests
+        from requests.adapters import HTTPAdapter, Retry
+
+        # requests drops the login by itself when a redirect leaves the host.
+        login = self._login if url.startswith(f"{self._origin}/") else None
+        retry = Retry(total=2, backoff_factor=0.5, status_forcelist=(500, 502, 503, 504))
+        try:
+            with requests.Session() as session:
+                for scheme in ("http://", "https://"):
+                    session.mount(scheme, HTTPAdapter(max_retries=retry))
+                response = session.get(url, auth=login, stream=True, timeout=60)
+                status = f"{response.status_code} {response.reason}"
+                if response.status_code in (401, 403):
+                    self._refusal = self._refusal or status
+                if response.status_code in (401, 403, 404, 410):
+                    return status
+                response.raise_for_status()
+                for block in response.iter_content(1 << 20):
+                    if (limit := limit - len(block)) < 0:
+                        raise PipelineError(
+                            f"{url} is larger than it may be", "tell its maintainers"
+                        )
+                    write(block)
+        except requests.RequestException as error:
+            raise PipelineError(
+                f"cannot read {url}: {_first_cause(error)}", "check the address and the network"
+            ) from error
+        return None
+
+
+def _places(release: Release, wheel: Wheel) -> tuple[str, str]:
+    """The folders of a site that lead to this wheel."""
+    manifest = release.manifest
+    return f"{manifest.index_path(wheel)}/{wheel.distribution}/", f"releases/{manifest.tag}/"
+
+
+def _first_cause(error: BaseException) -> str:
+    while deeper := error.__cause__ or error.__context__:
+        error = deeper
+    return redact(str(error))
