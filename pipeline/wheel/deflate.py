@@ -87,7 +87,7 @@ def _deflated(
 
 
 def _deflate(block: bytes, window: bytes, is_last: bool) -> bytes:
-    packer = zlib_ng.compressobj(_LEVEL, zlib_ng.DEFLATED, -15, zdict=window)
+    packer = zlib_ng.compressobj(_LEVEL, zlib_ng.DEFLATED, -15, memLevel=7, zdict=window)
     end = zlib_ng.Z_FINISH if is_last else zlib_ng.Z_SYNC_FLUSH
     return packer.compress(block) + packer.flush(end)
 

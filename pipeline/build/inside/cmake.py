@@ -5,17 +5,16 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 from typing import Any
 
 
 def run(spec: dict[str, Any], source: Path, build_dir: Path) -> None:
-    """Called before each Python's build. Only the first compiles: the rest stage its files."""
+    """Called before each Python's build. They share one tree, so after the first only what
+    depends on the Python is compiled."""
     tree = build_dir / "cmake"
-    built = tree / ".built"
-    if not built.exists():
-        _build(spec, source, tree)
-        built.touch()
+    _build(spec, source, tree)
     for pattern, folder in spec["stage"].items():
         _stage(tree, pattern, source / folder)
 
@@ -37,7 +36,9 @@ def _build(spec: dict[str, Any], source: Path, tree: Path) -> None:
         for name, value in defines.items()
         if name.partition(":")[0] not in unset
     ]
-    _cmake(environment, "-S", source / spec["source_dir"], "-B", tree, *inherited, *own)
+    last_python = ["-U*Python*", "-U*PYTHON*"]
+    folders = ["-S", source / spec["source_dir"], "-B", tree]
+    _cmake(environment, *folders, *last_python, *inherited, *own)
     targets = ["--target", *spec["target"]] if spec["target"] else []
     jobs = ["--parallel", environment["MAX_JOBS"]] if environment.get("MAX_JOBS") else []
     _cmake(environment, "--build", tree, *targets, *jobs)
@@ -46,8 +47,7 @@ def _build(spec: dict[str, Any], source: Path, tree: Path) -> None:
 def _cmake(environment: dict[str, str], *words: str | Path) -> None:
     command = ["cmake", *map(str, words)]
     print("+", shlex.join(command), file=sys.stderr, flush=True)
-    if code := subprocess.run(command, env=environment).returncode:
-        raise SystemExit(f"error: cmake failed with exit code {code}")
+    subprocess.run(command, env=environment, check=True)
 
 
 def _stage(tree: Path, pattern: str, folder: Path) -> None:
@@ -55,6 +55,9 @@ def _stage(tree: Path, pattern: str, folder: Path) -> None:
     matches = sorted(tree.glob(pattern)) or sorted(
         path for path in tree.rglob(pattern) if "CMakeFiles" not in path.relative_to(tree).parts
     )
+    # The tree still holds the extension modules of the Pythons before this one.
+    own = sysconfig.get_config_var("EXT_SUFFIX")
+    matches = [each for each in matches if ".cpython-" not in each.name or each.name.endswith(own)]
     names = [path.name for path in matches]
     if not matches or len(set(names)) < len(names):
         seen = matches or sorted([*tree.rglob("*.so"), *tree.rglob("*.dylib")])

@@ -1,0 +1,31 @@
+"""silu(gate) * up in one CUDA kernel, with its gradient."""
+
+import torch
+
+from . import _C as _C
+
+
+def swiglu(gate, up):
+    """For float32 or float64 CUDA tensors of one shape."""
+    return torch.ops.swiglu.forward(gate, up)
+
+
+@torch.library.register_fake("swiglu::forward")
+def _forward_shape(gate, up):
+    return gate.new_empty(gate.shape)
+
+
+@torch.library.register_fake("swiglu::backward")
+def _backward_shapes(grad, gate, up):
+    return gate.new_empty(gate.shape), gate.new_empty(gate.shape)
+
+
+def _save(ctx, inputs, output):
+    ctx.save_for_backward(*inputs)
+
+
+def _gradients(ctx, grad):
+    return torch.ops.swiglu.backward(grad, *ctx.saved_tensors)
+
+
+torch.library.register_autograd("swiglu::forward", _gradients, setup_context=_save)

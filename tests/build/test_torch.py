@@ -1,0 +1,116 @@
+"""PyTorch's index is stood in for by a folder on loopback, which holds tiny packages."""
+
+import sys
+import threading
+import zipfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from pipeline.build.packages import uv
+from pipeline.build.torch import installed_torch, supply_torch, torch_index
+from pipeline.errors import BuildError, UsageError
+from tests.support.native import QUIET, job_for
+
+PYTORCH = "https://download.pytorch.org/whl"
+
+
+def publish(index, name, version, files, python="py3", requires=""):
+    stem = f"{name.replace('-', '_')}-{version}"
+    path = index / name / f"{stem}-{python}-none-any.whl"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path, "w") as wheel:
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}"
+        info = {"METADATA": metadata, "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n"}
+        files = files | {
+            f"{stem}.dist-info/{n}": text for n, text in (info | {"RECORD": ""}).items()
+        }
+        for member, text in files.items():
+            wheel.writestr(member, text)
+
+
+def publish_torch(index, version, cuda, python="py3"):
+    files = {
+        "torch/__init__.py": f"raise SystemExit('{python}')",
+        "torch/version.py": f"__version__ = {version!r}\ncuda: object = {cuda!r}\n",
+    }
+    publish(index, "torch", version, files, python, "Requires-Dist: nvidia-cudnn-cu13==9.15.0\n")
+    cudnn = {"nvidia/cudnn/include/cudnn.h": "", "nvidia/cudnn/lib/libcudnn.so.9": ""}
+    publish(index, "nvidia-cudnn-cu13", "9.15.0", cudnn)
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "whl")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("PIPELINE_TORCH_INDEX", url)
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"{url}/pypi")
+        monkeypatch.setenv("PIPELINE_CACHE_DIR", str(tmp_path / "cache"))
+        yield tmp_path / "whl"
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("flavor", "keys", "expected"),
+    [
+        ("linux-cuda", {"torch": "2.11", "cuda": "13.0"}, None),
+        ("linux-cuda", {"torch": "2.11", "cuda": "13.0", "machine": "aarch64"}, None),
+        ("linux-cuda", {"torch": "2.10", "cuda": "12.8"}, None),
+        ("linux-cuda", {"torch": "2.10", "cuda": "12.8", "machine": "aarch64"}, f"{PYTORCH}/cu128"),
+        ("linux-cuda", {"torch": "2.10", "cuda": "13.0"}, f"{PYTORCH}/cu130"),
+        ("linux-cuda", {"torch": "2.40", "cuda": "13.2"}, f"{PYTORCH}/cu132"),
+        ("linux-cpu", {"torch": "2.11"}, f"{PYTORCH}/cpu"),
+        ("linux-cpu", {"torch": "2.10", "machine": "aarch64"}, None),
+        ("macos", {"torch": "2.11"}, None),
+    ],
+)
+def test_pypi_serves_only_where_its_default_build_matches(monkeypatch, flavor, keys, expected):
+    monkeypatch.delenv("PIPELINE_TORCH_INDEX", raising=False)
+    assert torch_index(job_for(flavor, **keys)) == expected
+
+
+def test_each_python_gets_its_torch_and_all_get_the_same_headers(index):
+    for python in ("cp310", "cp312"):
+        for version in ("2.10.0", "2.10.1", "2.11.0"):
+            publish_torch(index / "cu130", f"{version}+cu130", "13.0", python)
+    publish_torch(index / "pypi", "2.10.2", "12.8")
+    job = job_for("linux-cuda", torch="2.10")
+    old, new = (supply_torch(job, python, None, QUIET) for python in ("3.10", "3.12"))
+
+    assert old.packages == {"nvidia-cudnn-cu13": "9.15.0", "torch": "2.10.1+cu130"}
+    assert "cp310" in (old.site_packages[0] / "torch/__init__.py").read_text()
+    assert "cp312" in (new.site_packages[0] / "torch/__init__.py").read_text()
+    assert old.paths == new.paths
+    assert (new.paths["CPLUS_INCLUDE_PATH"][0] / "cudnn.h").is_file()
+    exact = supply_torch(job_for("linux-cuda", torch="2.10.0"), "3.12", None, QUIET)
+    assert exact.packages["torch"] == "2.10.0+cu130"
+
+
+def test_pypis_build_for_another_cuda_is_never_taken_instead(index):
+    publish_torch(index / "pypi", "2.10.0", "12.8")
+    with pytest.raises(BuildError, match=r"built for CUDA 12\.8, and \S+ is for CUDA 13\.0"):
+        supply_torch(job_for("linux-cuda", torch="2.10"), "3.12", None, QUIET)
+
+
+def test_an_installed_torch_is_used_and_left_unchanged(index, tmp_path):
+    python = tmp_path / "env/bin/python"
+    uv("venv", "--python", sys.executable, tmp_path / "env")
+    with pytest.raises(UsageError, match="has no torch"):
+        installed_torch(python)
+    publish_torch(index / "pypi", "2.8.0a0+34c6371d24.nv25.8", "13.0")
+    uv("pip", "install", "--python", python, "torch")
+    before = sorted((tmp_path / "env").rglob("*"))
+
+    assert installed_torch(python) == "2.8.0"
+    supply = supply_torch(job_for("linux-cuda", torch="installed"), "3.12", python, QUIET)
+    assert (supply.site_packages[0] / "torch").is_relative_to(tmp_path / "env")
+    assert (supply.paths["CPLUS_INCLUDE_PATH"][0] / "cudnn.h").is_file()
+    assert sorted((tmp_path / "env").rglob("*")) == before
+    with pytest.raises(BuildError, match=r"built for CUDA 13\.0") as raised:
+        supply_torch(job_for("linux-cuda", torch="installed", cuda="12.8"), "3.12", python, QUIET)
+    assert raised.value.fix == "set the recipe's cuda to 13.0"
+    with pytest.raises(UsageError, match="on this machine"):
+        supply_torch(job_for("linux-cuda", torch="installed"), "3.12", None, QUIET)
