@@ -1,0 +1,49 @@
+name: ci
+
+"on":
+  push:
+    branches: [main]
+  pull_request: {}
+
+permissions: {}
+
+concurrency:
+  group: ci/${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+defaults: {run: {shell: bash}}
+
+jobs:
+  linux:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    permissions: {contents: read}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version: "3.11"
+      # As root, because the full tests install packages and make network namespaces.
+      - run: sudo env "PATH=$PATH" .ci/run
+
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 45
+    permissions: {contents: read}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version: "3.12"
+      - name: Install
+        run: python -m venv .venv && .venv/bin/pip install -e '.[dev]'
+      - name: Run the tests that need no Linux toolchain
+        run: >-
+          .venv/bin/pytest -n auto tests/cuda tests/plan tests/recipe tests/workflow
+          tests/e2e/test_gen_matrix.py
+      - name: Build, gate and test the demo's wheels
+        run: .venv/bin/pipeline build matrix/demo.yml --flavor macos

@@ -1,0 +1,2 @@
+source: .
+flavors: {linux-cuda: {}}

@@ -1,0 +1,125 @@
+"""What must hold of every generated workflow, whatever its recipe."""
+
+import json
+import re
+
+import pytest
+
+from pipeline.plan.jobs import make_plan
+from pipeline.recipe.load import load_recipe
+from tests.support.workflows import RECIPES, workflow_of
+
+GITHUBS = (["ubuntu-24.04"], ["ubuntu-24.04-arm"], ["macos-15"])
+NOT_PULL_REQUEST = "github.event_name != 'pull_request'"
+
+
+@pytest.fixture(scope="module", params=RECIPES, ids=lambda path: path.stem)
+def recipe(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def workflow(recipe):
+    return workflow_of(recipe)
+
+
+def legs(job):
+    return job.get("strategy", {}).get("matrix", {}).get("include", [])
+
+
+def is_self_hosted(job):
+    named = job.get("runs-on")
+    runners = [leg["runner"] for leg in legs(job)] or [[named] if isinstance(named, str) else named]
+    return any(runner not in GITHUBS for runner in runners)
+
+
+def steps_of(workflow):
+    return [step for job in workflow["jobs"].values() for step in job.get("steps", [])]
+
+
+def test_publish_alone_can_write(workflow):
+    assert workflow["permissions"] == {}
+    *others, publish = workflow["jobs"].values()
+    assert all(job["permissions"] == {"contents": "read"} for job in others)
+    assert publish["permissions"]["contents"] == "write"
+    assert not is_self_hosted(publish)
+
+
+def test_publish_runs_nothing_of_the_project(workflow):
+    publish = workflow["jobs"]["publish"]
+    scripts = "\n".join(step.get("run", "") for step in publish["steps"])
+    assert set(re.findall(r"^pipeline (\S+)", scripts, re.M)) <= {"release", "prune", "index"}
+    assert scripts.count("pipeline release") == scripts.count("--skip-build")
+    assert not re.search(r'secrets\.|cache/|"uses": "\./', json.dumps(publish))
+    assert set(publish["env"]) == {"FLAVORS", "PRERELEASE", "ACCEPT_LOSS", "DRY_RUN"}
+
+
+def test_publish_waits_for_every_job_but_the_shards(workflow):
+    jobs = workflow["jobs"]
+    awaited = [name for name in jobs if name != "publish" and not name.endswith("-shards")]
+    assert jobs["publish"]["needs"] == awaited
+
+
+def test_every_planned_job_is_built_once_and_no_failure_cancels_another(recipe, workflow):
+    matrices = {name: job for name, job in workflow["jobs"].items() if legs(job)}
+    built = [
+        (leg["id"], leg["runner"])
+        for job in matrices.values()
+        for leg in legs(job)
+        if "python" in leg
+    ]
+    planned = [(job.id, list(job.runner)) for job in make_plan(load_recipe(recipe)).jobs]
+    assert sorted(built) == sorted(planned)
+    assert all(job["strategy"]["fail-fast"] is False for job in matrices.values())
+
+
+def test_self_hosted_jobs_take_no_pull_request_or_token_and_leave_nothing(workflow):
+    assert set(workflow["on"]) <= {"push", "pull_request", "schedule", "workflow_dispatch"}
+    for job in filter(is_self_hosted, workflow["jobs"].values()):
+        assert NOT_PULL_REQUEST in job["if"][4:-3].split(" && ")
+        assert "||" not in job["if"]
+        assert "github.token" not in json.dumps(job)
+        if "steps" in job:
+            first, *_, last = job["steps"]
+            assert "GITHUB_WORKSPACE" in first["run"]
+            assert (last["run"], last["if"]) == (first["run"], "${{ always() }}")
+
+
+def test_secrets_are_those_of_the_recipe(recipe, workflow):
+    settings = load_recipe(recipe).recipe.workflow
+    named = {*settings.secrets, *(name for job in settings.jobs.values() for name in job.secrets)}
+    assert set(re.findall(r"secrets\.(\w+)", json.dumps(workflow))) == named
+
+
+def test_pull_requests_write_no_cache(workflow):
+    for step in steps_of(workflow):
+        action = step.get("uses", "")
+        assert "cache@" not in action
+        assert "cache/save@" not in action or NOT_PULL_REQUEST in step["if"]
+        assert "setup-uv@" not in action or step["with"]["enable-cache"] is False
+
+
+def test_steps_are_pinned_keep_no_credentials_and_hold_no_expression(workflow):
+    for step in steps_of(workflow):
+        assert "${{" not in step.get("run", "")
+        assert "run" in step or re.fullmatch(r"[\w./-]+@[0-9a-f]{40}", step["uses"])
+        assert "checkout@" not in step.get("uses", "") or not step["with"]["persist-credentials"]
+
+
+def test_all_but_the_tool_is_installed_by_hash(workflow):
+    lines = [line for step in steps_of(workflow) for line in step.get("run", "").splitlines()]
+    unhashed = {line for line in lines if "pip install" in line and "--require-hashes" not in line}
+    assert unhashed <= {'uv pip install --no-deps --no-build-isolation "$PIPELINE_TOOL"'}
+
+
+def test_every_job_has_a_time_limit(workflow):
+    for job in workflow["jobs"].values():
+        assert "uses" in job or job["timeout-minutes"] <= (1440 if is_self_hosted(job) else 360)
+
+
+def test_the_machine_is_checked_before_it_compiles(workflow):
+    for job in filter(legs, workflow["jobs"].values()):
+        scripts = "\n".join(step.get("run", "") for step in job["steps"])
+        commands = re.findall(r"^(?:exec )?pipeline (\S+)", scripts, re.M)
+        assert commands in (["doctor", "build"], ["doctor", "test"], [])
+        assert commands or "exit 1" in scripts
