@@ -1,0 +1,83 @@
+"""Where the dynamic loader would look for a binary's libraries, once the wheel is installed."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from pipeline.wheel.facts import Binary
+
+_OWN_FOLDER = re.compile(r"(\$ORIGIN|\$\{ORIGIN\}|@loader_path|@executable_path)(?=/|$)")
+
+
+def anchored(binary: Binary, path: str) -> str | None:
+    """From site-packages: a path that starts at the binary's own folder. None for any other."""
+    match = _OWN_FOLDER.match(path)
+    if not match or path.startswith("$") != (binary.format == "elf"):
+        return None
+    return posixpath.normpath(f"./{posixpath.dirname(binary.installed)}/{path[match.end() :]}")
+
+
+class Loader:
+    """For binaries of one format and machine."""
+
+    def __init__(self, binaries: Sequence[Binary]) -> None:
+        self._at = {binary.installed: binary for binary in binaries}
+        self._named: dict[str, list[Binary]] = defaultdict(list)
+        self._users: dict[str, list[Binary]] = defaultdict(list)
+        for binary in binaries:
+            for name in _names(binary):
+                self._named[name].append(binary)
+            for needed in binary.needed:
+                self._users[posixpath.basename(needed)].append(binary)
+
+    def named(self, needed: str) -> list[Binary]:
+        """The wheel's libraries of that name, wherever they are."""
+        return self._named.get(posixpath.basename(needed), [])
+
+    def users(self, binary: Binary) -> list[Binary]:
+        """All that load it, directly or not."""
+        found = {binary.path: binary}
+        queue = [binary]
+        for current in queue:
+            for user in (user for name in _names(current) for user in self._users.get(name, ())):
+                if user.path not in found:
+                    found[user.path] = user
+                    queue.append(user)
+        return queue[1:]
+
+    def closure(self, binary: Binary) -> list[Binary]:
+        """It, and all in the wheel that it loads."""
+        found = {binary.path: binary}
+        queue = [binary]
+        for current in queue:
+            for each in (each for name in current.needed for each in self.named(name)):
+                if each.path not in found:
+                    found[each.path] = each
+                    queue.append(each)
+        return queue
+
+    def folders(self, binary: Binary, needed: str) -> Iterator[str]:
+        """Where it is looked for: by the binary, and by any that hand their path down to it."""
+        yield from _folders(binary)
+        for user in self.users(binary):
+            if user.inherited or needed in user.needed:
+                yield from _folders(user)
+
+    def find(self, binary: Binary, needed: str) -> Binary | None:
+        if direct := anchored(binary, needed):
+            return self._at.get(direct)
+        name = needed.removeprefix("@rpath/")
+        if name == needed and (binary.format == "macho" or "/" in needed):
+            return None
+        folders = self.folders(binary, needed) if self.named(needed) else ()
+        paths = (posixpath.normpath(f"{folder}/{name}") for folder in folders)
+        return next((self._at[path] for path in paths if path in self._at), None)
+
+
+def _names(binary: Binary) -> list[str]:
+    return list(dict.fromkeys((binary.name, posixpath.basename(binary.soname or binary.name))))
+
+
+def _folders(binary: Binary) -> list[str]:
+    return [folder for entry in binary.search if (folder := anchored(binary, entry))]

@@ -1,0 +1,139 @@
+"""Whether the file's name tells the truth about what is in it."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from packaging.tags import Tag
+from packaging.utils import canonicalize_name, canonicalize_version
+
+from pipeline.gate.findings import Finding, Severity, listed
+from pipeline.gate.subject import Subject
+from pipeline.wheel.facts import Binary
+from pipeline.wheel.platforms import platforms
+
+_SYSTEMS = {"elf": "Linux", "macho": "macOS", "pe": "Windows"}
+_FOR_ONE_PYTHON = re.compile(r"(.*)\.(?:cpython-|cp)(3[0-9]+t?)[dm]*(?:-[\w-]+)?\.(?:so|pyd)")
+# A package that names a machine in a path picks among several as it runs.
+_NAMES_A_MACHINE = re.compile(
+    r"x86|x64|i[36]86|amd64|arm|aarch64|ppc|s390|riscv|win(32|64)|android|32\b|(^|/)tests?/|data/"
+)
+
+
+def tag(subject: Subject) -> Iterator[Finding]:
+    """Installers choose by the file's name alone, so a wrong tag puts it where it cannot run."""
+    yield from _metadata(subject)
+    yield from _machines(subject)
+    yield from _pythons(subject)
+    yield from _job(subject)
+
+
+def _metadata(subject: Subject) -> Iterator[Finding]:
+    wheel, metadata = subject.wheel, subject.wheel.metadata
+    fix = "do not rename a wheel: build it again, or use `wheel tags`"
+    unread = {fault.path for fault in metadata.faults}
+    core, wheel_file = f"{metadata.folder}/METADATA", f"{metadata.folder}/WHEEL"
+    name, _, version = metadata.folder.removesuffix(".dist-info").rpartition("-")
+    stated = {"the .dist-info folder": (metadata.folder, name, version.replace("_", "+"))}
+    if metadata.name or core not in unread:
+        stated["METADATA"] = (core, metadata.name or "", metadata.version or "")
+    for where, (path, name, version) in stated.items():
+        same_version = canonicalize_version(version) == canonicalize_version(wheel.version)
+        if canonicalize_name(name) != wheel.name or not same_version:
+            message = (
+                f"the file's name says {wheel.name} {wheel.version}, and {where} says"
+                f" {name or 'no name'} {version or 'and no version'}"
+            )
+            # Installers find the folder by the project's name, and take the version from METADATA.
+            harmless = path != core and canonicalize_name(name) == wheel.name
+            yield Finding("tag", "warning" if harmless else "error", path, message, fix)
+    named, inside = _meaning(wheel.tags), _meaning(metadata.tags)
+    if named != inside and (metadata.tags or wheel_file not in unread):
+        message = (
+            f"the file's name says {listed(sorted(map(str, wheel.tags)), 2)}, and WHEEL says"
+            f" {listed(sorted(map(str, metadata.tags)), 2) or 'no tag'}"
+        )
+        yield Finding("tag", "warning" if named & inside else "error", wheel_file, message, fix)
+    if wheel.build != metadata.build and wheel_file not in unread:
+        message = f"the file's name has the build tag {wheel.build}, and WHEEL has {metadata.build}"
+        yield Finding("tag", "warning", wheel_file, message, fix)
+
+
+def _meaning(tags: Iterable[Tag]) -> set[object]:
+    return {(each.interpreter, each.abi, where) for each in tags for where in platforms([each])}
+
+
+def _machines(subject: Subject) -> Iterator[Finding]:
+    binaries = subject.wheel.binaries
+    tags = listed(sorted({each.platform for each in subject.wheel.tags}), 2)
+    anywhere = any(each.family == "any" for each in subject.platforms)
+    if not anywhere and not any(each.format for each in subject.platforms):
+        message = f"unchecked: this tool does not know what {tags} asks of a binary"
+        yield Finding("tag", "note", subject.wheel.file, message, "test the wheel there")
+        return
+    served = {binary.path for binary in subject.native}
+    several_systems = len({binary.format for binary in binaries if not binary.executable}) > 1
+    for binary in {each.path: each for each in binaries if each.path not in served}.values():
+        what = f"{binary.name} is for {_SYSTEMS[binary.format]} on {binary.machine}"
+        launcher = binary.format == "pe" and binary.executable
+        chosen = bool(_NAMES_A_MACHINE.search(_folder_and_stem(binary)))
+        severity: Severity
+        if anywhere:
+            picked = several_systems or re.search(r"(^|/)tests?/", binary.path)
+            severity = "note" if launcher else "warning" if picked else "error"
+            fix = "give the wheel a platform tag: mark it as not pure in its build"
+        else:
+            other_system = all(each.format != binary.format for each in subject.platforms)
+            spare = subject.native and (other_system or chosen)
+            severity = "note" if launcher and spare else "warning" if spare else "error"
+            fix = "leave it out, or build it for the machine that the tag names"
+        yield Finding("tag", severity, binary.path, f"{what}, in a wheel tagged {tags}", fix)
+    machines = {each.machine for each in subject.platforms if each.format == "macho"}
+    for binary in {each.path: each for each in subject.native if machines}.values():
+        missing = machines - {each.machine for each in binaries if each.path == binary.path}
+        if missing:
+            message = f"{binary.name} has no {listed(missing)} slice, in a wheel tagged {tags}"
+            severity = "warning" if _NAMES_A_MACHINE.search(_folder_and_stem(binary)) else "error"
+            yield Finding("tag", severity, binary.path, message, "tag the wheel for one machine")
+
+
+def _folder_and_stem(binary: Binary) -> str:
+    match = _FOR_ONE_PYTHON.fullmatch(binary.installed)
+    return (match[1] if match else binary.installed).lower()
+
+
+def _pythons(subject: Subject) -> Iterator[Finding]:
+    """Python looks only for the suffixes of its own version, and of abi3."""
+    modules: dict[str, dict[str, Binary]] = {}
+    for binary in subject.native:
+        if match := _FOR_ONE_PYTHON.fullmatch(binary.path):
+            modules.setdefault(match[1], {})[match[2]] = binary
+    tags = sorted({(each.interpreter, each.abi) for each in subject.wheel.tags})
+    for versions in modules.values():
+        for interpreter, abi in tags:
+            one = re.fullmatch(r"cp(3[0-9]+t?)[dm]*", interpreter if abi == "none" else abi)
+            if not one or one[1] not in versions:
+                version, binary = next(iter(versions.items()))
+                yield Finding(
+                    "tag",
+                    "warning" if len(versions) > 1 and not one else "error",
+                    binary.path,
+                    f"{binary.name} loads only in Python 3.{version[1:]}, in a wheel tagged"
+                    f" {interpreter}-{abi}",
+                    f"tag the wheel cp{version}, or build the module for the limited API",
+                )
+                break
+
+
+def _job(subject: Subject) -> Iterator[Finding]:
+    job, wheel = subject.expect.job, subject.wheel
+    if job is None:
+        return
+    wanted = ("macho" if job.flavor == "macos" else "elf", job.machine)
+    if not any((p.format, p.machine) == wanted or p.family == "any" for p in subject.platforms):
+        message = f"the wheel is not tagged for {job.flavor} on {job.machine}, as its job is"
+        yield Finding("tag", "error", wheel.file, message, "verify it against its own job")
+    served = {f"cp{python.replace('.', '')}" for python in job.pythons}
+    abis = {each.abi for each in wheel.tags}
+    if all(abi.startswith("cp") for abi in abis) and not abis & served:
+        message = f"the wheel is for {listed(abis)}, and its job for Python {listed(job.pythons)}"
+        yield Finding("tag", "error", wheel.file, message, "verify it against its own job")

@@ -1,0 +1,103 @@
+"""What the gate is to demand of a wheel."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from packaging.version import Version
+
+from pipeline.cuda.arch import Arch, Archs, Capability
+from pipeline.cuda.toolkits import CudaVersion
+from pipeline.wheel.features import FEATURES, Evidence
+
+if TYPE_CHECKING:
+    from pipeline.plan.edition import Edition
+    from pipeline.plan.job import Job
+
+
+@dataclass(frozen=True)
+class Waiver:
+    """Accepts one rule's findings. What is left empty does not narrow it."""
+
+    rule: str
+    reason: str
+    paths: tuple[str, ...] = ()
+    kernels: tuple[str, ...] = ()
+    archs: tuple[Arch, ...] = ()
+
+
+@dataclass(frozen=True)
+class Promise:
+    """What a recipe's job says of its wheels."""
+
+    flavor: str
+    machine: str
+    pythons: tuple[str, ...]
+    label: str
+    stamp: str = "none"
+    stamped: str | None = None
+    """The exact local version or build tag, once the date is known."""
+    version: str | None = None
+    cuda: CudaVersion | None = None
+    torch: str | None = None
+    left_to_machine: tuple[str, ...] = ()
+    """Patterns for libraries that repair was told not to vendor."""
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """With no arguments, a wheel is held only to what it claims itself."""
+
+    archs: Archs = field(default_factory=Archs)
+    gpus: tuple[Capability, ...] = ()
+    driver: Version | None = None
+    device_code: bool | None = None
+    max_size: int | None = None
+    size_limit: int | None = None
+    """The largest file that the release's destination takes."""
+    features: Mapping[str, bool] = field(default_factory=dict)
+    evidence: Mapping[str, Evidence] = field(default_factory=lambda: FEATURES)
+    allow: tuple[Waiver, ...] = ()
+    alternatives: tuple[str, ...] = ()
+    job: Promise | None = None
+
+    @property
+    def probes(self) -> tuple[tuple[str, str], ...]:
+        """Feature and shell command, for each that only the installed wheel can show."""
+        commands = {name: self.evidence[name].probe for name in self.features}
+        return tuple((name, command) for name, command in commands.items() if command)
+
+
+def expectation_for(job: Job, edition: Edition | None = None) -> Expectation:
+    """All that the job promises. With no edition, any date may be stamped."""
+    settings, expect = job.settings, job.settings.expect
+    features = {name: wanted for name, wanted in expect.features.items() if wanted is not None}
+    is_cuda = job.flavor == "linux-cuda"
+    wanted = features.get("cuda", True) if expect.device_code is None else expect.device_code
+    return Expectation(
+        archs=job.archs if is_cuda and wanted else Archs(),
+        driver=expect.driver if is_cuda else None,
+        device_code=is_cuda and wanted,
+        max_size=expect.max_size,
+        features=features,
+        evidence=FEATURES | {name: each.value for name, each in expect.evidence.items()},
+        allow=tuple(
+            Waiver(each.rule, each.reason, each.path, each.kernels, (each.archs or Archs()).all)
+            for each in settings.allow
+        ),
+        alternatives=settings.alternatives,
+        job=Promise(
+            job.flavor,
+            job.machine,
+            job.python,
+            job.label,
+            settings.stamp,
+            (edition.local(job) or edition.build_tag(job)) if edition else None,
+            settings.version,
+            job.cuda,
+            job.torch,
+            settings.repair.exclude,
+        ),
+    )

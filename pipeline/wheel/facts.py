@@ -1,0 +1,163 @@
+"""What is known of a wheel once it has been read. Nothing here is a judgement."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.tags import Tag
+from packaging.version import Version
+
+from pipeline.cuda.arch import Arch
+
+
+class Code(NamedTuple):
+    """One entry of a fatbin."""
+
+    kind: Literal["cubin", "ptx"]
+    arch: Arch
+    isa: tuple[int, int]
+    """For PTX, its ISA version."""
+    zstd: bool
+
+    def __str__(self) -> str:
+        return f"{'sm' if self.kind == 'cubin' else 'compute'}_{self.arch.name}"
+
+
+class Fatbin(NamedTuple):
+    """A fatbin that holds kernels: as a rule, one translation unit."""
+
+    codes: tuple[Code, ...]
+    """What the driver can load it from."""
+    special: bool
+    """It was compiled for `a` and `f` targets alone."""
+    cuda_major: int | None
+    kernels: tuple[str, ...]
+    """Mangled names: the first few, unless all were asked for."""
+    kernel_count: int
+
+
+@dataclass(frozen=True)
+class DeviceCode:
+    fatbins: tuple[Fatbin, ...] = ()
+    complete: bool = True
+    """False where all have the same targets, so that one was read and stands for the rest."""
+    count: int = 0
+    """Of all fatbins, with kernels or not."""
+    cubin: tuple[Arch, ...] = ()
+    ptx: tuple[Arch, ...] = ()
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """Bytes in the binary, by target such as `sm_90`."""
+
+    def __bool__(self) -> bool:
+        return bool(self.fatbins)
+
+
+@dataclass(frozen=True)
+class Binary:
+    """A library or a program; or one slice of a universal Mach-O file."""
+
+    path: str
+    format: Literal["elf", "macho", "pe"]
+    machine: str
+    size: int
+    executable: bool = False
+    soname: str | None = None
+    needed: tuple[str, ...] = ()
+    search: tuple[str, ...] = ()
+    """The entries of RUNPATH, RPATH or LC_RPATH, as written."""
+    inherited: bool = False
+    """Whether `search` also serves the libraries that this one loads, as RUNPATH does not."""
+    imports: frozenset[str] = frozenset()
+    """The undefined symbols that must be found."""
+    exports: str = field(default="", repr=False)
+    """The defined symbols, one to a line: there can be 100,000, and they are only searched."""
+    device: DeviceCode = DeviceCode()
+
+    versions: frozenset[tuple[str, str]] = frozenset()
+    """ELF: the symbol versions needed, such as ("libc.so.6", "GLIBC_2.17")."""
+    unversioned: frozenset[str] = frozenset()
+    """ELF: the imports that the linker found in no versioned library."""
+    stack: Literal["plain", "executable", "unmarked"] = "plain"
+    page_size: int = 1 << 16
+    """ELF: the largest pages that its segments can be mapped with, up to 64K."""
+    x86_level: int = 1
+
+    optional: frozenset[str] = frozenset()
+    """Mach-O: those of `needed` that are linked weakly."""
+    min_os: tuple[int, int] | None = None
+    signature: Literal["valid", "missing", "stale"] | None = None
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def installed(self) -> str:
+        """Its path once installed, from site-packages."""
+        match = re.fullmatch(r"[^/]+\.data/(\w+)/(.*)", self.path)
+        if not match:
+            return self.path
+        scheme = {"purelib": "", "platlib": "", "scripts": "../../../bin/"}
+        return scheme.get(match[1], "../../../") + match[2]
+
+
+class Member(NamedTuple):
+    path: str
+    size: int
+    compressed: int
+    sha256: str | None
+    """In hex; None when the member could not be read."""
+    recorded_hash: str | None = None
+    """Its digest by the algorithm that RECORD names for it, spelt as RECORD spells one."""
+
+
+class Fault(NamedTuple):
+    """Something that could not be read as what it claims to be."""
+
+    path: str
+    text: str
+
+
+class Dependency(NamedTuple):
+    name: str
+    """Normalised."""
+    requirement: Requirement
+    extra: bool
+    """It is installed only with one of the wheel's extras."""
+
+
+@dataclass(frozen=True)
+class Metadata:
+    folder: str
+    """The `.dist-info` folder."""
+    name: str | None = None
+    version: str | None = None
+    requires_python: str | None = None
+    requires: tuple[str, ...] = ()
+    dependencies: tuple[Dependency, ...] = ()
+    """Those of `requires` that can apply on the wheel's platform."""
+    tags: frozenset[Tag] = frozenset()
+    build: str | None = None
+    record: Mapping[str, tuple[str, str]] | None = None
+    """Hash and size by path; None when there is no RECORD to read."""
+    faults: tuple[Fault, ...] = ()
+
+
+@dataclass(frozen=True)
+class WheelFacts:
+    file: str
+    sha256: str
+    size: int
+    name: str
+    """Normalised. This and the next three are what the file's name says."""
+    version: Version
+    build: str | None
+    tags: frozenset[Tag]
+    metadata: Metadata
+    members: tuple[Member, ...]
+    binaries: tuple[Binary, ...]
+    archive_faults: tuple[Fault, ...] = ()
+    binary_faults: tuple[Fault, ...] = ()

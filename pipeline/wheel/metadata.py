@@ -1,0 +1,91 @@
+"""WHEEL, METADATA and RECORD."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable
+from email.message import Message
+from email.parser import HeaderParser
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.tags import Tag, parse_tag
+from packaging.utils import canonicalize_name
+
+from pipeline.wheel.facts import Dependency, Fault, Metadata
+from pipeline.wheel.platforms import platforms
+
+_SYSTEMS = {"elf": ("linux", "Linux"), "macho": ("darwin", "Darwin"), "pe": ("win32", "Windows")}
+
+
+def read_metadata(folder: str, tags: frozenset[Tag], load: Callable[[str], str | None]) -> Metadata:
+    """`load` gives a member's text, or None where it is missing or cannot be read."""
+    faults = []
+
+    def headers(name: str) -> Message:
+        text = load(f"{folder}/{name}")
+        if text is None:
+            faults.append(Fault(f"{folder}/{name}", "is missing or cannot be read"))
+        return HeaderParser().parsestr((text or "").partition("\n\n")[0])
+
+    wheel, core = headers("WHEEL"), headers("METADATA")
+    wheel_tags: set[Tag] = set()
+    for text in wheel.get_all("Tag", [])[:1000]:
+        try:
+            wheel_tags |= parse_tag(text.strip()[:500])
+        except ValueError:
+            faults.append(Fault(f"{folder}/WHEEL", f"has {text!r}, which is no tag"))
+    requires = tuple(" ".join(text.split()) for text in core.get_all("Requires-Dist", []))
+    dependencies = []
+    for text in requires:
+        try:
+            requirement = Requirement(text)
+        except (InvalidRequirement, RecursionError):
+            faults.append(Fault(f"{folder}/METADATA", f"has {text!r}, which is no requirement"))
+            continue
+        extra = "extra ==" in str(requirement.marker)
+        if extra or _can_apply(requirement, tags):
+            dependencies.append(Dependency(canonicalize_name(requirement.name), requirement, extra))
+    return Metadata(
+        folder,
+        name=core.get("Name", "").strip() or None,
+        version=core.get("Version", "").strip() or None,
+        requires_python=core.get("Requires-Python", "").strip() or None,
+        requires=requires,
+        dependencies=tuple(dependencies),
+        tags=frozenset(wheel_tags),
+        build=wheel.get("Build", "").strip() or None,
+        record=_record(load(f"{folder}/RECORD")),
+        faults=tuple(faults),
+    )
+
+
+def _can_apply(requirement: Requirement, tags: Iterable[Tag]) -> bool:
+    """Whether its marker holds on a platform of the wheel's, whatever machine is asking."""
+    targets = [each for each in platforms(tags) if each.format]
+    if requirement.marker is None or not targets:
+        return True
+    environments = (
+        {
+            "sys_platform": _SYSTEMS[each.format or ""][0],
+            "platform_system": _SYSTEMS[each.format or ""][1],
+            "os_name": "nt" if each.format == "pe" else "posix",
+            "platform_machine": "AMD64" if each == ("win", None, "x86_64") else each.machine or "",
+            "python_version": f"3.{minor}",
+            "python_full_version": f"3.{minor}.0",
+        }
+        for each in targets
+        for minor in range(8, 20)
+    )
+    try:
+        return any(map(requirement.marker.evaluate, environments))
+    except (ValueError, KeyError):  # a comparison or a variable that has no meaning
+        return True
+
+
+def _record(text: str | None) -> dict[str, tuple[str, str]] | None:
+    if text is None:
+        return None
+    try:
+        rows = ([*row, "", ""] for row in csv.reader(io.StringIO(text, newline="")) if row)
+        return {row[0]: (row[1], row[2]) for row in rows}
+    except csv.Error:
+        return None
