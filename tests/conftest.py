@@ -14,4 +14,6 @@ def _outside_any_workflow():
         for name in list(os.environ):
             if name.startswith(("GITHUB_", "GH_", "RUNNER_", "ACTIONS_")):
                 patch.delenv(name)
+        # With `auto`, a machine that has an engine would pull an image from the internet.
+        patch.setenv("PIPELINE_ENGINE", "host")
         yield

@@ -11,6 +11,10 @@ from pipeline.build.record import Checkout, file_sha256
 from pipeline.cache import cache_dir
 from pipeline.process import ask, capture
 
+STORE_MARKER = ".pipeline-store"
+"""A folder that holds this file is a release's destination, and no part of any source."""
+
+_NOT_SOURCE_MARKERS = ("pyvenv.cfg", "CMakeCache.txt", STORE_MARKER)
 _NEVER_SOURCE = {".git", "__pycache__", ".tox", ".nox", ".mypy_cache", ".pytest_cache"}
 
 
@@ -19,7 +23,7 @@ def describe(root: Path, ignore: Iterable[Path] = ()) -> Checkout | None:
     commit = ask("git", "rev-parse", "--verify", "HEAD", cwd=root)
     if not commit or _ignored(root):
         return None
-    skipped = [f":(exclude,literal){path}" for path in _inside(root, ignore)]
+    skipped = [f":(exclude,literal){path}" for path in (*_inside(root, ignore), *_generated(root))]
     status = ["git", "--no-optional-locks", "status", "--porcelain", "--untracked-files=normal"]
     listing = ["git", "submodule", "foreach", "--quiet", "--recursive"]
     submodules = ask(*listing, 'echo "$(git rev-parse HEAD) $displaypath"', cwd=root) or ""
@@ -45,11 +49,10 @@ def source_files(root: Path, ignore: Iterable[Path] = ()) -> list[Path]:
     )
 
 
-def digest(root: Path, files: Iterable[Path]) -> str:
+def digest(trees: Iterable[tuple[Path, list[Path]]]) -> str:
     """Changes with any of the files' names, contents or executable bits."""
     total = hashlib.sha256()
-    for name in files:
-        path = root / name
+    for name, path in ((name, root / name) for root, files in trees for name in files):
         if path.is_symlink() and not path.is_file():
             content = str(path.readlink())
         else:
@@ -73,6 +76,12 @@ def copy(root: Path, files: Iterable[Path], to: Path) -> None:
             target.symlink_to(os.path.relpath(path.resolve(), path.parent))
 
 
+def drop_tags(copied: Path, pattern: str) -> None:
+    """setuptools-scm and its kin would take a dated release's tag for the project's version."""
+    if (copied / ".git").exists() and (tags := ask("git", "tag", "--list", pattern, cwd=copied)):
+        capture("git", "tag", "--delete", *tags.split(), cwd=copied)
+
+
 def _clone(root: Path, to: Path) -> None:
     # A clone, and not a copy of .git, whose config may hold the token that checked it out.
     commit = (root / ".git").exists() and ask("git", "rev-parse", "--verify", "HEAD", cwd=root)
@@ -92,19 +101,26 @@ def _files(root: Path, skipped: set[Path]) -> Iterator[Path]:
     if not ask("git", "rev-parse", "--show-toplevel", cwd=root) or _ignored(root):
         yield from _walk(root, skipped)
         return
-    listed = capture(
-        "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=root
-    )
-    names = {Path(name) for name in listed.split("\0") if name}
-    environments = {name.parent for name in names if name.name == "pyvenv.cfg" and name.parent.name}
-    for name in names:
+    skipped = skipped | _generated(root)
+    for name in _listed(root, "--cached", "--others"):
         path = root / name
-        if environments.intersection(name.parents):
+        if skipped.intersection(name.parents):
             continue
         if path.is_symlink() or path.is_file():
             yield name
         elif (path / ".git").exists():
             yield from (name / inner for inner in _files(path, set()))
+
+
+def _listed(root: Path, *kinds: str) -> set[Path]:
+    names = capture("git", "ls-files", "-z", "--exclude-standard", *kinds, cwd=root)
+    return {Path(name) for name in names.split("\0") if name}
+
+
+def _generated(root: Path) -> set[Path]:
+    """Environments, build trees and release folders that git has not been told to ignore."""
+    markers = (name for name in _listed(root, "--others") if name.name in _NOT_SOURCE_MARKERS)
+    return {marker.parent for marker in markers if marker.parent.name}
 
 
 def _walk(root: Path, skipped: set[Path]) -> Iterator[Path]:
@@ -116,8 +132,7 @@ def _walk(root: Path, skipped: set[Path]) -> Iterator[Path]:
             for name in folders
             if name not in _NEVER_SOURCE
             and (here / name).relative_to(root) not in skipped
-            and not (here / name / "pyvenv.cfg").exists()
-            and not (here / name / "CMakeCache.txt").exists()
+            and not any((here / name / marker).exists() for marker in _NOT_SOURCE_MARKERS)
         ]
         for path in (here / name for name in files + links if name not in _NEVER_SOURCE):
             if path.is_symlink() or path.is_file():

@@ -9,6 +9,7 @@ class BuildOptions:
     out: Path = Path("dist")
     engine: str = "auto"
     cache: bool = True
+    verbose: bool = False
     interpreters: dict[str, Path] = field(default_factory=dict)
     """By version: the interpreters that the user named."""
     ignore: tuple[Path, ...] = ()

@@ -6,6 +6,9 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from packaging import tags
+from packaging.utils import parse_wheel_filename
+
 from pipeline.build.packages import conda_install
 from pipeline.cache import cached
 from pipeline.process import ask
@@ -45,3 +48,15 @@ def _probe(interpreter: Path) -> dict[str, object]:
     answer = ask(interpreter, "-I", "-c", _PROBE) or ""
     last = answer.rpartition("\n")[2]
     return dict(json.loads(last)) if last.startswith('{"version"') else {}
+
+
+def serves(wheel_name: str, python: str) -> bool:
+    """Whether that Python can install the wheel, platform aside: one abi3 wheel serves many."""
+    number = (3, int(python[2:].removesuffix("t")))
+    abi = f"cp{python.replace('.', '')}"
+    accepted = (
+        *tags.cpython_tags(number, [abi], ["any"]),
+        *tags.compatible_tags(number, abi.removesuffix("t"), ["any"]),
+    )
+    offered = {(tag.interpreter, tag.abi) for tag in parse_wheel_filename(wheel_name)[3]}
+    return any((tag.interpreter, tag.abi) in offered for tag in accepted)

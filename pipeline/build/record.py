@@ -32,6 +32,8 @@ class SourceRecord(_Stored):
     """The source, where it is another repository."""
     pypi: str | None = None
     sdist_sha256: str | None = None
+    tree_sha256: str | None = None
+    """Of every file that the build was given: it tells sources apart where no commit can."""
 
 
 class Toolchain(_Stored):

@@ -7,8 +7,8 @@ from pathlib import Path
 from pipeline.build import checkout
 from pipeline.build.fetch import fetch_git, fetch_sdist
 from pipeline.build.record import SourceRecord, file_sha256
-from pipeline.cache import fingerprint
 from pipeline.plan.job import Job, Plan
+from pipeline.plan.jobs import make_plan
 from pipeline.progress import Progress
 
 
@@ -24,12 +24,10 @@ class Source:
     time: int | None
     """Of the commit."""
 
-    def digest(self) -> str:
-        return fingerprint({name: checkout.digest(*tree) for name, tree in self.trees.items()})
-
-    def copy(self, to: Path) -> None:
+    def copy(self, to: Path, release_tags: str) -> None:
         for name, (root, files) in self.trees.items():
             checkout.copy(root, files, to / name)
+            checkout.drop_tags(to / name, release_tags)
 
 
 def find_source(plan: Plan, ignore: Sequence[Path], progress: Progress) -> Source:
@@ -52,7 +50,8 @@ def find_source(plan: Plan, ignore: Sequence[Path], progress: Progress) -> Sourc
     trees = {}
     within = bool(wanted.path) and folder.is_relative_to(root)
     # Outside git the recipe's folder may be anything, such as a home: it is copied only for hooks.
-    hooks = any(job.settings.before_all or job.settings.before_build for job in plan.jobs)
+    every = (job.settings for job in make_plan(plan.file).jobs)  # whichever jobs are selected
+    hooks = any(settings.before_all or settings.before_build for settings in every)
     if hooks or (within and record.repository):
         trees["repo"] = (root, checkout.source_files(root, ignore))
     staged = Path("repo", folder.relative_to(root)) if within else Path("source")
@@ -61,6 +60,7 @@ def find_source(plan: Plan, ignore: Sequence[Path], progress: Progress) -> Sourc
         trees["source"] = (folder, checkout.source_files(folder, ignore))
     if not within and not wanted.pypi:
         record = record.model_copy(update={"git": checkout.describe(folder, ignore)})
+    record = record.model_copy(update={"tree_sha256": checkout.digest(trees.values())})
     dated = folder if record.git else root
     return Source(folder, staged, trees, record, checkout.commit_time(dated))
 

@@ -44,12 +44,17 @@ def add_build(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--engine",
         choices=("auto", "docker", "podman", "host"),
-        default="auto",
+        default=os.environ.get("PIPELINE_ENGINE") or "auto",
         help="where to build (auto: a container engine that answers, else this machine)",
     )
     parser.add_argument(
         "--no-cache", action="store_true", help="use no compile cache and no earlier wheel"
     )
+    add_verbose(parser)
+
+
+def add_verbose(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-v", "--verbose", action="store_true", help="show all output as it comes")
 
 
 def chosen_pythons(args: argparse.Namespace) -> dict[str, Path | None]:
@@ -100,5 +105,9 @@ def build_options(args: argparse.Namespace) -> BuildOptions:
     from pipeline.build.options import BuildOptions
 
     return BuildOptions(
-        out=args.out, engine=args.engine, cache=not args.no_cache, interpreters=interpreters(args)
+        out=args.out,
+        engine=args.engine,
+        cache=not args.no_cache,
+        verbose=args.verbose,
+        interpreters=interpreters(args),
     )

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TextIO
 
 from pipeline.errors import PipelineError
@@ -35,6 +36,17 @@ def print_error(error: PipelineError) -> None:
     print(f"{paint('error:', 'red', sys.stderr)} {message}", file=sys.stderr)
     if error.fix:
         print(f"  fix:   {error.fix}", file=sys.stderr)
+
+
+def has_summary() -> bool:
+    return bool(os.environ.get("GITHUB_STEP_SUMMARY"))
+
+
+def append_to_summary(markdown: str) -> None:
+    """Add to the job's summary page, where this is a step of a GitHub workflow."""
+    if has_summary():
+        with Path(os.environ["GITHUB_STEP_SUMMARY"]).open("a", encoding="utf-8") as summary:
+            summary.write(f"{markdown}\n")
 
 
 class Stderr:

@@ -34,6 +34,9 @@ def checked(job: Job, at: Layers, notes: list[str]) -> Job:
     _check_toolkit(job, at, notes)
     _check_label(job, at)
     _check_placeholders(job, at)
+    if job.settings.stamp == "local" and at.file.recipe.release.pypi:
+        fix = "set stamp: build or stamp: none"
+        raise at.file.error(["release", "pypi"], "PyPI refuses local versions", fix)
     if job.torch in (None, "installed"):
         return job
     release = TORCH_RELEASES.get(job.torch_minor or "")
@@ -91,6 +94,9 @@ def _check_placeholders(job: Job, at: Layers) -> None:
         "cmake": settings.cmake.defines.values() if settings.cmake else (),
         "config_settings": [text for many in settings.config_settings.values() for text in many],
         "requires": settings.requires.add + settings.requires.remove,
+        "cuda_libs": settings.cuda_libs,
+        "pip_libs": settings.pip_libs,
+        "native_deps": settings.native_deps,
         "build_requires": settings.build_requires,
         "test_requires": settings.test_requires,
     }

@@ -21,6 +21,7 @@ from pipeline.recipe.values import Flavor
 MAX_COMBINATIONS = 4096
 _RELEASE_ARCHS = Archs.parse("8.0;8.6;8.9;9.0;10.0;12.0+PTX")
 _HOSTED = {"x86_64": "ubuntu-24.04", "aarch64": "ubuntu-24.04-arm", "arm64": "macos-15"}
+_HOSTED_LABEL = re.compile(r"ubuntu-(latest|slim|[0-9.]+)(-arm)?")  # none of these has a GPU
 _AXES = ("machine", "cuda", "torch")
 _CUDA_ONLY = ("cuda", "archs", "cuda_home", "cuda_libs", "gpu_test", "gpu_runner", "shards")
 
@@ -124,7 +125,8 @@ def _job(point: dict[str, Any], python: tuple[str, ...], settings: Settings, at:
             update={"runner": Layers(at.file, at.layers[1:]).merged().runner}
         )
     named = settings.runner.get(machine)
-    gpu_runner = (settings.gpu_runner.get(machine) or named) if settings.gpu_test else None
+    own = named if named and not _HOSTED_LABEL.fullmatch(" ".join(named)) else None
+    gpu_runner = (settings.gpu_runner.get(machine) or own) if settings.gpu_test else None
     if flavor == "macos":
         machine = "arm64"
     parts = (flavor, machine, cuda and cuda.tag, torch and f"torch{torch}")

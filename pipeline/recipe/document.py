@@ -54,7 +54,7 @@ def parse(data: bytes, path: Path) -> Node:
         fix = (
             "indent with spaces; YAML allows no tabs there"
             if r"'\t'" in problem
-            else "check the indentation, and quote any value that holds ': ' or starts with a symbol"
+            else "check the indentation, and quote a value that holds ': ' or starts with a symbol"
         )
         raise RecipeError(f"{path}:{mark.line + 1}: {problem}", fix) from None
     except YAMLError as error:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.recipe.gate import Allow, Expect
-from pipeline.recipe.native import CMake, Repair, Requires
+from pipeline.recipe.native import CMake, CudaLib, Repair, Requires
 from pipeline.recipe.release import ReleaseSettings
 from pipeline.recipe.values import (
     ArchList,
@@ -76,7 +76,7 @@ class Settings(Section):
     cmake: CMake | None = key(None, "A CMake build that runs before the wheels are packaged.")
 
     cuda_home: str | None = key(None, "An installed toolkit to use in place of a fetched one.")
-    cuda_libs: Many[RequirementText] = key((), "NVIDIA's libraries to link: `cudnn>=9.22`.")
+    cuda_libs: Many[CudaLib] = key((), "NVIDIA's libraries to link: `cudnn>=9.22`.")
     pip_libs: Many[RequirementText] = key((), "Other PyPI packages whose libraries are linked.")
     native_deps: Many[str] = key((), "Libraries from conda-forge, which repair vendors.")
     host_compiler: Annotated[str, AfterValidator(_gcc)] | None = key(

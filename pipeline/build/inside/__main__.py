@@ -1,0 +1,41 @@
+"""`python -m pipeline_inside before-build | build FOLDER | repair WHEEL FOLDER`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from build import BuildBackendException, BuildException
+
+from . import steps
+from .spec import Spec
+
+
+def main(step: str, paths: list[Path]) -> None:
+    spec = Spec.read(Path(__file__).with_name("spec.json"))
+    try:
+        if step == "before-build":
+            steps.before_build(spec)
+        elif step == "build":
+            steps.build(spec, *paths)
+        else:
+            steps.repair(spec, *paths)
+    except subprocess.CalledProcessError as error:
+        command = error.cmd[-1] if error.cmd[0] == "sh" else Path(error.cmd[0]).name
+        sys.exit(f"{command} failed with exit code {error.returncode}")
+    except (BuildException, BuildBackendException) as error:
+        sys.exit(f"the project's build backend failed: {error}")
+    finally:
+        for folder in spec.shared:
+            _give_back(Path(folder))
+
+
+def _give_back(folder: Path) -> None:
+    """Under Docker we are root, and the machine's user could not clear what we wrote."""
+    owner = folder.stat()
+    if owner.st_uid != os.getuid():
+        subprocess.run(["chown", "-hR", f"{owner.st_uid}:{owner.st_gid}", folder], check=False)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], [Path(word).absolute() for word in sys.argv[2:]])

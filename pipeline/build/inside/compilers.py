@@ -1,0 +1,156 @@
+"""Putting our launcher in front of every compiler, with no change to the project."""
+
+import json
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .spec import FOR_SCCACHE, Spec
+
+_HOST_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
+
+
+def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
+    """`env`, in which PATH, CC, CXX, CUDACXX and CUDA_HOME all lead to the launcher.
+
+    Every build system finds its compilers by one of these, while each has its own way, or none,
+    to be given a launcher.
+    """
+    env = dict(env)
+    folder = Path(spec.scratch, "compilers")
+    folder.mkdir(exist_ok=True)
+    found = {name: shutil.which(name, path=env["PATH"]) for name in _HOST_COMPILERS}
+    linker = shutil.which(env.get("CXX", "c++"), path=env["PATH"]) or found["c++"]
+    for variable in ("CC", "CXX"):
+        if real := shutil.which(env.get(variable, ""), path=env["PATH"]):
+            (folder / variable).mkdir(exist_ok=True)
+            env[variable] = str(_launcher(folder / variable / Path(real).name, real, spec))
+    for name, real in found.items():
+        if real:
+            _launcher(folder / name, real, spec)
+    front = [str(folder)]
+
+    if env["PIPELINE_FLAVOR"] == "linux-cuda":
+        real_home = Path(env["CUDA_HOME"])
+        home = _toolkit_view(real_home, Path(spec.scratch, "cuda"))
+        nvcc = _launcher(home / "bin" / "nvcc", str(real_home / "bin" / "nvcc"), spec)
+        env |= {"CUDA_HOME": str(home), "CUDA_PATH": str(home), "CUDACXX": str(nvcc)}
+        front.append(str(nvcc.parent))
+        # ccache looks at one arch's pass alone, and so serves stale kernels. Its log tells us
+        # whether the project tried.
+        env |= {"CCACHE_DISABLE": "1", "CCACHE_LOGFILE": str(Path(spec.results, "ccache.log"))}
+
+    settings = {
+        "sccache": spec.sccache,
+        "ccbin": spec.nvcc_host and str(_ccbin(folder / "nvcc-host" / "g++", spec, linker)),
+        "results": spec.results,
+        "source": spec.source,
+        "jobs": int(env["MAX_JOBS"]) if env.get("MAX_JOBS", "").isdigit() else 1,
+        "shard": spec.shard,
+    }
+    Path(spec.scratch, "launcher.json").write_text(json.dumps(settings), encoding="utf-8")
+    env["PATH"] = ":".join((*front, env["PATH"]))
+    return env
+
+
+@contextmanager
+def cache_server(spec: Spec, inherited: dict[str, str]) -> Iterator[None]:
+    """An sccache server of this build's own, whose counts go into the results."""
+    if not spec.sccache:
+        yield
+        return
+    store = {
+        name.removeprefix(FOR_SCCACHE): value
+        for name, value in inherited.items()
+        if name.startswith(FOR_SCCACHE)
+    }
+    # In /tmp, since a socket's path may have about a hundred bytes.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        address = os.environ["SCCACHE_SERVER_UDS"] = f"{folder}/socket"
+        foreground = {"SCCACHE_START_SERVER": "1", "SCCACHE_NO_DAEMON": "1"}
+        server = subprocess.Popen(
+            [spec.sccache], env=os.environ | store | spec.sccache_env | foreground
+        )
+        try:
+            _wait_for(server, address)
+            yield
+        finally:
+            if server.poll() is None:
+                counts = [spec.sccache, "--show-stats", "--stats-format", "json"]
+                with Path(spec.results, "sccache.jsonl").open("ab") as lines:
+                    lines.write(subprocess.check_output(counts).strip() + b"\n")
+                subprocess.run([spec.sccache, "--stop-server"], stdout=subprocess.DEVNULL)
+                server.wait()
+
+
+def _wait_for(server: subprocess.Popen[bytes], address: str) -> None:
+    while server.poll() is None:
+        with socket.socket(socket.AF_UNIX) as probe:
+            if probe.connect_ex(address) == 0:
+                return
+        time.sleep(0.01)
+    raise SystemExit("sccache did not start: check its SCCACHE_* variables, or give --no-cache")
+
+
+def _script(path: Path, text: str) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # CMake and ninja would compile everything again after a compiler's time changed.
+    if not path.exists() or path.read_text(encoding="utf-8") != f"#!/bin/sh\n{text}\n":
+        path.write_text(f"#!/bin/sh\n{text}\n", encoding="utf-8")
+        path.chmod(0o755)
+    return path
+
+
+def _launcher(path: Path, real: str, spec: Spec) -> Path:
+    # A compiler that another one started needs no launcher.
+    launch = [
+        str(spec.venv / "bin" / "python"),
+        "-IS",
+        str(Path(__file__).with_name("launcher.py")),
+    ]
+    return _script(
+        path,
+        f'[ -z "$PIPELINE_LAUNCHED" ] || exec {shlex.quote(real)} "$@"\n'
+        f'exec {shlex.join((*launch, spec.scratch, real))} "$@"',
+    )
+
+
+def _ccbin(path: Path, spec: Spec, linker: str | None) -> Path:
+    """A fetched GCC has headers and a libstdc++ of its own, and looks for no others.
+
+    Where it only stands in for a newer one, that one still links, so that the wheel's platform
+    tag is what the machine or image would have earned.
+    """
+    compile_ = f'exec {shlex.quote(spec.nvcc_host or "")} "$@" -idirafter /usr/include'
+    if spec.nvcc_host_links or not linker:
+        return _script(path, compile_)
+    compiling = "-c|-E|-S|-M|-MM|--version|-dumpversion"
+    return _script(
+        path,
+        f"for word; do case $word in {compiling}) {compile_};; esac; done\n"
+        f'exec {shlex.quote(linker)} "$@"',
+    )
+
+
+def _toolkit_view(real: Path, view: Path) -> Path:
+    """The toolkit by links, all but nvcc."""
+    if not view.exists():
+        (view / "bin").mkdir(parents=True)
+        for path in (*real.iterdir(), *(real / "bin").iterdir()):
+            if path not in (real / "bin", real / "bin" / "nvcc"):
+                (view / path.relative_to(real)).symlink_to(path)
+    return view
+
+
+def kernels_by_size(spec: Spec) -> list[str]:
+    """Dealt out in this order, the shards come out about even."""
+    files = [path for path in Path(spec.source).rglob("*.cu") if path.is_file()]
+    files.sort(key=lambda path: (-path.stat().st_size, path))
+    return [str(path.resolve()) for path in files]

@@ -1,0 +1,99 @@
+"""Proving a finished wheel: the gate, then the recipe's tests."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.build.log import Log
+from pipeline.build.pythons import serves
+from pipeline.build.record import WheelTest, file_sha256
+from pipeline.build.wheel_tests import Installed, installed
+from pipeline.cuda.coverage import verdict_from_json
+from pipeline.cuda.drivers import meets
+from pipeline.errors import BuildError
+from pipeline.gate.verify import Report, verify_wheel, with_probes
+from pipeline.host.gpus import Devices, find_devices
+from pipeline.plan.edition import Edition
+from pipeline.plan.expectation import expectation_for
+from pipeline.plan.job import Job
+
+
+class GateError(BuildError):
+    """A wheel does not hold what its job promised."""
+
+    def __init__(self, report: Report, wheel: Path) -> None:
+        errors = [finding for finding in report.findings if finding.severity == "error"]
+        lines = [f"{wheel.name} fails the gate"]
+        for finding in errors:
+            lines += [f"{finding.rule}: {finding.message}", f"  fix: {finding.fix}"]
+            if finding.waiver:
+                lines.append(f"  or accept it: {finding.waiver}")
+        super().__init__("\n".join(lines))
+        self.report = report
+
+
+@dataclass(frozen=True)
+class Prover:
+    job: Job
+    source: Path | None
+    interpreters: Mapping[str, Path]
+    log: Log
+
+    def pythons(self, wheel: Path) -> tuple[str, ...]:
+        return tuple(python for python in self.job.python if serves(wheel.name, python))
+
+    def gate(self, wheel: Path, edition: Edition) -> Report:
+        self.log.stage("gate")
+        expectation = expectation_for(self.job, edition)
+        report = verify_wheel(wheel, expectation)
+        if report.ok and expectation.probes:
+            python = self.pythons(wheel)[0]
+            with self._installed(wheel, python, gpu=False) as place:
+                probed = {name: place.succeeds(command) for name, command in expectation.probes}
+            report = with_probes(report, probed)
+        if not report.ok:
+            raise GateError(report, wheel)
+        return report
+
+    def test(self, wheel: Path, python: str) -> list[WheelTest]:
+        """With no `test` in the recipe, this still shows that the wheel installs."""
+        self.log.stage(f"test on {python}")
+        with self._installed(wheel, python, gpu=False) as place:
+            place.run(self.job.settings.test)
+        run = WheelTest(kind="test", python=python, sha256=file_sha256(wheel))
+        return [run] if self.job.settings.test else []
+
+    def gpu_test(self, wheel: Path, python: str, devices: Devices) -> WheelTest:
+        self.log.stage(f"gpu-test on {python} and {devices.gpus[0]}")
+        with self._installed(wheel, python, gpu=True) as place:
+            place.run(self.job.settings.gpu_test)
+        return WheelTest(
+            kind="gpu-test",
+            python=python,
+            sha256=file_sha256(wheel),
+            gpu=", ".join(dict.fromkeys(map(str, devices.gpus))),
+            driver=str(devices.driver),
+        )
+
+    def all_tests(self, wheel: Path, report: Report) -> tuple[WheelTest, ...]:
+        """The GPU's too, where this machine has one that the wheel is for."""
+        runs = [run for python in self.pythons(wheel) for run in self.test(wheel, python)]
+        if self.job.settings.gpu_test and _served(devices := find_devices(), report):
+            runs += [self.gpu_test(wheel, python, devices) for python in self.pythons(wheel)]
+        return tuple(runs)
+
+    def _installed(
+        self, wheel: Path, python: str, *, gpu: bool
+    ) -> AbstractContextManager[Installed]:
+        interpreter = self.interpreters.get(python)
+        return installed(wheel, self.job, python, self.source, interpreter, self.log, gpu=gpu)
+
+
+def _served(devices: Devices, report: Report) -> bool:
+    entry = report.to_json()
+    for gpu in devices.gpus if entry["gpus"] else ():
+        verdict, driver = verdict_from_json(entry, gpu.capability)
+        if verdict == "none" or not (driver and devices.driver and meets(devices.driver, driver)):
+            return False
+    return bool(devices.gpus)

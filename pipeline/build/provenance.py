@@ -1,0 +1,76 @@
+"""Writing down what a wheel was built from, and with what."""
+
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import parse_wheel_filename
+
+from pipeline.build.inputs import Inputs
+from pipeline.build.pythons import serves
+from pipeline.build.record import Toolchain, Vendored, WheelRecord, file_sha256
+
+
+def make_record(
+    inputs: Inputs, wheel: Path, facts: dict[str, Any], vendored: tuple[Vendored, ...]
+) -> WheelRecord:
+    """`facts` is what the build's own steps reported. The gate's verdict and tests come later."""
+    job = inputs.job
+    distribution, stamped, _, _ = parse_wheel_filename(wheel.name)
+    return WheelRecord(
+        file=wheel.name,
+        sha256=file_sha256(wheel),
+        size=wheel.stat().st_size,
+        distribution=distribution,
+        version=str(stamped),
+        recipe=inputs.plan.recipe.name,
+        recipe_sha256=inputs.plan.file.sha256,
+        job=job.id,
+        flavor=job.flavor,
+        machine=job.machine,
+        cuda=job.cuda and str(job.cuda),
+        torch=job.torch,
+        archs=str(job.archs) or None,
+        channel=job.channel,
+        pythons=tuple(python for python in job.python if serves(wheel.name, python)),
+        date=inputs.edition.date,
+        build=inputs.edition.build,
+        source=inputs.source.record,
+        toolchain=_toolchain(inputs, facts),
+        runner=_runner(),
+        vendored=vendored,
+        gate={},
+    )
+
+
+def _toolchain(inputs: Inputs, facts: dict[str, Any]) -> Toolchain:
+    macos = inputs.job.flavor == "macos"
+    tools = ["delocate" if macos else "auditwheel"]
+    if macos or inputs.engine.image:
+        tools.append("cibuildwheel")
+    versions = {"pipeline": version("cuda-wheel-pipeline")} | {
+        tool: version(tool) for tool in tools
+    }
+    if inputs.toolkit:
+        versions["nvcc"] = inputs.toolkit.version
+    image, digest = inputs.engine.image or (None, None)
+    return Toolchain(
+        engine=inputs.engine.name,
+        image=image,
+        image_digest=digest,
+        versions=versions | facts["versions"],
+        packages=inputs.supplies[facts["python"]].packages,
+        build_requires=facts["build_requires"],
+    )
+
+
+def _runner() -> dict[str, str]:
+    runner = {"os": platform.platform()}
+    if run := os.environ.get("GITHUB_RUN_ID"):
+        server, repository = (os.environ.get(f"GITHUB_{x}") for x in ("SERVER_URL", "REPOSITORY"))
+        runner["name"] = os.environ.get("RUNNER_NAME", "")
+        runner["environment"] = os.environ.get("RUNNER_ENVIRONMENT", "")
+        runner["run"] = f"{server}/{repository}/actions/runs/{run}"
+    return runner

@@ -1,0 +1,62 @@
+"""Testing wheels that were built earlier, or on another machine."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from pipeline.build.log import Log
+from pipeline.build.proof import Prover
+from pipeline.build.record import WheelRecord, file_sha256, read_records, write_record
+from pipeline.build.run import explained, with_installed_torch
+from pipeline.build.source import find_source
+from pipeline.cache import cache_dir
+from pipeline.errors import BuildError, UsageError
+from pipeline.host.gpus import find_devices
+from pipeline.plan.job import Plan
+from pipeline.progress import Progress
+
+
+def retest(
+    plan: Plan,
+    out: Path,
+    interpreters: Mapping[str, Path],
+    progress: Progress,
+    *,
+    gpu: bool,
+    verbose: bool = False,
+) -> dict[Path, WheelRecord]:
+    """Run `test` or `gpu-test` on each job's wheels in `out`, and add the runs to their records."""
+    name, key = plan.recipe.name, "gpu-test" if gpu else "test"
+    jobs = [job for job in plan.jobs if (job.settings.gpu_test if gpu else job.settings.test)]
+    if not jobs:
+        raise UsageError(f"no selected job has a {key}", f"add {key} to {plan.file.path}")
+    devices = find_devices()
+    if gpu and not devices.gpus:
+        message = f"no GPU is visible{f': {devices.fault}' if devices.fault else ''}"
+        raise BuildError(message, "pipeline doctor says what this machine lacks")
+    needs_source = any(job.settings.test_sources for job in jobs)
+    source = find_source(plan, (out,), progress).folder if needs_source else None
+
+    records, tested = read_records(out, name), {}
+    for job in (with_installed_torch(job, interpreters) for job in jobs):
+        progress.step(job.id)
+        log = Log(cache_dir() / "logs" / name / f"{job.id}.{key}.log", progress, verbose)
+        prover = Prover(job, source, interpreters, log)
+        for python in job.python:
+            wheel = _wheel_for(records, job.id, python, out)
+            with explained():
+                runs = (
+                    [prover.gpu_test(wheel, python, devices)] if gpu else prover.test(wheel, python)
+                )
+            tests = tuple(dict.fromkeys((*records[wheel].tests, *runs)))
+            tested[wheel] = records[wheel] = records[wheel].model_copy(update={"tests": tests})
+            write_record(wheel, records[wheel])
+    return tested
+
+
+def _wheel_for(records: dict[Path, WheelRecord], job_id: str, python: str, out: Path) -> Path:
+    for wheel, record in records.items():
+        if record.job == job_id and python in record.pythons:
+            if file_sha256(wheel) != record.sha256:
+                raise BuildError(f"{wheel} has changed since it was gated", "build it again")
+            return wheel
+    raise UsageError(f"{out} has no wheel of {job_id} for Python {python}", "build it first")

@@ -1,0 +1,202 @@
+"""Building jobs: gather, compile, repair, gate, test, and only then hand the wheels over."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pipeline.build import compile_cache, out, project, reuse
+from pipeline.build.compile_cache import CompileReport
+from pipeline.build.engines import Launch, open_engine
+from pipeline.build.inputs import Inputs, describe, gather
+from pipeline.build.log import Log
+from pipeline.build.options import BuildOptions
+from pipeline.build.packages import uv_variables
+from pipeline.build.proof import Prover
+from pipeline.build.provenance import make_record
+from pipeline.build.record import WheelRecord
+from pipeline.build.repair import finish
+from pipeline.build.secrets import without_secrets
+from pipeline.build.source import Source, find_source
+from pipeline.build.torch import installed_torch
+from pipeline.build.workspace import Workspace, open_workspace
+from pipeline.cache import cache_dir
+from pipeline.errors import BuildError, UsageError
+from pipeline.gate.verify import Report
+from pipeline.host.causes import explain
+from pipeline.plan.edition import Edition
+from pipeline.plan.job import Job, Plan
+from pipeline.plan.jobs import labelled
+from pipeline.progress import Progress
+
+
+@dataclass(frozen=True)
+class JobResult:
+    job: Job
+    engine: str
+    log: Path
+    stages: list[tuple[str, float]]
+    compile: CompileReport
+    wheels: dict[Path, WheelRecord] = field(default_factory=dict)
+    reports: tuple[Report, ...] = ()
+    reused: bool = False
+
+
+def build_jobs(
+    plan: Plan, edition: Edition, options: BuildOptions, progress: Progress
+) -> list[JobResult]:
+    """Build each job in turn. The first that fails raises BuildError, and leaves no wheel."""
+    return list(each_job(plan, edition, options, progress))
+
+
+def each_job(
+    plan: Plan, edition: Edition, options: BuildOptions, progress: Progress
+) -> Iterator[JobResult]:
+    source = find_source(plan, (options.out, *options.ignore), progress)
+    jobs = [with_installed_torch(job, options.interpreters) for job in plan.jobs]
+    for job in jobs:
+        project.require_supported(source.folder / job.settings.package_dir, job)
+    for job in jobs:
+        progress.step(f"{job.id}: Python {', '.join(job.python)}")
+        with open_workspace(plan.recipe.name, job.id, progress) as workspace:
+            path = cache_dir() / "logs" / plan.recipe.name / f"{job.id}.log"
+            log = Log(path, progress, options.verbose)
+            with explained():
+                result = _build(plan, job, edition, source, options, workspace, log)
+        yield result
+
+
+def with_installed_torch(job: Job, interpreters: Mapping[str, Path]) -> Job:
+    """The job with the version that `torch: installed` stands for."""
+    if job.torch != "installed":
+        return job
+    if not interpreters.keys() >= set(job.python):
+        fix = "give that environment's interpreter, as in --python $CONDA_PREFIX/bin/python"
+        raise UsageError("torch: installed builds against the torch of one environment", fix)
+    versions = {installed_torch(interpreters[python]) for python in job.python}
+    if len(versions) > 1:
+        message = f"those environments have different torches: {', '.join(sorted(versions))}"
+        raise UsageError(message, "build for one at a time")
+    return labelled(replace(job, torch=versions.pop()))
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Add to a failure the cause that its log shows."""
+    try:
+        yield
+    except BuildError as error:
+        if error.log:
+            for cause in explain(error.log)[:1]:
+                error.message += f"\ncause: {cause.message}"
+                error.fix = cause.fix
+            error.message += f"\nlog:   {error.log}"
+        raise
+
+
+def _build(
+    plan: Plan,
+    job: Job,
+    edition: Edition,
+    source: Source,
+    options: BuildOptions,
+    workspace: Workspace,
+    log: Log,
+) -> JobResult:
+    name = plan.recipe.name
+    engine = open_engine(options.engine, job, log.progress)
+    log.stage(f"tools for the {engine.name} engine")
+    inputs = gather(plan, job, edition, source, engine, options, log.progress)
+    if options.shard:
+        started = time.time() - 1  # some file systems keep whole seconds
+        compiled = _compile(inputs, workspace, log)
+        out.make_out(options.out)
+        export = options.out / "shards" / job.id / str(options.shard[0])
+        compile_cache.export_shard(inputs.store, started, job, export)
+        return JobResult(job, engine.name, log.path, log.stages(), compiled)
+
+    out.clear_stale(options.out, name, job, edition)
+    kept = reuse.reuse_folder(inputs)
+    wheels = reuse.recall(kept, name) if options.cache else {}
+    reused, compiled = bool(wheels), CompileReport()
+    if reused:
+        log.progress.step("  nothing has changed since the last build, whose wheels are used")
+    else:
+        compiled = _compile(inputs, workspace, log)
+        wheels = _finish(inputs, workspace, log)
+
+    prover = Prover(job, source.folder, options.interpreters, log)
+    reports = {wheel: prover.gate(wheel, edition) for wheel in wheels}
+    for wheel, report in reports.items():
+        tests = wheels[wheel].tests if reused else prover.all_tests(wheel, report)
+        wheels[wheel] = wheels[wheel].model_copy(update={"gate": report.to_json(), "tests": tests})
+    landed = {out.land(options.out, wheel, record): record for wheel, record in wheels.items()}
+    if options.cache and not reused:
+        reuse.remember(kept, wheels)
+    return JobResult(
+        job, engine.name, log.path, log.stages(), compiled, landed, tuple(reports.values()), reused
+    )
+
+
+def _compile(inputs: Inputs, workspace: Workspace, log: Log) -> CompileReport:
+    job, options, recipe = inputs.job, inputs.options, inputs.plan.recipe
+    log.stage("source")
+    inputs.source.copy(workspace.project, recipe.release.tag_glob(recipe.name))
+    if options.from_shards:
+        found = compile_cache.import_shards(options.from_shards, job, inputs.store)
+        log.progress.step(f"  {found} shards found; what they lack is compiled here")
+
+    remote = compile_cache.remote_store_variables() if options.cache else {}
+    env = without_secrets(job.settings.pass_env) | uv_variables() | remote
+    writable = []
+    if inputs.engine.image:
+        # Apart from this machine's, which a killed container would leave root's files in.
+        env["UV_CACHE_DIR"] = str(cache_dir() / "uv-container")
+        Path(env["UV_CACHE_DIR"]).mkdir(exist_ok=True)
+        env["UV_LINK_MODE"] = "copy"
+        writable = [workspace.results, inputs.store, Path(env["UV_CACHE_DIR"])]
+    workspace.add_steps(describe(inputs, workspace, writable))
+    launch = Launch(
+        job=job,
+        workspace=workspace,
+        kit=inputs.kit,
+        env=env,
+        forwarded=(*job.settings.pass_env, *remote, "UV_CACHE_DIR", "UV_LINK_MODE"),
+        readable={path for supply in inputs.supplies.values() for path in supply.mounts},
+        writable=writable,
+        interpreters=options.interpreters,
+    )
+    inputs.engine.run(launch, log)
+    report = compile_cache.read_report(workspace.results)
+    if report.ccache:
+        log.progress.warn(
+            "the project wraps nvcc in ccache, which serves stale kernels when there are several "
+            "archs; it was switched off for this build"
+        )
+    return report
+
+
+def _finish(inputs: Inputs, workspace: Workspace, log: Log) -> dict[Path, WheelRecord]:
+    log.stage("stamp and compress")
+    wheels = {}
+    for repaired in sorted(workspace.repaired.glob("*.whl")):
+        facts = json.loads((workspace.results / f"{repaired.name}.json").read_bytes())
+        supply = inputs.supplies[facts["python"]]
+        wheel, vendored = finish(
+            repaired,
+            facts["repair"],
+            inputs.job,
+            inputs.edition,
+            supply,
+            workspace.finished,
+            inputs.epoch,
+        )
+        repaired.unlink()
+        wheels[wheel] = make_record(inputs, wheel, facts, vendored)
+    served = {python for record in wheels.values() for python in record.pythons}
+    for python in set(inputs.job.python) - served:
+        message = f"the build gave no wheel that Python {python} can install"
+        raise BuildError(message, "check the tags that the project's backend sets", log.path)
+    return wheels

@@ -1,0 +1,133 @@
+"""Installing a finished wheel in a fresh environment, away from the source, to test it there."""
+
+import ctypes.util
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from uv import find_uv_bin
+
+from pipeline.build.log import Log
+from pipeline.build.packages import pip_versions, uv_variables
+from pipeline.build.pythons import find_python
+from pipeline.build.secrets import without_secrets
+from pipeline.build.toolkit import supply_toolkit
+from pipeline.build.torch import supply_torch
+from pipeline.cache import cache_dir
+from pipeline.errors import BuildError, UsageError
+from pipeline.plan.job import Job
+from pipeline.plan.placeholders import expand
+
+# A test that imported the source tree, or a copy that the machine has, would prove nothing.
+_IMPORTS_THE_WHEEL = """
+import importlib.util, sys
+for name in sys.argv[1:]:
+    origin = getattr(importlib.util.find_spec(name), "origin", None)
+    if origin and origin.startswith("/") and not origin.startswith(sys.prefix):
+        sys.exit(f"import {name} finds {origin}, and not the wheel's: take it out of test-sources")
+"""
+
+
+@dataclass(frozen=True)
+class Installed:
+    folder: Path
+    env: Mapping[str, str]
+    log: Log
+
+    def run(self, commands: Sequence[str]) -> None:
+        for command in commands:
+            script = 'sh -ec "$1" || { echo "$1 failed with exit code $?"; exit 1; }'
+            self.log.run(["sh", "-c", script, "sh", command], self.folder, self.env)
+
+    def succeeds(self, command: str) -> bool:
+        try:
+            self.run([command])
+        except BuildError:
+            return False
+        return True
+
+
+@contextmanager
+def installed(
+    wheel: Path,
+    job: Job,
+    python: str,
+    source: Path | None,
+    interpreter: Path | None,
+    log: Log,
+    *,
+    gpu: bool,
+) -> Iterator[Installed]:
+    """`source` holds the recipe's `test-sources`."""
+    parent = cache_dir() / "tests"  # beside uv's cache, so that installing is linking
+    parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as temporary:
+        venv, folder = Path(temporary, "venv"), Path(temporary, "work")
+        folder.mkdir()
+        env = without_secrets(job.settings.pass_env) | uv_variables()
+        env |= {"VIRTUAL_ENV": str(venv), "PATH": f"{venv / 'bin'}:{env.get('PATH', '')}"}
+        env |= {"PIPELINE_FLAVOR": job.flavor, "PYTHONDONTWRITEBYTECODE": "1"}
+        if not gpu:  # some machines reach their driver through it
+            env.pop("LD_LIBRARY_PATH", None)
+            env |= _stand_in_driver(job, Path(temporary), log)
+
+        uv: list[str | Path] = [find_uv_bin(), "--directory", "/"]
+        base = interpreter or find_python(python)
+        log.run([*uv, "venv", "--quiet", "--no-project", "--python", base, venv], folder, env)
+        wanted = [expand(text, job) for text in job.settings.test_requires]
+        flags = _reach_torch(job, python, interpreter, venv, log) if job.torch else []
+        install = [*uv, "pip", "install", "--python", venv, *flags, "--", wheel.absolute(), *wanted]
+        log.run(install, folder, env)
+
+        for name in job.settings.test_sources if source else ():
+            _copy(source or Path(), name, folder)
+        log.run([venv / "bin" / "python", "-c", _IMPORTS_THE_WHEEL, *_modules(wheel)], folder, env)
+        yield Installed(folder, env, log)
+
+
+def _reach_torch(
+    job: Job, python: str, interpreter: Path | None, venv: Path, log: Log
+) -> list[str]:
+    """Test against the very torch that the wheel was built for, and install no other."""
+    folders = supply_torch(job, python, interpreter, log.progress).site_packages
+    site_packages = next(venv.glob("lib/python*/site-packages"))
+    (site_packages / "torch.pth").write_text("".join(f"{path}\n" for path in folders), "utf-8")
+    supplied = (name for path in folders for name in pip_versions(path))
+    kept = [name for name in supplied if name == "torch" or name.startswith("nvidia-")]
+    (venv / "supplied.txt").write_text("\n".join(kept), encoding="utf-8")
+    return ["--excludes", str(venv / "supplied.txt")]
+
+
+def _stand_in_driver(job: Job, folder: Path, log: Log) -> dict[str, str]:
+    """Where there is no driver, a wheel that links it can still be imported, and finds no GPU."""
+    if not job.cuda or job.settings.cuda_home or ctypes.util.find_library("cuda"):
+        return {}
+    stub = supply_toolkit(job.cuda, log.progress).home / "lib64" / "stubs" / "libcuda.so"
+    (folder / "driver").mkdir()
+    (folder / "driver" / "libcuda.so.1").symlink_to(stub)
+    return {"LD_LIBRARY_PATH": str(folder / "driver")}
+
+
+def _copy(source: Path, name: str, folder: Path) -> None:
+    path = source / name
+    if not path.exists() or Path(name).is_absolute() or ".." in Path(name).parts:
+        fix = "test-sources are paths inside the source"
+        raise UsageError(f"test-sources names {name}, which {source} does not hold", fix)
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    if path.is_dir():
+        ignore = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(path, folder / name, dirs_exist_ok=True, ignore=ignore)
+    else:
+        shutil.copy2(path, folder / name)
+
+
+def _modules(wheel: Path) -> list[str]:
+    with zipfile.ZipFile(wheel) as archive:
+        paths = [PurePosixPath(name) for name in archive.namelist()]
+    tops = {path.parts[0] for path in paths if path.suffix in (".py", ".so")}
+    names = {top.partition(".")[0] if top.endswith((".py", ".so")) else top for top in tops}
+    return sorted(name for name in names if name.isidentifier() and name not in ("test", "tests"))

@@ -1,0 +1,86 @@
+"""The folder in which one job is built. Its path is the same on every run, for the cache's sake."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from pipeline.build import inside
+from pipeline.build.inside.spec import Spec
+from pipeline.cache import cache_dir
+from pipeline.errors import UsageError
+from pipeline.progress import Progress
+
+_STEPS_PROJECT = """\
+[build-system]
+requires = []
+build-backend = "pipeline_inside.backend"
+backend-path = ["."]
+"""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @property
+    def project(self) -> Path:
+        """What cibuildwheel copies into a container: the source, and our steps."""
+        return self.root / "project"
+
+    @property
+    def results(self) -> Path:
+        return self.root / "results"
+
+    @property
+    def repaired(self) -> Path:
+        return self.root / "repaired"
+
+    @property
+    def finished(self) -> Path:
+        return self.root / "finished"
+
+    def add_steps(self, spec: Spec) -> None:
+        package = self.project / "steps" / "pipeline_inside"
+        ignore = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(
+            Path(inside.__file__).parent, package, ignore=ignore, copy_function=shutil.copyfile
+        )
+        package.chmod(0o755)
+        spec.write(package / "spec.json")
+        package.with_name("pyproject.toml").write_text(_STEPS_PROJECT, encoding="utf-8")
+
+
+@contextmanager
+def open_workspace(recipe: str, job_id: str, progress: Progress) -> Iterator[Workspace]:
+    """An empty one, held by this process alone and removed afterwards."""
+    if re.search(r"[^\w./+@~-]", str(cache_dir())):
+        raise UsageError(
+            f"nvcc and CMake cannot work in a cache folder with this name: {cache_dir()}",
+            "set PIPELINE_CACHE_DIR to a path with no spaces or punctuation",
+        )
+    workspace = Workspace(cache_dir() / "work" / recipe / job_id)
+    workspace.root.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(f"{workspace.root}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        progress.step("  waiting for another build of this job")
+        lock.acquire()
+    try:
+        shutil.rmtree(workspace.root, ignore_errors=True)
+        for folder in (
+            workspace.project,
+            workspace.results,
+            workspace.repaired,
+            workspace.finished,
+        ):
+            folder.mkdir(parents=True, exist_ok=True)
+        yield workspace
+    finally:
+        shutil.rmtree(workspace.root, ignore_errors=True)
+        lock.release()

@@ -1,0 +1,21 @@
+"""Print the JSON Schema of recipes, with which an editor completes and checks them.
+
+example:
+  pipeline schema > matrix/recipe.schema.json
+and as the recipe's first line:
+  # yaml-language-server: $schema=recipe.schema.json
+"""
+
+import argparse
+import json
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It has no flags of its own."""
+
+
+def run(args: argparse.Namespace) -> int:
+    from pipeline.recipe.schema import recipe_schema
+
+    print(json.dumps(recipe_schema(), indent=1))
+    return 0
