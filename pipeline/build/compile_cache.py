@@ -56,11 +56,12 @@ def server_variables(store: Path, size: int) -> dict[str, str]:
 
 def remote_store_variables() -> dict[str, str]:
     """The user's settings for S3, Redis and the like, renamed so that only sccache gets them."""
-    if not any(name.startswith("SCCACHE_") for name in os.environ):
+    given = {name: value for name, value in os.environ.items() if value}  # a withheld secret is ''
+    if not any(name.startswith("SCCACHE_") for name in given):
         return {}
     return {
         FOR_SCCACHE + name: value
-        for name, value in os.environ.items()
+        for name, value in given.items()
         if _REMOTE_STORE.fullmatch(name) and not name.startswith("SCCACHE_SERVER_")
     }
 

@@ -39,7 +39,7 @@ def find_python(version: str) -> Path:
         if python_version(Path(candidate)) == version and facts["headers"]:
             return Path(str(facts["executable"]))
     number = version.removesuffix("t")
-    specs = [f"python={number}", f"python_abi={number}=*_cp{version.replace('.', '')}"]
+    specs = [f"python={number}", f"python_abi {number}.* *_cp{version.replace('.', '')}"]
     return cached(f"python-{version}", specs, lambda at: conda_install(at, specs)) / "bin/python"
 
 

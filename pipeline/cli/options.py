@@ -18,7 +18,13 @@ if TYPE_CHECKING:
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recipe", metavar="RECIPE", type=Path, help="the recipe file")
+    parser.add_argument(
+        "recipe",
+        metavar="RECIPE",
+        type=Path,
+        nargs="?",
+        help="the recipe (the only one in matrix/)",
+    )
     for flag, value, text in (
         ("--flavor", "F", "only this flavor: linux-cuda, linux-cpu or macos"),
         ("--job", "ID", "only this job, as gen-matrix lists it"),
@@ -81,10 +87,18 @@ def selected_plan(args: argparse.Namespace) -> Plan:
     from pipeline.plan.select import select
     from pipeline.recipe.load import load_recipe
 
-    plan = make_plan(load_recipe(args.recipe))
+    plan = make_plan(load_recipe(args.recipe or _only_recipe()))
     for note in plan.notes:
         Stderr().warn(note)
     return select(plan, args.flavor, args.job, list(chosen_pythons(args)))
+
+
+def _only_recipe() -> Path:
+    found = sorted(Path("matrix").glob("*.yml")) + sorted(Path("matrix").glob("*.yaml"))
+    if len(found) != 1:
+        fix = f"name one of {', '.join(map(str, found))}" if found else "pipeline init writes one"
+        raise UsageError(f"no RECIPE was given, and matrix/ has {len(found)}", fix)
+    return found[0]
 
 
 def here(plan: Plan) -> Plan:

@@ -9,6 +9,7 @@ from pipeline.cuda.torch import TORCH_RELEASES
 from pipeline.plan.job import Job
 from pipeline.plan.layers import Layers
 from pipeline.plan.placeholders import expand
+from pipeline.recipe.gate import check_features
 
 
 def missing_torch(job: Job) -> tuple[str, str] | None:
@@ -34,6 +35,8 @@ def checked(job: Job, at: Layers, notes: list[str]) -> Job:
     _check_toolkit(job, at, notes)
     _check_label(job, at)
     _check_placeholders(job, at)
+    with at.blaming("expect"):
+        check_features(job.settings.expect)
     if job.settings.stamp == "local" and at.file.recipe.release.pypi:
         fix = "set stamp: build or stamp: none"
         raise at.file.error(["release", "pypi"], "PyPI refuses local versions", fix)
@@ -101,11 +104,9 @@ def _check_placeholders(job: Job, at: Layers) -> None:
         "test_requires": settings.test_requires,
     }
     for field, values in texts.items():
-        for text in values:
-            try:
+        with at.blaming(field):
+            for text in values:
                 expand(text, job)
-            except ValueError as error:
-                raise at.error(field, *str(error).split("; ", 1)) from None
 
 
 def refuse_collisions(planned: Sequence[tuple[Job, Layers]]) -> None:

@@ -143,10 +143,8 @@ def _job(point: dict[str, Any], python: tuple[str, ...], settings: Settings, at:
         gpu_runner=gpu_runner or None,
         settings=settings,
     )
-    try:
+    with at.blaming("label"):
         return labelled(job)
-    except ValueError as error:
-        raise at.error("label", *str(error).split("; ", 1)) from None
 
 
 def _default_archs(cuda: CudaVersion) -> Archs:

@@ -1,6 +1,7 @@
 """Merging a recipe's build keys: the narrowest wins, and mappings merge."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,14 @@ class Layers:
             if field in settings.model_fields_set:
                 return self.file.error([*where, field.replace("_", "-")], message, fix)
         return self.file.error(self.layers[1][0], message, fix)
+
+    @contextmanager
+    def blaming(self, field: str) -> Iterator[None]:
+        """Turn a ValueError of the form `what; fix` into an error at that key."""
+        try:
+            yield
+        except ValueError as error:
+            raise self.error(field, *str(error).split("; ", 1)) from None
 
 
 def _merge(wide: Any, narrow: Any) -> Any:
