@@ -1,6 +1,7 @@
 """What a release says of itself (`manifest.json`), and a site of its releases (`releases.json`)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -23,7 +24,14 @@ MAX_DOCUMENT = 64 * 2**20
 
 # These come from other people's servers, and become parts of paths and URLs.
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+!-]*$")]
+Gpu = Annotated[str, Field(pattern=r"^([2-9]|[1-9][0-9])\.[0-9]$")]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+def read_document(path: Path) -> bytes:
+    if path.stat().st_size > MAX_DOCUMENT:
+        raise UsageError(f"{path} is over {MAX_DOCUMENT // 2**20} MiB, so it is not a release's")
+    return path.read_bytes()
 
 
 class Document(BaseModel):
@@ -43,6 +51,10 @@ class Document(BaseModel):
                 "restore it from a copy, or upgrade pipeline if a newer one wrote it",
             ) from error
 
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.parse(read_document(path), path)
+
     def encode(self) -> bytes:
         return self.model_dump_json(indent=2).encode() + b"\n"
 
@@ -52,13 +64,13 @@ class Abilities(Document):
 
     file: Name
     sha256: Sha256
-    size: int
-    gpus: dict[str, str] = {}
-    """By compute capability: native, jit, partial or none."""
+    size: int = Field(gt=0)
+    gpus: dict[Gpu, Literal["native", "jit", "partial", "none"]] = {}
+    """By compute capability; empty without device code."""
     cubin: tuple[str, ...] = ()
     ptx: tuple[str, ...] = ()
     min_driver: str | None = None
-    drivers: dict[str, str | None] = {}
+    drivers: dict[Gpu, str | None] = {}
     """By compute capability: the lowest driver for that GPU; None if newer than our tables."""
     cuda_major: int | None = None
     glibc: str | None = None
@@ -77,6 +89,8 @@ class Wheel(Abilities):
     channel: Name
     cuda: str | None = None
     torch: str | None = None
+    archs: str | None = None
+    """What the recipe promised."""
     pythons: tuple[str, ...] = ()
     metadata_sha256: Sha256
     tests: tuple[WheelTest, ...] = ()
@@ -144,3 +158,8 @@ def newest_first(releases: Iterable[Release]) -> list[Release]:
         key=lambda each: (each.manifest.date, each.manifest.build, each.manifest.tag),
         reverse=True,
     )
+
+
+def sums_text(digests: Mapping[str, str]) -> bytes:
+    """What `sha256sum` would print."""
+    return "".join(f"{digests[name]}  {name}\n" for name in sorted(digests)).encode()

@@ -1,0 +1,191 @@
+"""Build a recipe's wheels and publish them as one dated release, all or nothing.
+
+Run again, it resumes an unfinished release and leaves a finished one alone.
+
+examples:
+  pipeline release matrix/demo.yml --to site --here
+  pipeline release matrix/demo.yml --to github --skip-build --dry-run
+  pipeline release matrix/demo.yml --to github:acme/wheels --key release.key -y
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pipeline.cli import options, output
+from pipeline.cli.confirm import add_confirmation, confirm
+
+if TYPE_CHECKING:
+    from pipeline.plan.edition import Edition
+    from pipeline.plan.job import Job
+    from pipeline.release.cut import Request
+    from pipeline.release.manifest import Manifest
+    from pipeline.release.resolve import Resolution
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_selection(parser)
+    parser.add_argument(
+        "--to", metavar="DEST", required=True, help="a folder, github or github:OWNER/REPO"
+    )
+    options.add_out(parser)
+    options.add_edition(parser)
+    options.add_build(parser)
+    add_confirmation(parser)
+    for flag, text in (
+        ("--skip-build", "take the wheels in --out, with their date and number"),
+        ("--here", "only the jobs that this machine can build"),
+        ("--prerelease", "publish apart from the releases, under pre/ in the index"),
+        ("--allow-dirty", "publish uncommitted changes, and record that"),
+        ("--accept-loss", "publish even if a GPU or a feature is lost"),
+    ):
+        parser.add_argument(flag, action="store_true", help=text)
+    parser.add_argument(
+        "--key", metavar="FILE", type=Path, help="sign the provenance with this P-256 PEM key"
+    )
+    parser.add_argument(
+        "--stage", metavar="DIR", type=Path, help="write the documents here, and publish nothing"
+    )
+    parser.add_argument(
+        "--attestation", metavar="FILE", help="add actions/attest's bundle for the staged files"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from pipeline.release import cut
+    from pipeline.release.manifest import Release
+
+    request, progress = _request(args), output.Stderr()
+    store = request.store
+    ready: cut.Ready | Release | None = None
+    if not args.skip_build:
+        resolution = cut.begin(request, progress)
+        if not (ready := resolution.published):
+            _show_jobs(request, resolution)
+            jobs = request.plan.jobs if args.no_cache else cut.jobs_to_build(request, resolution)
+            cut.require_buildable(jobs, platform.system(), platform.machine())
+            if args.dry_run:
+                return _report_plan(args, request, resolution)
+            if not args.stage:
+                confirm(args, f"Build and publish to {store.name}?")
+            if jobs:
+                _build(args, request, jobs, resolution.edition)
+    ready = ready or cut.prepare(request, progress)
+
+    if isinstance(ready, Release):
+        manifest, state = ready.manifest, "unchanged"
+    else:
+        manifest, state = ready.contents.manifest, "planned"
+        _show_release(manifest, store.name)
+    if args.dry_run:
+        pass
+    elif args.stage:
+        cut.stage(ready, args.stage)
+        state = "staged"
+    elif isinstance(ready, Release):
+        store.refresh()
+    else:
+        if args.skip_build:
+            confirm(args, f"Publish {manifest.tag} to {store.name}?")
+        state = "published" if store.publish(ready.contents, ready.latest) else "unchanged"
+        if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+            with Path(summary).open("a", encoding="utf-8") as stream:
+                stream.write(f"# {manifest.tag}\n\n{ready.contents.notes}")
+    return _report(args, request, manifest, state)
+
+
+def _request(args: argparse.Namespace) -> Request:
+    from pipeline.release.cut import Request
+    from pipeline.release.signing import load_private_key
+    from pipeline.release.stores import open_store
+
+    plan = options.selected_plan(args)
+    return Request(
+        plan=options.here(plan) if args.here else plan,
+        store=open_store(args.to, output.Stderr(), plan.file.root, plan.recipe.release.index_url),
+        out=args.out,
+        date=args.date,
+        build=args.build,
+        prerelease=args.prerelease,
+        allow_dirty=args.allow_dirty,
+        accept_loss=args.accept_loss,
+        key=load_private_key(args.key) if args.key else None,
+        attestation=Path(args.attestation) if args.attestation else None,
+        stage=args.stage,
+    )
+
+
+def _show_jobs(request: Request, resolution: Resolution) -> None:
+    say, repository = output.Stderr().step, resolution.source.repository
+    origin = f"commit {repository.commit[:12]}" if repository else "no commit"
+    say(f"{request.plan.recipe.name} {resolution.edition}, of {origin}, to {request.store.name}:")
+    for job in request.plan.jobs:
+        say(f"  {job.id}  Python {', '.join(job.python)}  {job.archs}".rstrip())
+
+
+def _build(args: argparse.Namespace, request: Request, jobs: Sequence[Job], at: Edition) -> None:
+    from pipeline.build.run import build_jobs
+
+    chosen = replace(options.build_options(args), ignore=request.ignore)
+    build_jobs(replace(request.plan, jobs=tuple(jobs)), at, chosen, output.Stderr())
+
+
+def _show_release(manifest: Manifest, destination: str) -> None:
+    from pipeline.release.diff import change_lines, size_text
+
+    say = output.Stderr().step
+    origin = f"commit {manifest.commit[:12]}" if manifest.commit else "no commit"
+    say(f"{manifest.tag}, of {origin}{' (dirty)' * manifest.dirty}, to {destination}:")
+    for wheel in manifest.wheels:
+        say(f"  {wheel.file}  {size_text(wheel.size)}")
+    if manifest.changes:
+        say("\n  ".join([f"since {manifest.previous}:", *change_lines(manifest.changes)]))
+
+
+def _report_plan(args: argparse.Namespace, request: Request, resolution: Resolution) -> int:
+    edition, jobs = resolution.edition, [job.id for job in request.plan.jobs]
+    if args.json:
+        output.print_json(
+            {"ok": True, "state": "planned", "date": edition.date, "build": edition.build}
+            | {"jobs": jobs, "tag": None, "indexes": {}, "manifest": None}
+        )
+    else:
+        print(f"would build and publish {request.plan.recipe.name} {edition}: {', '.join(jobs)}")
+    return 0
+
+
+def _report(args: argparse.Namespace, request: Request, manifest: Manifest, state: str) -> int:
+    from pipeline.release.cut import site_url
+    from pipeline.release.notes import install_commands
+
+    store = request.store
+    site = site_url(request)
+    if args.json:
+        indexes = {w.channel: f"{site}/{manifest.index_path(w)}/" for w in manifest.wheels if site}
+        output.print_json(
+            {"ok": True, "state": state, "date": manifest.date, "build": manifest.build}
+            | {"jobs": list(dict.fromkeys(wheel.job for wheel in manifest.wheels))}
+            | {
+                "tag": manifest.tag,
+                "indexes": indexes,
+                "manifest": manifest.model_dump(mode="json"),
+            }
+        )
+        return 0
+    lines = {
+        "planned": f"would publish {manifest.tag} to {store.name}",
+        "staged": f"staged {manifest.tag} in {args.stage}; nothing was published",
+        "unchanged": f"{manifest.tag} is already published to {store.name}; nothing changed",
+        "published": f"published {manifest.tag} to {store.name}",
+    }
+    print(lines[state])
+    if state == "published":
+        for command in install_commands(manifest, site, store.name):
+            print(f"  {command}")
+    return 0

@@ -1,0 +1,227 @@
+"""Cutting a release: every check, in order, between a plan and the store's transaction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+
+from pipeline.build.checkout import describe
+from pipeline.build.record import SourceRecord, file_sha256
+from pipeline.build.source import find_source
+from pipeline.errors import ReleaseError, UsageError
+from pipeline.plan.edition import Edition, today
+from pipeline.plan.job import Job, Plan
+from pipeline.progress import Progress
+from pipeline.release import contents as making
+from pipeline.release import preflight
+from pipeline.release.diff import change_lines
+from pipeline.release.manifest import SUMS, Manifest, Release, sums_text
+from pipeline.release.notes import commits_since, render_notes
+from pipeline.release.resolve import Resolution, Shelf, is_dirty, read_shelf, resolve, source_key
+from pipeline.release.signing import public_pem
+from pipeline.release.store import Contents, Store, require_same_wheels, tag_taken
+
+
+@dataclass(frozen=True)
+class Request:
+    plan: Plan
+    store: Store
+    out: Path
+    date: str | None = None
+    build: int | None = None
+    prerelease: bool = False
+    allow_dirty: bool = False
+    accept_loss: bool = False
+    key: EllipticCurvePrivateKey | None = None
+    attestation: Path | None = None
+    stage: Path | None = None
+
+    @property
+    def ignore(self) -> tuple[Path, ...]:
+        """What a release writes is no part of the source."""
+        return tuple(filter(None, (self.out, self.store.folder, self.stage, self.attestation)))
+
+
+@dataclass(frozen=True)
+class Ready:
+    """A release that has passed every check."""
+
+    contents: Contents
+    latest: bool
+
+
+def begin(request: Request, progress: Progress) -> Resolution:
+    """All that can be refused before anything is built."""
+    plan, store = request.plan, request.store
+    date = Edition(request.date or today(), request.build or 0).date
+    _require_apart(request)
+    source = find_source(plan, request.ignore, progress).record
+    _require_clean(request, is_dirty(source), f"{plan.file.root} has")
+    store.check_access(source.repository)
+    return resolve(plan, source, read_shelf(store), date, request.build, request.prerelease)
+
+
+def jobs_to_build(request: Request, resolution: Resolution) -> list[Job]:
+    """A rerun keeps the wheels that it has: built again, they might differ from those sent."""
+    plan, edition = request.plan, resolution.edition
+    wanted = (edition.date, edition.build, plan.file.sha256, source_key(resolution.source))
+    tested = {job.id for job in plan.jobs if job.settings.test}
+    kept = [
+        record
+        for path, record in preflight.planned_wheels(plan, request.out).items()
+        if (record.date, record.build, record.recipe_sha256, source_key(record.source)) == wanted
+        and (record.tests or record.job not in tested)
+        and file_sha256(path) == record.sha256
+    ]
+    return [job for job in plan.jobs if preflight.missing_pythons(job, kept)]
+
+
+def require_buildable(jobs: Sequence[Job], system: str, machine: str) -> None:
+    """A release is all of its plan, so it never leaves a job out unasked."""
+    others = [
+        job.id
+        for job in jobs
+        if (system, machine) != ("Darwin" if job.flavor == "macos" else "Linux", job.machine)
+    ]
+    if others:
+        raise ReleaseError(
+            f"this {system} {machine} machine cannot build {', '.join(others)}",
+            "give --here to release without them, or run the workflow with pipeline dispatch",
+        )
+
+
+def prepare(request: Request, progress: Progress) -> Ready | Release:
+    """Check the built wheels and make their release; or find it, if it is already published."""
+    plan, store = request.plan, request.store
+    _require_apart(request)
+    wheels = preflight.planned_wheels(plan, request.out)
+    _require_edition(request, preflight.check_wheels(plan, request.out, wheels))
+    metadata = making.read_metadata(wheels)
+    manifest = making.first_manifest(plan, wheels, metadata)
+    manifest = manifest.model_copy(
+        update={
+            "prerelease": request.prerelease,
+            "dirty": _dirty(request, manifest.source, progress),
+            "public_key": public_pem(request.key.public_key()) if request.key else None,
+        }
+    )
+    store.check_access(manifest.source.repository)
+    shelf = read_shelf(store)
+    if published := _published(manifest, shelf):
+        return published
+    preflight.check_index(manifest, shelf.releases, progress)
+    if plan.recipe.release.pypi and not request.prerelease and not store.folder:
+        preflight.check_pypi(wheels.values(), progress)
+    for job in dict.fromkeys(wheel.job for wheel in manifest.wheels if wheel.tests_not_run):
+        progress.warn(f"{job}: no GPU has run its gpu-test, and the manifest will say so")
+
+    # A prerelease's loss was accepted for those who take prereleases, and for nobody else.
+    peers = [
+        r for r in shelf.of(manifest.recipe) if request.prerelease or not r.manifest.prerelease
+    ]
+    earlier = [each for each in peers if _edition(each.manifest) < _edition(manifest)]
+    manifest = making.with_changes(manifest, earlier)
+    _require_no_loss(request, manifest)
+    contents = making.assemble(
+        manifest, wheels, metadata, _notes(request, manifest, earlier), request.key
+    )
+    if request.attestation:
+        contents = making.with_attestation(contents, request.attestation)
+    store.check_fit(contents.assets)
+    newest = not request.prerelease and len(earlier) == len(peers)
+    return Ready(contents, latest=plan.recipe.release.latest and newest)
+
+
+def stage(ready: Ready | Release, folder: Path) -> None:
+    """Write all but the wheels, so that SHA256SUMS can be attested before it is published."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if isinstance(ready, Release):
+        # Only the wheels are known to be ours: the other files were made by an earlier run.
+        wheels = {wheel.file: wheel.sha256 for wheel in ready.manifest.wheels}
+        (folder / SUMS).write_bytes(sums_text(wheels))
+        return
+    for asset in ready.contents.assets:
+        if isinstance(asset.body, bytes):
+            (folder / asset.name).write_bytes(asset.body)
+
+
+def site_url(request: Request) -> str | None:
+    """Where the release's index will be, if it will have one."""
+    settings = request.plan.recipe.release
+    indexed = request.store.folder or settings.pages or settings.index_url
+    return request.store.site_url() if indexed else None
+
+
+def _edition(manifest: Manifest) -> tuple[str, int]:
+    return manifest.date, manifest.build
+
+
+def _require_apart(request: Request) -> None:
+    folder = request.store.folder
+    if folder and request.plan.file.root.resolve().is_relative_to(folder):
+        raise UsageError(
+            f"{request.store.name} holds the project itself", "release to a folder such as site"
+        )
+
+
+def _require_clean(request: Request, dirty: bool, subject: str) -> None:
+    if dirty and not request.allow_dirty:
+        raise ReleaseError(
+            f"the tree is dirty: {subject} uncommitted changes, which nobody could build again",
+            "commit them (git status lists them), or give --allow-dirty, which is recorded",
+        )
+
+
+def _dirty(request: Request, built: SourceRecord, progress: Progress) -> bool:
+    root = request.plan.file.root
+    now = describe(root, request.ignore)
+    _require_clean(request, is_dirty(built), "the wheels were built with")
+    _require_clean(request, bool(now and now.dirty), f"{root} has")
+    if now and built.repository and now.commit != built.repository.commit:
+        progress.warn(
+            f"the wheels and their release are of commit {built.repository.commit[:12]}, "
+            f"not of {now.commit[:12]}, which is checked out"
+        )
+    return is_dirty(built) or bool(now and now.dirty)
+
+
+def _require_edition(request: Request, built: Edition) -> None:
+    build = built.build if request.build is None else request.build
+    if (asked := Edition(request.date or built.date, build)) != built:
+        raise ReleaseError(
+            f"the wheels in {request.out} were built for {built}, not for {asked}",
+            "leave out --date and --build, or build them again by leaving out --skip-build",
+        )
+
+
+def _published(manifest: Manifest, shelf: Shelf) -> Release | None:
+    for release in shelf.releases:
+        other = release.manifest
+        twin = other.recipe == manifest.recipe and _edition(other) == _edition(manifest)
+        if twin or other.tag == manifest.tag:
+            require_same_wheels(other, manifest)
+            return release
+    tagged = shelf.tags.get(manifest.tag, "")
+    if tagged is None:
+        raise tag_taken(manifest, "by something else")
+    if tagged and tagged != manifest.commit:
+        raise tag_taken(manifest, f"as a tag of commit {tagged[:12]}")
+    return None
+
+
+def _require_no_loss(request: Request, manifest: Manifest) -> None:
+    losses = [change for change in manifest.changes if change.loss]
+    if losses and not request.accept_loss:
+        heading = f"{manifest.tag} would lose what users of {manifest.previous} have"
+        raise ReleaseError(
+            "\n".join([heading, *change_lines(losses)]),
+            "if that is meant, run this again with --accept-loss; the wheels are kept",
+        )
+
+
+def _notes(request: Request, manifest: Manifest, earlier: Sequence[Release]) -> str:
+    plan, store = request.plan, request.store
+    previous = earlier[0].manifest.commit if earlier else None
+    commits = commits_since(plan.file.root, previous, manifest.commit)
+    return render_notes(manifest, commits, site_url(request), store.name)

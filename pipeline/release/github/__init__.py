@@ -1,0 +1,1 @@
+"""GitHub as a store, and starting its workflows."""

@@ -1,0 +1,96 @@
+"""Writing the static site into a folder, so that a reader never meets half a file."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from filelock import FileLock
+
+from pipeline.build.checkout import STORE_MARKER
+from pipeline.errors import UsageError
+from pipeline.release.index import FRONT_PAGE, index_files, site_files
+from pipeline.release.manifest import CATALOG, Catalog, Release
+
+WORK = ".unfinished"
+"""Inside the site, so that a rename can move things out of it."""
+
+
+def check_site(root: Path) -> None:
+    """Raise unless the site can be written to `root` without harm to what is there."""
+    existing = next(each for each in (root, *root.parents) if each.exists())
+    if not existing.is_dir():
+        raise UsageError(f"{existing} is a file, not a folder", "name another folder")
+    if not os.access(existing, os.W_OK):
+        raise UsageError(f"{existing} cannot be written to", "name another folder")
+    ours = (root / STORE_MARKER).exists() or (root / CATALOG).exists()
+    if (root / FRONT_PAGE).exists() and not ours:
+        raise UsageError(
+            f"{root / FRONT_PAGE} is not ours, and the index would replace it",
+            "name a folder that holds only releases",
+        )
+
+
+def lock_site(root: Path) -> FileLock:
+    """The kernel frees this lock when its holder dies."""
+    check_site(root)
+    root.mkdir(parents=True, exist_ok=True)
+    if not (root / STORE_MARKER).exists():
+        (root / STORE_MARKER).touch()
+    return FileLock(root / WORK / "lock")
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    with path.open("wb") as stream:
+        stream.write(data)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+@contextmanager
+def switching_site(root: Path, releases: Sequence[Release], base_url: str) -> Iterator[None]:
+    """Write the new site aside, run the block, then move the site into place. Hold the lock.
+
+    So a full disk stops everything before the block, and only renames come after it.
+    """
+    files = site_files(releases, base_url)
+    stale = sorted(_present_pages(root) - files.keys(), key=len, reverse=True)
+    aside = root / WORK / "site"
+    shutil.rmtree(aside, ignore_errors=True)
+    moves: dict[Path, Path] = {}
+    for name, data in files.items():
+        target = root / name
+        if not target.is_file() or target.read_bytes() != data:
+            aside.mkdir(exist_ok=True)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            moves[target] = aside / str(len(moves))
+            write_durably(moves[target], data)
+    yield
+    for name in stale:
+        (root / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            os.removedirs((root / name).parent)
+    for target, written in moves.items():
+        written.replace(target)
+
+
+def _present_pages(root: Path) -> set[str]:
+    try:
+        return set(index_files(Catalog.read(root / CATALOG).releases))
+    except (FileNotFoundError, UsageError):
+        # Writing the site again is how a damaged one is mended.
+        return set()
+
+
+def write_site(root: Path, releases: Sequence[Release], base_url: str) -> None:
+    with lock_site(root), switching_site(root, releases, base_url):
+        pass
+
+
+def seen_from(root: Path, store: Path, release: Release) -> Release:
+    """A folder's release, with links that work from a site in another folder."""
+    way = quote(Path(os.path.relpath(store, root)).as_posix())
+    urls = {name: f"{way}/{url}" for name, url in release.urls.items()}
+    return release.model_copy(update={"urls": urls})

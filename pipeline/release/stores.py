@@ -1,0 +1,42 @@
+"""From what `--to` or `--from` says to a store."""
+
+from pathlib import Path
+
+from pipeline.errors import UsageError
+from pipeline.progress import Progress
+from pipeline.release.folder import FolderStore
+from pipeline.release.store import Store
+
+
+def names_github(destination: str) -> bool:
+    return destination.partition(":")[0].lower() == "github"
+
+
+def open_store(
+    destination: str, progress: Progress, root: Path = Path(), index_url: str | None = None
+) -> Store:
+    """A bare `github` means the workflow's repository, else the origin of the clone at `root`."""
+    if names_github(destination):
+        from pipeline.release.github.address import find_address
+        from pipeline.release.github.client import Client
+        from pipeline.release.github.store import GitHubStore
+
+        client = Client(find_address(destination, root), progress)
+        return GitHubStore(client, progress, index_url)
+    if not destination or "://" in destination or destination.startswith(("git@", "github.com/")):
+        raise UsageError(
+            f"{destination!r} is neither a folder nor a GitHub repository",
+            "give a folder, github, or github:OWNER/REPO",
+        )
+    return FolderStore(Path(destination).expanduser(), progress, index_url)
+
+
+def open_existing(
+    destination: str, progress: Progress, root: Path = Path(), index_url: str | None = None
+) -> Store:
+    store = open_store(destination, progress, root, index_url)
+    if store.folder and not (store.folder / "releases").is_dir():
+        raise UsageError(
+            f"{destination} holds no releases", "give the folder that `release --to` was given"
+        )
+    return store

@@ -1,0 +1,165 @@
+"""The GitHub store's ordinary work and its refusals, against the loopback server."""
+
+import json
+
+import pytest
+
+from pipeline.errors import ReleaseError
+from pipeline.release import cut
+from pipeline.release.github.client import WRITES_PER_MINUTE
+from pipeline.release.store import Asset
+from tests.support import github_schema
+from tests.support.command import git
+from tests.support.github import READ_TOKEN, TOKEN, GitHub
+from tests.support.releases import DATE, QUIET, connect, make_project, store_of
+
+TAG = f"demo-{DATE}"
+
+
+@pytest.fixture
+def github():
+    with GitHub() as server:
+        yield server
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = make_project(tmp_path)
+    project.build()
+    return project
+
+
+def test_the_description_catches_a_wrong_request_or_reply():
+    path = "/repos/{owner}/{repo}/releases"
+    assert not github_schema.request_faults("POST", path, {}, {"tag_name": "a"})
+    assert github_schema.request_faults("POST", path, {}, {"tag_name": "a", "make_latest": False})
+    assert github_schema.request_faults("GET", path, {"limit": "1"}, {})
+    assert github_schema.reply_faults("GET", path, 200, [{"id": "one"}])
+
+
+def test_the_command_publishes_once(github, project):
+    wheels = project.build()
+    summary = project.out / "summary.md"
+    done = project.release(to="github", env=github.env | {"GITHUB_STEP_SUMMARY": str(summary)})
+    assert TOKEN not in done.stdout + done.stderr
+    published = github.published()[TAG]
+    assert all(published[wheel.name] == wheel.read_bytes() for wheel in wheels)
+    assert not any(TOKEN.encode() in data for data in published.values())
+    assert github.tags == {TAG: git(project.root, "rev-parse", "HEAD")}
+    assert github.releases[0]["body"] == published["NOTES.md"].decode()
+    assert "## GPUs" in summary.read_text()
+
+    writes = github.writes()
+    assert not project.publish(store_of(github))
+    project.build(salt="other")
+    with pytest.raises(ReleaseError, match="never changes"):
+        project.publish(store_of(github))
+    assert github.writes() == writes
+
+
+def test_a_dry_run_and_a_plan_only_read(github, project):
+    project.release("--dry-run", to="github:acme/demo", env=github.env)
+    github.tags[TAG] = "0" * 40
+    env = github.env | {"GITHUB_TOKEN": READ_TOKEN}
+    answer = project.run("plan", "--to=github", "--date", DATE, "--json", env=env)
+    assert json.loads(answer.stdout)["build"] == 1
+    assert not github.writes()
+
+
+def test_enterprise_private_and_paged(project, tmp_path_factory):
+    with GitHub(prefix="/api/v3", page_size=2, private=True) as github:
+        store = store_of(github)
+        for build in range(3):
+            wheel, _ = project.build(build=build)
+            assert project.publish(store)
+        reader = store_of(github, READ_TOKEN)
+        assert [each.manifest.build for each in reader.releases()] == [2, 1, 0]
+        copy = tmp_path_factory.mktemp("download") / "copy"
+        reader.download(f"{TAG}.2", wheel.name, copy)
+        assert copy.read_bytes() == wheel.read_bytes()
+        with pytest.raises(ReleaseError, match="404"):
+            store_of(github, None).releases()
+
+
+@pytest.mark.parametrize(
+    ("token", "said"), [(None, "no token"), ("expired", "401"), (READ_TOKEN, "can only read")]
+)
+def test_a_token_that_cannot_publish_stops_it_before_the_build(github, project, token, said):
+    with pytest.raises(ReleaseError, match=said):
+        cut.begin(project.request(store_of(github, token)), QUIET)
+    assert not github.writes()
+
+
+def test_an_unpushed_commit_is_refused_but_another_repository_takes_the_wheels(github, project):
+    github.commits = set()
+    git(project.root, "remote", "add", "origin", f"{github.url}/acme/demo.git")
+    project.build()
+    with pytest.raises(ReleaseError, match="does not have commit"):
+        project.publish(store_of(github))
+    git(project.root, "remote", "set-url", "origin", f"{github.url}/acme/source.git")
+    project.build()
+    project.publish(store_of(github))
+    assert github.tags == {TAG: "main"}
+
+
+def test_a_commit_that_changes_workflows_is_explained(github, project):
+    github.workflow_commits = {git(project.root, "rev-parse", "HEAD")}
+    with pytest.raises(ReleaseError, match="403") as caught:
+        project.publish(store_of(github))
+    assert "workflow files" in caught.value.fix
+
+
+def test_a_tag_that_is_there_must_be_of_our_commit(github, project):
+    github.tags[TAG] = "0" * 40
+    with pytest.raises(ReleaseError, match="tag of commit 000"):
+        project.publish(store_of(github))
+    github.tags[TAG] = git(project.root, "rev-parse", "HEAD")
+    assert project.publish(store_of(github))
+
+
+def test_other_peoples_releases_and_drafts_are_left_alone(github, project):
+    client = connect(github)
+    client.call("repos.create_release", tag_name="v1.0")
+    client.call("repos.create_release", tag_name=TAG, draft=True, body="by hand")
+    project.publish(store_of(github))
+    assert [each["tag_name"] for each in github.releases] == ["v1.0", TAG, TAG]
+    assert github.latest == github.releases[0]["id"]
+
+
+def test_latest_moves_only_to_the_newest_release_that_is_not_pre(github, project):
+    project.configure(release={"latest": True})
+    store = store_of(github)
+    for date, prerelease in ((DATE, False), ("20260615", True), ("20260601", False)):
+        project.build(date=date)
+        project.publish(store, prerelease=prerelease)
+        assert github.latest == github.releases[0]["id"]
+
+
+@pytest.mark.parametrize(
+    ("assets", "said"),
+    [
+        ([Asset("x.whl", 2**31, "", b"")], "under 2 GiB"),
+        ([Asset("x.whl", 1, "", b"")] * 1001, "1,000"),
+        ([Asset("x-1!2.whl", 1, "", b"")], "rename"),
+    ],
+)
+def test_what_github_would_not_take_is_refused_first(github, assets, said):
+    with pytest.raises(ReleaseError, match=said):
+        store_of(github).check_fit(assets)
+
+
+def test_writes_are_paced(github):
+    client = connect(github)
+    for _ in range(WRITES_PER_MINUTE + 1):
+        assert not client.slept
+        client.find("repos.delete_release", release_id=1)
+    assert 0 < client.slept[0] <= 60
+
+
+def test_pypi_is_asked_for_only_what_it_takes(github, project):
+    project.configure(stamp="build", release={"pypi": True})
+    project.build(version="1.0+local")
+    with pytest.raises(ReleaseError, match="PyPI"):
+        project.publish(store_of(github))
+    project.build()
+    assert project.publish(store_of(github))

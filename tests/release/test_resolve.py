@@ -1,0 +1,122 @@
+"""Which date and number a release takes."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from pipeline.errors import ReleaseError
+from pipeline.plan.edition import Edition
+from pipeline.recipe.release import ReleaseSettings
+from pipeline.release import cut
+from pipeline.release.folder import FolderStore
+from tests.support.command import git
+from tests.support.releases import DATE, QUIET, make_project
+
+
+def begin(project, **choices):
+    found = cut.begin(project.request(**{"date": DATE} | choices), QUIET)
+    return found.edition.build, found.published is not None
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_the_same_source_is_the_same_release_and_another_takes_the_next_number(tmp_path, in_git):
+    project = make_project(tmp_path, git=in_git)
+    assert begin(project) == (0, False)
+    project.build()
+    project.publish()
+    assert bool(FolderStore(project.site, QUIET).releases()[0].manifest.commit) == in_git
+    assert begin(project) == (0, True)
+    assert begin(project, build=3) == (3, False)
+    assert begin(project, prerelease=True) == (1, False)
+    assert begin(project, date="20260615") == (0, False)
+
+    (project.root / "src/kernel.cu").write_text("// new")
+    project.commit()
+    assert begin(project) == (1, False)
+    with pytest.raises(ReleaseError, match="already exists"):
+        begin(project, build=0)
+    project.build(build=5)
+    project.publish()
+    project.configure(version="2")
+    assert begin(project) == (6, False)
+
+
+def test_two_states_of_a_dirty_tree_are_two_releases(tmp_path):
+    project = make_project(tmp_path)
+    (project.root / "src/kernel.cu").write_text("// one")
+    project.build()
+    project.publish(allow_dirty=True)
+    assert begin(project, allow_dirty=True) == (0, True)
+    (project.root / "src/kernel.cu").write_text("// two")
+    assert begin(project, allow_dirty=True) == (1, False)
+
+
+def test_a_partial_or_yanked_release_does_not_stand_for_the_whole(tmp_path):
+    project = make_project(tmp_path)
+    _, cpu = project.build()
+    project.publish(flavors=["linux-cpu"])
+    assert begin(project, flavors=["linux-cpu"]) == (0, True)
+    assert begin(project) == (1, False)
+    FolderStore(project.site, QUIET).set_yanked(f"demo-{DATE}", {cpu.name: ""})
+    assert begin(project, flavors=["linux-cpu"]) == (1, False)
+
+
+def test_a_rerun_builds_only_what_it_lacks(tmp_path):
+    project = make_project(tmp_path)
+
+    def lacking():
+        request = project.request(date=DATE)
+        return [job.flavor for job in cut.jobs_to_build(request, cut.begin(request, QUIET))]
+
+    assert lacking() == ["linux-cuda", "linux-cpu"]
+    cuda, _ = project.build()
+    assert lacking() == []
+    cuda.write_bytes(b"damaged")
+    assert lacking() == ["linux-cuda"]
+    project.commit()
+    assert lacking() == ["linux-cuda", "linux-cpu"]
+
+
+def test_plan_answers_a_workflow(tmp_path):
+    project = make_project(tmp_path / "project")
+    project.build()
+    project.publish()
+    words = ("plan", "--to", "site", "--date", DATE, "--json")
+    answer = json.loads(project.run(*words).stdout)
+    assert (answer["changed"], answer["published"], answer["tag"]) == (False, True, f"demo-{DATE}")
+
+    project.commit()
+    project.run(*words, "--github-output", env={"GITHUB_OUTPUT": str(tmp_path / "output")})
+    assert {
+        f"date={DATE}",
+        "build=1",
+        f"commit={git(project.root, 'rev-parse', 'HEAD')}",
+        "changed=true",
+        "published=false",
+        "flavors=linux-cuda linux-cpu",
+    } <= set((tmp_path / "output").read_text().splitlines())
+
+
+@given(
+    st.sampled_from(["{name}-{date}", "v{version}+{date}", "{date}.{name}", "{version}.{date}"]),
+    st.sampled_from(["demo", "a.b-2"]),
+    st.sampled_from(["1", "2.0.0", "1.0rc1", "1!2.0"]),
+    st.integers(0, 99),
+)
+def test_a_tag_gives_back_its_number(pattern, name, version, build):
+    settings = ReleaseSettings(tag=pattern)
+    tag = settings.tag_for(name, version, str(Edition(DATE, build)))
+    assert settings.build_of(tag, name, DATE) == build
+    assert settings.build_of(tag, name, "20260615") is None
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["{name}", "{dat}", "{date}{date}", "../{date}", "a {date}", "{date}{", "{date}.lock"],
+)
+def test_a_tag_that_cannot_work_is_refused(pattern):
+    with pytest.raises(ValidationError):
+        ReleaseSettings(tag=pattern)

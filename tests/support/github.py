@@ -1,0 +1,391 @@
+"""GitHub's releases and workflow runs on loopback, with faults on demand.
+
+    with GitHub() as github:
+        pipeline("release", recipe, "--to", "github", env=github.env)
+        assert github.published()
+
+Every request and reply is checked against GitHub's description of its API.
+"""
+
+import hashlib
+import itertools
+import json
+import re
+import socket
+import sys
+import threading
+import time
+import traceback
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+from tests.support import github_schema as schema
+
+TOKEN, READ_TOKEN = "loopback-write-token", "loopback-read-token"
+_REPO = "/repos/{owner}/{repo}"
+_ROUTES = {
+    ("GET", ""): "repository",
+    ("GET", "/tags"): "list_tags",
+    ("GET", "/git/commits/{commit_sha}"): "commit",
+    ("DELETE", "/git/refs/{ref}"): "delete_ref",
+    ("GET", "/releases"): "list_releases",
+    ("POST", "/releases"): "create",
+    ("GET", "/releases/latest"): "get_latest",
+    ("PATCH", "/releases/{release_id}"): "update",
+    ("DELETE", "/releases/{release_id}"): "delete",
+    ("GET", "/releases/{release_id}/assets"): "list_assets",
+    ("POST", "/releases/{release_id}/assets"): "upload",
+    ("GET", "/releases/assets/{asset_id}"): "get_asset",
+    ("DELETE", "/releases/assets/{asset_id}"): "delete_asset",
+    ("POST", "/actions/workflows/{workflow_id}/dispatches"): "dispatch",
+    ("GET", "/actions/workflows/{workflow_id}/runs"): "list_runs",
+    ("GET", "/actions/runs/{run_id}"): "get_run",
+    ("GET", "/actions/runs/{run_id}/jobs"): "list_jobs",
+}
+_KEPT = 2**24
+"""Of a larger upload, only the size and digest are kept."""
+
+
+class RefusedError(Exception):
+    def __init__(self, status, message, headers=None):
+        self.reply = status, {"message": message, "documentation_url": ""}, headers or {}
+
+
+class GitHub:
+    """Releases are immutable once published.
+
+    `fault(number, verb, path)` may name what befalls a request: "502", "limit", "drop", or "502
+    after" and "drop after", where it takes effect and the reply is lost. `watch()` is called after
+    each one. `commits` is None to know every commit.
+    """
+
+    def __init__(self, slug="acme/demo", prefix="", page_size=100, digests=True, private=False):
+        self.slug, self.prefix, self.page_size = slug, prefix, page_size
+        self.digests, self.private = digests, private
+        self.commits, self.workflow_commits = None, set()
+        self.workflows, self.conclusion = {"demo.yml"}, "success"
+        self.lock = threading.RLock()
+        self._ids = itertools.count(1)
+        self.complaints, self.connections = [], set()
+        self.reset()
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.github = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.api = self.url + prefix
+        self.env = {"GITHUB_API_URL": self.api, "GITHUB_REPOSITORY": slug, "GITHUB_TOKEN": TOKEN}
+
+    def reset(self):
+        self.releases, self.tags, self.latest, self.runs = [], {}, None, []
+        self.log, self.uploaded = [], []
+        self.fault, self.watch = (lambda number, verb, path: None), (lambda: None)
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+        assert not self.complaints, self.complaints
+
+    def published(self):
+        """The files of each published release, by tag and name."""
+        return {
+            release["tag_name"]: {asset["name"]: asset["data"] for asset in release["assets"]}
+            for release in self.releases
+            if not release["draft"]
+        }
+
+    def settle(self):
+        """Wait until the requests of a client that has died have been dealt with."""
+        # Connections are accepted in order, so this reply means that all earlier ones have been.
+        with socket.create_connection(self._server.server_address) as last:
+            last.sendall(b"HEAD / HTTP/1.0\r\n\r\n")
+            last.recv(1)
+        while self.connections:
+            time.sleep(0.002)
+
+    def writes(self):
+        return [(verb, path) for verb, path in self.log if verb != "GET"]
+
+    def _release(self, number, call):
+        for release in self.releases:
+            if release["id"] == int(number) and (call.token == TOKEN or not release["draft"]):
+                return release
+        raise RefusedError(404, "Not Found")
+
+    def _asset(self, number):
+        for release in self.releases:
+            for asset in release["assets"]:
+                if asset["id"] == int(number):
+                    return release, asset
+        raise RefusedError(404, "Not Found")
+
+    def _show(self, release):
+        base = f"{self.url}/uploads/repos/{self.slug}/releases/{release['id']}"
+        assets = [self._show_asset(release, each) for each in release["assets"]]
+        return release | {
+            "assets": [asset for asset in assets if asset["state"] == "uploaded"],
+            "upload_url": base + "/assets{?name,label}",
+            "html_url": f"{self.url}/{self.slug}/releases/tag/{quote(release['tag_name'])}",
+        }
+
+    def _show_asset(self, release, asset):
+        tag = f"untagged-{release['id']}" if release["draft"] else release["tag_name"]
+        link = quote(f"{self.slug}/releases/download/{tag}/{asset['name']}")
+        state = asset["state"]
+        return {key: asset[key] for key in ("id", "name", "size")} | {
+            "state": state,
+            "digest": f"sha256:{asset['sha256']}" if self.digests and state == "uploaded" else None,
+            "url": f"{self.api}/repos/{self.slug}/releases/assets/{asset['id']}",
+            "browser_download_url": f"{self.url}/{link}",
+        }
+
+    def _page(self, items, call):
+        size = min(int(call.query.get("per_page", 30)), self.page_size)
+        end = size * int(call.query.get("page", 1))
+        more = f'<{self.url}{call.route}?page={end // size + 1}>; rel="next"'
+        return 200, items[end - size : end], {"Link": more} if end < len(items) else {}
+
+    def repository(self, call):
+        rights = {"admin": False, "pull": True, "push": call.token == TOKEN}
+        shown = {"default_branch": "main", "private": self.private, "permissions": rights}
+        return 200, shown | {"html_url": f"{self.url}/{self.slug}"}
+
+    def list_tags(self, call):
+        return self._page([{"name": k, "commit": {"sha": v}} for k, v in self.tags.items()], call)
+
+    def commit(self, call, sha):
+        if self.commits is not None and sha not in self.commits:
+            raise RefusedError(404, "Not Found")
+        return 200, {"sha": sha}
+
+    def delete_ref(self, call, ref):
+        if not self.tags.pop(ref.removeprefix("tags/"), None):
+            raise RefusedError(422, "Reference does not exist")
+        return 204, None
+
+    def list_releases(self, call):
+        seen = [each for each in self.releases[::-1] if call.token == TOKEN or not each["draft"]]
+        return self._page([self._show(each) for each in seen], call)
+
+    def get_latest(self, call):
+        return 200, self._show(self._release(self.latest or 0, call))
+
+    def create(self, call):
+        blank = {"draft": True, "prerelease": False, "target_commitish": "main", "body": None}
+        release = blank | {"id": next(self._ids), "assets": []}
+        self._apply(release, {"draft": False} | call.body)
+        self.releases.append(release)
+        return 201, self._show(release)
+
+    def update(self, call, number):
+        release = self._release(number, call)
+        # As on GitHub, a draft loses its tag in an update that does not name it.
+        untagged = {"tag_name": f"untagged-{number}"} if release["draft"] else {}
+        self._apply(release, untagged | call.body)
+        return 200, self._show(release)
+
+    def _apply(self, release, fields):
+        new = release | {key: fields[key] for key in fields if key != "make_latest"}
+        if len(new["body"] or "") > 125_000:
+            raise RefusedError(422, "body is too long (maximum is 125000 characters)")
+        if fields.get("target_commitish") in self.workflow_commits:
+            raise RefusedError(403, "Resource not accessible by integration")
+        if not release["draft"] and (new["draft"] or new["tag_name"] != release["tag_name"]):
+            raise RefusedError(422, "Cannot change an immutable release")
+        if release["draft"] and not new["draft"]:
+            if new["tag_name"] in self.published():
+                raise RefusedError(422, "Validation Failed: tag_name already_exists")
+            self.tags.setdefault(new["tag_name"], new["target_commitish"])
+        release.update(new)
+        if not new["draft"] and not new["prerelease"]:
+            if fields.get("make_latest", "true") == "true":
+                self.latest = new["id"]
+            elif self.latest == new["id"]:
+                self.latest = None
+
+    def delete(self, call, number):
+        self.releases.remove(self._release(number, call))
+        return 204, None
+
+    def list_assets(self, call, number):
+        release = self._release(number, call)
+        return self._page([self._show_asset(release, each) for each in release["assets"]], call)
+
+    def upload(self, call, number):
+        release = self._release(number, call)
+        # An unquoted + has become a space by now, which GitHub turns into a dot.
+        name = re.sub(r"[^\w.+-]", ".", call.query["name"])
+        if not release["draft"]:
+            raise RefusedError(422, "Cannot upload assets to an immutable release.")
+        if any(asset["name"] == name for asset in release["assets"]):
+            raise RefusedError(422, "Validation Failed: name already_exists")
+        if call.size >= 2**31 or len(release["assets"]) == 1000:
+            raise RefusedError(422, "Validation Failed")
+        state = "starter" if call.befalls in ("502", "drop") else "uploaded"
+        asset = {"id": next(self._ids), "name": name, "state": state, "size": call.size}
+        release["assets"].append(asset | {"sha256": call.sha256, "data": call.data})
+        self.uploaded += [name] * (state == "uploaded")
+        return 201, self._show_asset(release, release["assets"][-1])
+
+    def get_asset(self, call, number):
+        release, asset = self._asset(number)
+        self._release(release["id"], call)
+        if call.headers["Accept"] != "application/octet-stream":
+            return 200, self._show_asset(release, asset)
+        return 302, b"", {"Location": f"{self.url}/storage/{number}"}
+
+    def delete_asset(self, call, number):
+        release, asset = self._asset(number)
+        if not release["draft"]:
+            self.complaints.append(f"tried to delete the published {asset['name']}")
+            raise RefusedError(422, "Cannot delete asset from an immutable release")
+        release["assets"].remove(asset)
+        return 204, None
+
+    def download(self, path):
+        if path.startswith("/storage/"):
+            return 200, self._asset(path.rpartition("/")[2])[1]["data"]
+        tag, name = path.split("/")[-2:]
+        if self.private or name not in self.published().get(tag, ()):
+            raise RefusedError(404, "Not Found")
+        return 200, self.published()[tag][name]
+
+    def dispatch(self, call, workflow):
+        if workflow not in self.workflows:
+            raise RefusedError(404, "Not Found")
+        number = next(self._ids)
+        page = f"{self.url}/{self.slug}/actions/runs/{number}"
+        self.runs.append({"id": number, "html_url": page, "polls": 0, "sent": call.body})
+        details = {"workflow_run_id": number, "html_url": page}
+        return (200, details) if call.body.get("return_run_details") else (204, None)
+
+    def list_runs(self, call, workflow):
+        if workflow not in self.workflows:
+            raise RefusedError(404, "Not Found")
+        return 200, {"total_count": len(self.runs), "workflow_runs": self.runs[::-1]}
+
+    def _progress(self, number):
+        run = next(run for run in self.runs if run["id"] == int(number))
+        done = run["polls"] > 1
+        status = "completed" if done else "in_progress"
+        return run, {"status": status, "conclusion": self.conclusion if done else None}
+
+    def get_run(self, call, number):
+        self._progress(number)[0]["polls"] += 1
+        run, state = self._progress(number)
+        return 200, run | state
+
+    def list_jobs(self, call, number):
+        plan = {"name": "plan", "status": "completed", "conclusion": "success"}
+        return 200, {
+            "total_count": 2,
+            "jobs": [plan, {"name": "build"} | self._progress(number)[1]],
+        }
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 64
+
+    def process_request(self, request, address):
+        self.github.connections.add(request)
+        super().process_request(request, address)
+
+    def close_request(self, request):
+        self.github.connections.discard(request)
+        super().close_request(request)
+
+    def handle_error(self, request, address):
+        if not isinstance(sys.exception(), ConnectionError):
+            self.github.complaints.append(traceback.format_exc())
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def _serve(self):
+        github, url = self.server.github, urlsplit(self.path)
+        self.route, self.query = unquote(url.path), dict(parse_qsl(url.query))
+        self.token = (self.headers["Authorization"] or "").partition(" ")[2]
+        if not self._receive():
+            return
+        with github.lock:
+            number = len(github.log)
+            github.log.append((self.command, self.route))
+        self.befalls = github.fault(number, self.command, self.route) or ""
+        takes_effect = self.befalls.endswith("after") or not self.befalls
+        leaves_starter = self.route.startswith("/uploads/") and self.befalls != "limit"
+        with github.lock:
+            try:
+                reply = self._answer(github) if takes_effect or leaves_starter else None
+            except RefusedError as refused:
+                reply = refused.reply
+            github.watch()
+        if self.befalls.startswith("drop"):
+            self.close_connection = True
+        elif self.befalls.startswith("502"):
+            self._send(502, b"<html>Bad Gateway</html>")
+        elif self.befalls == "limit":
+            message = "You have exceeded a secondary rate limit"
+            self._send(*RefusedError(403, message, {"Retry-After": "1"}).reply)
+        else:
+            self._send(*reply)
+
+    do_GET = do_POST = do_PATCH = do_DELETE = _serve
+
+    def _receive(self):
+        assert "Transfer-Encoding" not in self.headers, "GitHub needs a length"
+        left = self.size = int(self.headers["Content-Length"] or 0)
+        digest, chunks = hashlib.sha256(), []
+        while left and (chunk := self.rfile.read(min(left, 2**20))):
+            left -= len(chunk)
+            digest.update(chunk)
+            chunks += [chunk] * (self.size <= _KEPT)
+        self.data, self.sha256 = b"".join(chunks), digest.hexdigest()
+        self.close_connection |= bool(left)
+        return not left
+
+    def _answer(self, github):
+        if self.route.startswith(("/storage/", f"/{github.slug}/releases/download/")):
+            return github.download(self.route)
+        if self.token not in (TOKEN, READ_TOKEN, ""):
+            raise RefusedError(401, "Bad credentials")
+        for (verb, path), name in _ROUTES.items():
+            base = "/uploads" if name == "upload" else github.prefix
+            tail = re.sub(r"\{\w+\}", lambda m: "(.+)" if m[0] == "{ref}" else "([^/]+)", path)
+            match = re.fullmatch(f"{base}/repos/{github.slug}{tail}", self.route)
+            if match and verb == self.command and (self.token or not github.private):
+                return self._operate(github, name, _REPO + path, match.groups())
+        raise RefusedError(404, "Not Found")
+
+    def _operate(self, github, name, path, arguments):
+        verb = self.command
+        if verb != "GET" and self.token != TOKEN:
+            raise RefusedError(403, "Resource not accessible by integration")
+        self.body = json.loads(self.data) if self.data and name != "upload" else {}
+        github.complaints += schema.request_faults(verb, path, self.query, self.body)
+        status, body, *headers = getattr(github, name)(self, *arguments)
+        if isinstance(body, dict | list):
+            body = schema.completed(body, schema.reply_schema(verb, path, status))
+        github.complaints += schema.reply_faults(verb, path, status, body)
+        return status, body, *headers
+
+    def _send(self, status, body, headers=None):
+        kind = "application/octet-stream" if isinstance(body, bytes) else "application/json"
+        data = (
+            body if isinstance(body, bytes) else json.dumps(body).encode() if status != 204 else b""
+        )
+        self.send_response(status)
+        for name, value in {
+            "Content-Type": kind,
+            "Content-Length": len(data),
+            **(headers or {}),
+        }.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(data)

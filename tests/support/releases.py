@@ -1,0 +1,222 @@
+"""A project with small real wheels and their build records, as `pipeline build` leaves them."""
+
+import base64
+import hashlib
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
+from pipeline.build.record import Toolchain, WheelRecord, WheelTest, file_sha256, write_record
+from pipeline.build.source import find_source
+from pipeline.plan.edition import Edition
+from pipeline.plan.jobs import make_plan
+from pipeline.plan.select import select
+from pipeline.recipe.load import load_recipe
+from pipeline.release import cut
+from pipeline.release.folder import FolderStore
+from pipeline.release.github.address import Address
+from pipeline.release.github.client import Client
+from pipeline.release.github.store import GitHubStore
+from tests.support.command import commit_all, pipeline
+from tests.support.github import TOKEN
+
+QUIET = SimpleNamespace(step=lambda text: None, warn=lambda text: None)
+DATE = "20260614"
+GPUS = {"7.5": "none", "8.0": "native", "9.0": "native", "10.0": "native", "12.0": "jit"}
+FLAVORS = {"linux-cuda": {"label": "cu13.bw"}, "linux-cpu": {}}
+
+
+@dataclass
+class Project:
+    root: Path
+    name: str = "demo"
+
+    @property
+    def recipe(self):
+        return self.root / "matrix" / f"{self.name}.yml"
+
+    @property
+    def out(self):
+        return self.root / "dist"
+
+    @property
+    def site(self):
+        return self.root / "site"
+
+    def configure(self, **keys):
+        """Write the recipe with these keys, and commit everything if there is a repository."""
+        self.recipe.parent.mkdir(parents=True, exist_ok=True)
+        recipe = {"source": "src", "test": "true", "flavors": FLAVORS} | keys
+        self.recipe.write_text(json.dumps(recipe))
+        self.commit()
+
+    def commit(self):
+        if (self.root / ".git").exists():
+            (self.root / ".git/info/exclude").write_text("dist\nsite\n")
+            commit = commit_all(self.root)
+            (self.root / ".git/info/exclude").write_text("")
+            return commit
+        return None
+
+    def plan(self, flavors=()):
+        return select(make_plan(load_recipe(self.recipe)), flavors)
+
+    def build(self, date=DATE, build=0, flavors=(), out=None, **changes):
+        """One wheel for each job. `changes` are `write_wheel`'s and `gate_entry`'s arguments."""
+        plan, edition, out = self.plan(flavors), Edition(date, build), out or self.out
+        source = find_source(plan, [out, self.out], QUIET).record
+        return [_build(plan, job, edition, source, out, **changes) for job in plan.jobs]
+
+    def request(self, store=None, flavors=(), **choices):
+        store = store or FolderStore(self.site, QUIET)
+        return cut.Request(self.plan(flavors), store, **{"out": self.out} | choices)
+
+    def publish(self, store=None, **choices):
+        """What `release --skip-build -y` does, in this process. True if it published."""
+        request = self.request(store, **choices)
+        ready = cut.prepare(request, QUIET)
+        if isinstance(ready, cut.Ready):
+            return request.store.publish(ready.contents, ready.latest)
+        request.store.refresh()
+        return False
+
+    def run(self, command, *words, **options):
+        return pipeline(command, self.recipe, *words, cwd=self.root, **options)
+
+    def release(self, *words, to="site", **options):
+        return self.run("release", "--to", to, "--skip-build", "-y", *words, **options)
+
+
+def make_project(root, git=True, name="demo", **keys):
+    (root / "src").mkdir(parents=True, exist_ok=True)
+    (root / "src/pyproject.toml").write_text('[project]\nname = "My_Lib"\nversion = "1.0"\n')
+    if git:
+        commit_all(root)
+    project = Project(root, name)
+    project.configure(**keys)
+    return project
+
+
+def write_wheel(folder, name, version, tag, text, build_tag=None, padding=0):
+    """An installable wheel, whose module's TEXT is `text`."""
+    info = f"{name}-{version}.dist-info"
+    files = {
+        f"{name}.py": f"TEXT = {text!r}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        "Requires-Python: >=3.10\nDescription-Content-Type: text/plain\n\nA test's wheel.\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n"
+        + (f"Build: {build_tag}\n" if build_tag else ""),
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / ("-".join(filter(None, (name, version, build_tag, tag))) + ".whl")
+    pieces = {member: [content.encode()] for member, content in files.items()}
+    if padding:
+        pieces[f"{name}.bin"] = [bytes(10**6)] * (padding // 10**6)
+    rows = []
+    with zipfile.ZipFile(path, "w") as archive:
+        for member, chunks in pieces.items():
+            digest = hashlib.sha256()
+            with archive.open(zipfile.ZipInfo(member), "w", force_zip64=bool(padding)) as stream:
+                for chunk in chunks:
+                    stream.write(chunk)
+                    digest.update(chunk)
+            encoded = base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
+            rows.append(f"{member},sha256={encoded},{sum(map(len, chunks))}\n")
+        archive.writestr(zipfile.ZipInfo(f"{info}/RECORD"), "".join(rows) + f"{info}/RECORD,,\n")
+    return path
+
+
+def gate_entry(path, cuda, gpus=GPUS, driver="580.65.06", features=None, requires=()):
+    """A passing verdict. It is made up, since the wheel holds no device code."""
+    gpus = gpus if cuda else {}
+    return {
+        "file": path.name,
+        "sha256": file_sha256(path),
+        "size": path.stat().st_size,
+        "ok": True,
+        "gpus": gpus,
+        "cubin": [gpu.replace(".", "") for gpu in gpus if gpus[gpu] == "native"],
+        "ptx": ["100"] if "jit" in gpus.values() else [],
+        "min_driver": driver if cuda else None,
+        "drivers": {gpu: driver for gpu in gpus if gpus[gpu] != "none"},
+        "cuda_major": cuda and cuda.major,
+        "glibc": "2.17",
+        "features": {"cuda": bool(cuda)} | (features or {}),
+        "requires": list(requires),
+        "requires_python": ">=3.10",
+        "findings": [],
+    }
+
+
+def _build(
+    plan, job, edition, source, out, name="my_lib", version="1.0", salt="", padding=0, **gate
+):
+    folder = out / plan.recipe.name / job.id
+    for earlier in folder.glob("*"):
+        earlier.unlink()
+    stamped = str(edition.version(job, version))
+    platform = "macosx_11_0_arm64" if job.flavor == "macos" else f"manylinux_2_17_{job.machine}"
+    text = f"{job.channel} {edition}{salt}"
+    path = write_wheel(
+        folder, name, stamped, f"py3-none-{platform}", text, edition.build_tag(job), padding
+    )
+    entry = gate_entry(path, job.cuda, **gate)
+    record = WheelRecord(
+        file=path.name,
+        sha256=entry["sha256"],
+        size=entry["size"],
+        distribution=name.replace("_", "-"),
+        version=stamped,
+        recipe=plan.recipe.name,
+        recipe_sha256=plan.file.sha256,
+        job=job.id,
+        flavor=job.flavor,
+        machine=job.machine,
+        cuda=job.cuda and str(job.cuda),
+        torch=job.torch,
+        archs=str(job.archs) or None,
+        channel=job.channel,
+        pythons=job.python,
+        date=edition.date,
+        build=edition.build,
+        source=source,
+        toolchain=Toolchain(engine="host", versions={"pipeline": "0.1.0"}),
+        gate=entry,
+        tests=[WheelTest(kind="test", python=each, sha256=entry["sha256"]) for each in job.python],
+    )
+    write_record(path, record)
+    return path
+
+
+def edit_record(wheel, **fields):
+    record = json.loads(Path(f"{wheel}.build.json").read_text())
+    write_record(wheel, WheelRecord.model_validate(record | fields))
+
+
+def snapshot(folder):
+    """Every file's bytes and time."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != "lock")
+    return {
+        path.relative_to(folder): (path.read_bytes(), path.stat().st_mtime_ns) for path in files
+    }
+
+
+def files_of(contents):
+    return {
+        asset.name: asset.body if isinstance(asset.body, bytes) else asset.body.read_bytes()
+        for asset in contents.assets
+    }
+
+
+def connect(github, token=TOKEN):
+    """A client of the loopback server that notes its pauses in `slept`, and takes none."""
+    slept = []
+    client = Client(Address(github.api, *github.slug.split("/"), token), QUIET, slept.append)
+    client.slept = slept
+    return client
+
+
+def store_of(github, token=TOKEN):
+    return GitHubStore(connect(github, token), QUIET)
