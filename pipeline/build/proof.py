@@ -12,7 +12,9 @@ from pipeline.build.wheel_tests import Installed, installed
 from pipeline.cuda.coverage import verdict_from_json
 from pipeline.cuda.drivers import meets
 from pipeline.errors import BuildError
-from pipeline.gate.verify import Report, verify_wheel, with_probes
+from pipeline.gate import render
+from pipeline.gate.report import Report
+from pipeline.gate.verify import verify_wheel, with_probes
 from pipeline.host.gpus import Devices, find_devices
 from pipeline.plan.edition import Edition
 from pipeline.plan.expectation import expectation_for
@@ -22,14 +24,8 @@ from pipeline.plan.job import Job
 class GateError(BuildError):
     """A wheel does not hold what its job promised."""
 
-    def __init__(self, report: Report, wheel: Path) -> None:
-        errors = [finding for finding in report.findings if finding.severity == "error"]
-        lines = [f"{wheel.name} fails the gate"]
-        for finding in errors:
-            lines += [f"{finding.rule}: {finding.message}", f"  fix: {finding.fix}"]
-            if finding.waiver:
-                lines.append(f"  or accept it: {finding.waiver}")
-        super().__init__("\n".join(lines))
+    def __init__(self, report: Report) -> None:
+        super().__init__(f"the gate refuses {render.terminal(report)}")
         self.report = report
 
 
@@ -53,7 +49,7 @@ class Prover:
                 probed = {name: place.succeeds(command) for name, command in expectation.probes}
             report = with_probes(report, probed)
         if not report.ok:
-            raise GateError(report, wheel)
+            raise GateError(report)
         return report
 
     def test(self, wheel: Path, python: str) -> list[WheelTest]:

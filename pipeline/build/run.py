@@ -24,7 +24,7 @@ from pipeline.build.torch import installed_torch
 from pipeline.build.workspace import Workspace, open_workspace
 from pipeline.cache import cache_dir
 from pipeline.errors import BuildError, UsageError
-from pipeline.gate.verify import Report
+from pipeline.gate.report import Report
 from pipeline.host.causes import explain
 from pipeline.plan.edition import Edition
 from pipeline.plan.job import Job, Plan

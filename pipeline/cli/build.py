@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
             for wheel, report in zip(result.wheels, result.reports, strict=True):
                 output.append_to_summary(render.markdown(report))
                 if not args.json:
-                    print(f"\n{render.terminal(report).rstrip()}\n{wheel}\n", flush=True)
+                    print(f"\n{render.terminal(report, output.paint)}\n{wheel}\n", flush=True)
     except GateError as error:
         output.append_to_summary(render.markdown(error.report))
         raise

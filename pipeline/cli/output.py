@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -32,7 +33,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def print_error(error: PipelineError) -> None:
-    message = error.message.replace("\n", "\n  ")
+    message = re.sub(r"\n(?=.)", "\n  ", error.message)
     print(f"{paint('error:', 'red', sys.stderr)} {message}", file=sys.stderr)
     if error.fix:
         print(f"  fix:   {error.fix}", file=sys.stderr)

@@ -1,0 +1,87 @@
+from pathlib import Path
+
+import pytest
+
+from pipeline.build import checkout
+from tests.support.builds import write
+from tests.support.command import commit_all, git
+
+
+@pytest.fixture
+def repo(tmp_path):
+    root = write(tmp_path / "repo", {".gitignore": "/out\n", "a.txt": "a", "gone.txt": "g"})
+    commit_all(root)
+    return root
+
+
+def names(root, *ignore):
+    return [str(path) for path in checkout.source_files(root, ignore)]
+
+
+def test_the_files_are_those_of_the_work_tree(repo):
+    write(repo, {"new é.txt": "", "out/x": "", "env/pyvenv.cfg": "", "env/x": "", "dist/w": ""})
+    (repo / "gone.txt").unlink()
+    assert names(repo, repo / "dist") == [".gitignore", "a.txt", "new é.txt"]
+
+
+def test_outside_git_all_but_environments_and_build_trees(tmp_path):
+    write(tmp_path, {"a": "", "b/c": "", "env/pyvenv.cfg": "", "tree/CMakeCache.txt": ""})
+    assert names(tmp_path) == ["a", "b/c"]
+    assert checkout.describe(tmp_path) is None
+
+
+def test_a_folder_that_its_repository_ignores_has_files_and_no_commit(repo):
+    write(repo, {"out/project/setup.py": ""})
+    assert names(repo / "out/project") == ["setup.py"]
+    assert checkout.describe(repo / "out/project") is None
+
+
+def test_wheels_and_releases_do_not_make_a_tree_dirty(repo):
+    write(repo, {"dist/w": "", f"site/{checkout.STORE_MARKER}": "", "site/index.html": ""})
+    assert not checkout.describe(repo, [repo / "dist"]).dirty
+    write(repo, {"new.cu": ""})
+    assert checkout.describe(repo, [repo / "dist"]).dirty
+
+
+def test_no_token_reaches_the_record_or_the_copy(repo, tmp_path):
+    git(repo, "remote", "add", "origin", "https://x:hunter2@example.invalid/r.git")
+    git(repo, "config", "http.extraheader", "AUTHORIZATION: hunter2")
+    assert checkout.describe(repo).url == "https://example.invalid/r.git"
+    checkout.copy(repo, checkout.source_files(repo), tmp_path / "copy")
+    copied = [path for path in (tmp_path / "copy").rglob("*") if path.is_file()]
+    assert not any(b"hunter2" in path.read_bytes() for path in copied)
+
+
+def test_the_copy_describes_itself_as_the_original_did_before_any_release(repo, tmp_path):
+    git(repo, "tag", "v1.0")
+    commit_all(repo)
+    wanted = git(repo, "describe", "--tags", "--dirty")
+    git(repo, "tag", "demo-20261225")
+    copy = tmp_path / "copy"
+    checkout.copy(repo, checkout.source_files(repo), copy)
+    checkout.drop_tags(copy, "demo-*")
+    assert git(copy, "describe", "--tags", "--dirty") == wanted
+    assert "demo-20261225" in git(repo, "tag")
+
+
+def test_links_in_the_copy_never_lead_back_into_the_users_tree(repo, tmp_path):
+    write(tmp_path, {"outside.txt": "outside"})
+    (repo / "absolute").symlink_to(repo / "a.txt")
+    (repo / "out-of-tree").symlink_to("../outside.txt")
+    copy = tmp_path / "deep/copy"
+    checkout.copy(repo, checkout.source_files(repo), copy)
+    assert (copy / "absolute").resolve() == copy / "a.txt"
+    assert (copy / "out-of-tree").read_text() == "outside"
+
+
+def test_the_digest_sees_content_and_the_executable_bit(repo):
+    def digest():
+        return checkout.digest([(repo, [Path("a.txt")])])
+
+    seen = {digest()}
+    (repo / "a.txt").touch()
+    assert digest() in seen
+    (repo / "a.txt").chmod(0o755)
+    seen.add(digest())
+    (repo / "a.txt").write_text("b")
+    assert len(seen | {digest()}) == 3
