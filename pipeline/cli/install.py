@@ -91,6 +91,8 @@ def run(args: argparse.Namespace) -> int:
     document |= _commands(offer, environment, wanted.extras)
     if not args.dry_run:
         _install(source, offer, environment, wanted.extras)
+    elif source.login:
+        progress.step(f"note: {source.login}")
     if args.json:
         output.print_json(document | {"installed": not args.dry_run})
     elif args.dry_run:

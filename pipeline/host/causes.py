@@ -18,6 +18,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _TIMESTAMP = re.compile(r"^(?:[^\t]*\t[^\t]*\t)?\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ?")
 # Quoted source code, and a compiler's warnings about it, may hold the text of an error never met.
 _HARMLESS = re.compile(r"(?:^|\s)(?:\d+ \| |raise \w+\()|[:(]\d+\)?: (?:warning|note)\b")
+# nvcc quotes the source on the line after its warning, with nothing to mark it as a quotation.
+_NVCC_WARNING = re.compile(r"\(\d+\): (?:warning|remark)\b")
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,8 @@ def _first(
     for pattern in cause.patterns:
         passed = set()
         for match in pattern.finditer(block):
-            line = _line(block, match)
-            if line in passed:
+            above, line = _lines(block, match)
+            if line in passed or _NVCC_WARNING.search(above):
                 continue
             explained = any(other.search(line) for each in narrower for other in each.patterns)
             if not explained and not _HARMLESS.search(line):
@@ -100,13 +102,13 @@ def _first(
     )
 
 
-def _line(block: str, match: re.Match[str]) -> str:
-    """The line around a match. A progress bar's carriage return starts a line too."""
+def _lines(block: str, match: re.Match[str]) -> tuple[str, str]:
+    """The line above a match, and its own. A progress bar's carriage return starts a line too."""
     reach = 20 * _QUOTED
-    before = block[max(0, match.start() - reach) : match.start()]
-    start = max(before.rfind("\n"), before.rfind("\r")) + 1
+    earlier, _, before = block[max(0, match.start() - reach) : match.start()].rpartition("\n")
     after = block[match.start() : match.end() + reach].splitlines()[0]
-    return _TIMESTAMP.sub("", before[start:] + after).lstrip("\ufeff")
+    line = _TIMESTAMP.sub("", before.rpartition("\r")[2] + after)
+    return earlier.rpartition("\n")[2], line
 
 
 def _quote(line: str, matched: str) -> str:

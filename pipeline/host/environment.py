@@ -115,7 +115,8 @@ def inspect_environment(interpreter: Path) -> Environment:
         facts["free_threaded"],
         torch=_torch(facts["torch"] or {}, packages),
     )
-    prefix, include = Path(facts["prefix"]), Path(facts["include"])
+    # Its own name for itself: a pyenv shim means another Python in another folder.
+    interpreter, prefix, include = (Path(facts[key]) for key in ("executable", "prefix", "include"))
     return Environment(interpreter, target, prefix, include, facts["pip"], packages)
 
 

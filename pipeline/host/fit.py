@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cache
 
@@ -12,7 +12,7 @@ from packaging.version import Version
 from pipeline.cuda.drivers import meets, spell_driver
 from pipeline.cuda.toolkits import TOOLKITS, CudaVersion
 from pipeline.cuda.torch import pypi_has
-from pipeline.host.gpus import Gpu
+from pipeline.host.gpus import Gpu, distinct
 from pipeline.host.offer import Offer
 from pipeline.host.target import Target
 
@@ -152,22 +152,25 @@ def _gpus(offer: Offer, target: Target) -> Iterator[Obstacle]:
         fix = "if it will run on another machine, as an image does, give --gpu and --driver"
         yield Obstacle(Kind.GPU, "needs an NVIDIA GPU; none is visible", fix)
     elif offer.cuda:
-        for gpu in {gpu.capability: gpu for gpu in target.gpus}.values():
-            if reason := _why_not_on(offer, offer.cuda, gpu):
-                fix = f"build it with {gpu.capability} in `archs`, or ask its maintainers to"
-                if any(not _why_not_on(offer, offer.cuda, other) for other in target.gpus):
-                    fix = f"if you will not use the {gpu}, name your other GPUs with --gpu"
-                yield Obstacle(Kind.GPU, reason, fix)
+        found = {gpu: _gpu(offer, offer.cuda, gpu) for gpu in distinct(target.gpus)}
+        for gpu, obstacle in found.items():
+            if obstacle and None in found.values():
+                fix = f"if you will not use the {gpu}, name your other GPUs with --gpu"
+                yield replace(obstacle, fix=fix)
+            elif obstacle:
+                yield obstacle
 
 
-def _why_not_on(offer: Offer, cuda: CudaVersion, gpu: Gpu) -> str | None:
-    if cuda in TOOLKITS and gpu.capability.number < min(TOOLKITS[cuda].targets):
-        return f"is built with CUDA {cuda}, which has dropped {gpu}"
+def _gpu(offer: Offer, cuda: CudaVersion, gpu: Gpu) -> Obstacle | None:
+    fix = f"build it with {gpu.capability} in `archs`, or ask its maintainers to"
     verdict = offer.coverage(gpu.capability)[0]
+    if cuda in TOOLKITS and gpu.capability.number < min(TOOLKITS[cuda].targets):
+        fix = "build it with an older CUDA, or ask its maintainers to"
+        return Obstacle(Kind.GPU, f"is built with CUDA {cuda}, which has dropped {gpu}", fix, (1,))
     # A published wheel passed the gate, so a gap on a GPU that it promised was waived on purpose.
     if verdict == "partial" and not offer.promises(gpu.capability):
-        return f"has only some of its kernels for {gpu}"
-    return None if verdict in ("native", "jit", "partial") else f"has no code for {gpu}"
+        return Obstacle(Kind.GPU, f"has only some of its kernels for {gpu}", fix)
+    return Obstacle(Kind.GPU, f"has no code for {gpu}", fix) if verdict == "none" else None
 
 
 def _driver(offer: Offer, target: Target) -> Iterator[Obstacle]:

@@ -14,6 +14,7 @@ from pipeline.host.fit import (
     needs_unknown_driver,
     obstacles,
 )
+from pipeline.host.gpus import distinct
 from pipeline.host.offer import Offer
 from pipeline.host.target import Target
 
@@ -158,7 +159,7 @@ def _caveats(offer: Offer, target: Target, has_cuda: bool) -> Iterator[str]:
                 "for a machine that has one, give --gpu and --driver"
             )
         return
-    for gpu in {gpu.capability: gpu for gpu in target.gpus}.values():
+    for gpu in distinct(target.gpus):
         verdict = offer.coverage(gpu.capability)[0]
         if verdict == "jit":
             yield f"it runs on {gpu} through PTX, which the driver compiles at the first launch"

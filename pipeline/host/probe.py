@@ -65,6 +65,7 @@ def main() -> None:
         "system": platform.system(),
         "machine": platform.machine(),
         "system_version": system_version(),
+        "executable": sys.executable,
         "prefix": sys.prefix,
         "include": sysconfig.get_path("include"),
         "pip": find_spec("pip") is not None,

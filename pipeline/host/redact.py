@@ -3,24 +3,36 @@
 import os
 import re
 
-_SECRET_NAME = (
-    r"(?:TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|SIGNATURE|(?:API|ACCESS|PRIVATE)_?KEY)"
+SECRET_NAME = re.compile(
+    r"TOKEN(?!IZ)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|CONNECTION_STRING|(API|ACCESS|PRIVATE)KEY"
+    r"|(^|_)(KEY|AUTH|PAT)(_|$)"
 )
-_SECRETS = re.compile(
-    "|".join(
-        (
-            r"(?<=://)[^/\s]{1,2000}(?=@)",
-            r"\b(?:gh[pousr]_|github_pat_|pypi-|hf_|glpat-)[\w-]{20,}",
-            r"(?<=Bearer )[\w.~+/=-]{8,}",
-            rf"(?P<name>(?i:{_SECRET_NAME})=)[^\s&'\"]+",
-        )
-    )
+"""Matches within the upper-case name of a variable that holds a secret."""
+
+_SHAPES = re.compile(
+    r"(?<=://)[^/\s]{1,2000}(?=@)"
+    r"|\b(?:gh[pousr]_|github_pat_|pypi-AgE|glpat-)[\w-]{20,}|\bhf_[A-Za-z0-9]{30,}"
+    r"|(?<=Bearer )[\w.~+/=-]{8,}"
 )
+_SETTING = re.compile(r"\b(\w{1,100})=([\"']?)")
+_VALUE = re.compile(r"[^\s&\"']+")
+
+
+def secret_values() -> list[str]:
+    """Each line of this process's secret variables, longest first. A path is no secret."""
+    values = (value for name, value in os.environ.items() if SECRET_NAME.search(name.upper()))
+    lines = (line for value in values if not value.startswith("/") for line in value.splitlines())
+    return sorted((line for line in lines if len(line) >= 8), key=len, reverse=True)
 
 
 def redact(text: str) -> str:
-    """`text` less URLs' credentials, well-known tokens, and the values of secret variables."""
-    for name, value in os.environ.items():
-        if len(value) >= 8 and re.search(rf"{_SECRET_NAME}(_|$)", name.upper()):
-            text = text.replace(value, "***")
-    return _SECRETS.sub(lambda match: f"{match['name'] or ''}***", text)
+    """`text` less secret variables' values, URLs' credentials and well-known kinds of token."""
+    for value in secret_values():
+        text = text.replace(value, "***")
+    # The log may come from another machine, whose secrets are known only by their names.
+    for setting in reversed(list(_SETTING.finditer(text))):
+        name = setting[1].upper()
+        secret = SECRET_NAME.search(name) or name in ("SIG", "SIGNATURE", "JWT")
+        if secret and (found := _VALUE.match(text, setting.end())):
+            text = f"{text[: found.start()]}***{text[found.end() :]}"
+    return _SHAPES.sub("***", text)

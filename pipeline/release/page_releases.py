@@ -52,10 +52,12 @@ def release_section(release: Release, latest: bool) -> Html:
 
 
 def _variant(wheel: Wheel) -> str:
-    parts = [f"CUDA {wheel.cuda}" if wheel.cuda else "CPU"]
-    parts += [f"torch {wheel.torch}"] if wheel.torch else []
-    system = "macOS" if wheel.flavor == "macos" else "Linux"
-    return ", ".join([*parts, f"{system} {wheel.machine}"])
+    base = f"CUDA {wheel.cuda}" if wheel.cuda else "CPU"
+    return f"{base}, torch {wheel.torch}" if wheel.torch else base
+
+
+def _platform(wheel: Wheel) -> str:
+    return f"{'macOS' if wheel.flavor == 'macos' else 'Linux'} {wheel.machine}"
 
 
 def _gpu_table(wheels: Sequence[Wheel]) -> Iterator[Html]:
@@ -81,7 +83,7 @@ def _gpu_table(wheels: Sequence[Wheel]) -> Iterator[Html]:
         if verdict in seen
     )
     yield tag("h4", "GPUs")
-    yield tag("div", table, class_="scroll", tabindex="0", role="region", aria_label="GPUs")
+    yield tag("div", table, class_="scroll")
     yield tag("p", *legend, class_="legend")
 
 
@@ -94,15 +96,17 @@ def _short_name(gpu: Capability) -> str:
 
 def _gpu_row(wheel: Wheel) -> Html:
     cells = []
-    for gpu in map(str, GPU_NAMES):
-        verdict = wheel.gpus.get(gpu, "none")
-        driver = wheel.drivers.get(gpu)
+    for gpu in GPU_NAMES:
+        verdict = wheel.gpus.get(str(gpu), "none")
+        driver = wheel.drivers.get(str(gpu))
         own_floor = driver and driver != wheel.min_driver
         note = tag("small", f"driver {Version(driver).major}") if driver and own_floor else None
-        word = tag("span", _VERDICTS.get(verdict, verdict), class_=f"verdict {verdict}")
-        cells.append(tag("td", word, note))
-    floor = tag("small", _driver(wheel)) if wheel.min_driver else None
-    return tag("tr", tag("th", _variant(wheel), floor, scope="row"), *cells)
+        word = tag("span", _VERDICTS[verdict], class_=f"verdict {verdict}")
+        # A phone has no room for the header, so each cell names its own GPU there.
+        named = None if verdict == "none" else f"{_short_name(gpu)} ({gpu})"
+        cells.append(tag("td", word, note, data_gpu=named))
+    needs = tag("small", " · ".join(filter(None, (_platform(wheel), _driver(wheel)))))
+    return tag("tr", tag("th", _variant(wheel), needs, scope="row"), *cells)
 
 
 def _driver(wheel: Wheel) -> str | None:
@@ -118,6 +122,7 @@ def _wheel(release: Release, wheel: Wheel) -> Html:
     gpus = dict.fromkeys(test.gpu for test in wheel.tests if test.kind == "gpu-test" and test.gpu)
     facts = (
         _variant(wheel),
+        _platform(wheel),
         _driver(wheel),
         wheel.glibc and f"glibc {wheel.glibc}+",
         gpus and f"tested on {', '.join(filter(None, gpus))}",

@@ -39,6 +39,8 @@ class Source:
     download: Callable[[Offer, Path], None]
     narrowed: bool = False
     """Whether it names one release or channel, so that a prerelease in it was asked for."""
+    login: str | None = None
+    """What someone who gives one of its addresses to pip has to know."""
 
     def fetch(self, offer: Offer, folder: Path, progress: Progress) -> Path:
         """The wheel on this machine, with its digest checked. A download goes into `folder`."""
@@ -63,6 +65,8 @@ def open_source(text: str, progress: Progress) -> Source:
             store.name,
             offers_of(store.releases()),
             lambda offer, path: store.download(offer.release, offer.file, path),
+            login="a private repository's address does not work in pip: "
+            "get the file with `gh release download`, or leave out --dry-run",
         )
     if match := re.match(r"(?:https?://|git@)?(?:[^/]*@)?github\.com[/:]([\w.-]+/[\w.-]+)", text):
         repository = match[1].removesuffix(".git")
@@ -110,18 +114,21 @@ class _Site:
                     if any(place.startswith(inside) for place in _places(release, wheel))
                 ]
                 if offers or not inside:
-                    narrowed = inside not in ("", "releases/")
-                    return Source(self._name, offers, self._download, narrowed)
+                    return self._source(offers, narrowed=inside not in ("", "releases/"))
         # A release that was copied or downloaded out of its site.
         if (data := self._read(self._url + MANIFEST)) is not None:
             manifest = Manifest.parse(data, self._url + MANIFEST)
             urls = {wheel.file: self._url + quote(wheel.file) for wheel in manifest.wheels}
             offers = offers_of([Release(manifest=manifest, urls=urls)])
-            return Source(self._name, offers, self._download, narrowed=True)
+            return self._source(offers, narrowed=True)
         if self._refusal:
             fix = "if it is private, put a login in ~/.netrc or in the URL"
             raise PipelineError(f"{self._name} answers {self._refusal}", fix)
         raise UsageError(f"{self._name} has no {CATALOG} and no {MANIFEST}", _SOURCES)
+
+    def _source(self, offers: list[Offer], narrowed: bool) -> Source:
+        login = self._login and "the login is left out of this address: pip reads it from ~/.netrc"
+        return Source(self._name, offers, self._download, narrowed, login or None)
 
     def _anchored(self, release: Release, root: str) -> Release:
         urls = {}

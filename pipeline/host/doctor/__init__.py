@@ -1,0 +1,1 @@
+"""`pipeline doctor`: facts about a machine, then pure checks of them."""
