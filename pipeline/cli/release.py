@@ -13,7 +13,6 @@ from __future__ import annotations
 import argparse
 import os
 import platform
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,7 +22,6 @@ from pipeline.cli.confirm import add_confirmation, confirm
 
 if TYPE_CHECKING:
     from pipeline.plan.edition import Edition
-    from pipeline.plan.job import Job
     from pipeline.release.cut import Request
     from pipeline.release.manifest import Manifest
     from pipeline.release.resolve import Resolution
@@ -68,14 +66,12 @@ def run(args: argparse.Namespace) -> int:
         resolution = cut.begin(request, progress)
         if not (ready := resolution.published):
             _show_jobs(request, resolution)
-            jobs = request.plan.jobs if args.no_cache else cut.jobs_to_build(request, resolution)
-            cut.require_buildable(jobs, platform.system(), platform.machine())
+            cut.require_buildable(request.plan.jobs, platform.system(), platform.machine())
             if args.dry_run:
                 return _report_plan(args, request, resolution)
             if not args.stage:
                 confirm(args, f"Build and publish to {store.name}?")
-            if jobs:
-                _build(args, request, jobs, resolution.edition)
+            _build(args, request, resolution.edition)
     ready = ready or cut.prepare(request, progress)
 
     if isinstance(ready, Release):
@@ -102,12 +98,19 @@ def run(args: argparse.Namespace) -> int:
 
 def _request(args: argparse.Namespace) -> Request:
     from pipeline.release.cut import Request
-    from pipeline.release.signing import load_private_key
     from pipeline.release.stores import open_store
 
     plan = options.selected_plan(args)
+    if args.here:
+        plan = options.here(plan)
+    if not args.skip_build:
+        from pipeline.build.run import with_installed_torch
+
+        # Another torch makes another release of the same commit.
+        given = options.interpreters(args)
+        plan = replace(plan, jobs=tuple(with_installed_torch(job, given) for job in plan.jobs))
     return Request(
-        plan=options.here(plan) if args.here else plan,
+        plan=plan,
         store=open_store(args.to, output.Stderr(), plan.file.root, plan.recipe.release.index_url),
         out=args.out,
         date=args.date,
@@ -115,9 +118,10 @@ def _request(args: argparse.Namespace) -> Request:
         prerelease=args.prerelease,
         allow_dirty=args.allow_dirty,
         accept_loss=args.accept_loss,
-        key=load_private_key(args.key) if args.key else None,
+        key=args.key,
         attestation=Path(args.attestation) if args.attestation else None,
         stage=args.stage,
+        skip_build=args.skip_build,
     )
 
 
@@ -129,11 +133,11 @@ def _show_jobs(request: Request, resolution: Resolution) -> None:
         say(f"  {job.id}  Python {', '.join(job.python)}  {job.archs}".rstrip())
 
 
-def _build(args: argparse.Namespace, request: Request, jobs: Sequence[Job], at: Edition) -> None:
+def _build(args: argparse.Namespace, request: Request, edition: Edition) -> None:
     from pipeline.build.run import build_jobs
 
     chosen = replace(options.build_options(args), ignore=request.ignore)
-    build_jobs(replace(request.plan, jobs=tuple(jobs)), at, chosen, output.Stderr())
+    build_jobs(request.plan, edition, chosen, output.Stderr())
 
 
 def _show_release(manifest: Manifest, destination: str) -> None:

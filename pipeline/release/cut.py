@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
-
 from pipeline.build.checkout import describe
-from pipeline.build.record import SourceRecord, file_sha256
+from pipeline.build.record import SourceRecord
 from pipeline.build.source import find_source
 from pipeline.errors import ReleaseError, UsageError
 from pipeline.plan.edition import Edition, today
@@ -18,8 +16,8 @@ from pipeline.release import preflight
 from pipeline.release.diff import change_lines
 from pipeline.release.manifest import SUMS, Manifest, Release, sums_text
 from pipeline.release.notes import commits_since, render_notes
-from pipeline.release.resolve import Resolution, Shelf, is_dirty, read_shelf, resolve, source_key
-from pipeline.release.signing import public_pem
+from pipeline.release.resolve import Resolution, Shelf, is_dirty, read_shelf, resolve
+from pipeline.release.signing import load_private_key, public_pem
 from pipeline.release.store import Contents, Store, require_same_wheels, tag_taken
 
 
@@ -33,14 +31,16 @@ class Request:
     prerelease: bool = False
     allow_dirty: bool = False
     accept_loss: bool = False
-    key: EllipticCurvePrivateKey | None = None
+    key: Path | None = None
     attestation: Path | None = None
     stage: Path | None = None
+    skip_build: bool = True
 
     @property
     def ignore(self) -> tuple[Path, ...]:
-        """What a release writes is no part of the source."""
-        return tuple(filter(None, (self.out, self.store.folder, self.stage, self.attestation)))
+        """What a release writes is no part of the source, and no build may see its key."""
+        paths = (self.out, self.store.folder, self.stage, self.attestation, self.key)
+        return tuple(filter(None, paths))
 
 
 @dataclass(frozen=True)
@@ -56,25 +56,12 @@ def begin(request: Request, progress: Progress) -> Resolution:
     plan, store = request.plan, request.store
     date = Edition(request.date or today(), request.build or 0).date
     _require_apart(request)
+    if request.key:
+        load_private_key(request.key)
     source = find_source(plan, request.ignore, progress).record
     _require_clean(request, is_dirty(source), f"{plan.file.root} has")
     store.check_access(source.repository)
     return resolve(plan, source, read_shelf(store), date, request.build, request.prerelease)
-
-
-def jobs_to_build(request: Request, resolution: Resolution) -> list[Job]:
-    """A rerun keeps the wheels that it has: built again, they might differ from those sent."""
-    plan, edition = request.plan, resolution.edition
-    wanted = (edition.date, edition.build, plan.file.sha256, source_key(resolution.source))
-    tested = {job.id for job in plan.jobs if job.settings.test}
-    kept = [
-        record
-        for path, record in preflight.planned_wheels(plan, request.out).items()
-        if (record.date, record.build, record.recipe_sha256, source_key(record.source)) == wanted
-        and (record.tests or record.job not in tested)
-        and file_sha256(path) == record.sha256
-    ]
-    return [job for job in plan.jobs if preflight.missing_pythons(job, kept)]
 
 
 def require_buildable(jobs: Sequence[Job], system: str, machine: str) -> None:
@@ -95,6 +82,7 @@ def prepare(request: Request, progress: Progress) -> Ready | Release:
     """Check the built wheels and make their release; or find it, if it is already published."""
     plan, store = request.plan, request.store
     _require_apart(request)
+    key = load_private_key(request.key) if request.key else None
     wheels = preflight.planned_wheels(plan, request.out)
     _require_edition(request, preflight.check_wheels(plan, request.out, wheels))
     metadata = making.read_metadata(wheels)
@@ -103,7 +91,7 @@ def prepare(request: Request, progress: Progress) -> Ready | Release:
         update={
             "prerelease": request.prerelease,
             "dirty": _dirty(request, manifest.source, progress),
-            "public_key": public_pem(request.key.public_key()) if request.key else None,
+            "public_key": public_pem(key.public_key()) if key else None,
         }
     )
     store.check_access(manifest.source.repository)
@@ -123,9 +111,7 @@ def prepare(request: Request, progress: Progress) -> Ready | Release:
     earlier = [each for each in peers if _edition(each.manifest) < _edition(manifest)]
     manifest = making.with_changes(manifest, earlier)
     _require_no_loss(request, manifest)
-    contents = making.assemble(
-        manifest, wheels, metadata, _notes(request, manifest, earlier), request.key
-    )
+    contents = making.assemble(manifest, wheels, metadata, _notes(request, manifest, earlier), key)
     if request.attestation:
         contents = making.with_attestation(contents, request.attestation)
     store.check_fit(contents.assets)
@@ -175,7 +161,8 @@ def _require_clean(request: Request, dirty: bool, subject: str) -> None:
 
 def _dirty(request: Request, built: SourceRecord, progress: Progress) -> bool:
     root = request.plan.file.root
-    now = describe(root, request.ignore)
+    # A run that builds has looked already, and an edit made since then is in no wheel.
+    now = describe(root, request.ignore) if request.skip_build else None
     _require_clean(request, is_dirty(built), "the wheels were built with")
     _require_clean(request, bool(now and now.dirty), f"{root} has")
     if now and built.repository and now.commit != built.repository.commit:

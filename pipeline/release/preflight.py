@@ -52,7 +52,7 @@ def check_wheels(plan: Plan, out: Path, wheels: Wheels) -> Edition:
     return Edition(first.date, first.build)
 
 
-def missing_pythons(job: Job, records: Iterable[WheelRecord]) -> list[str]:
+def _missing_pythons(job: Job, records: Iterable[WheelRecord]) -> list[str]:
     built = {python for record in records if record.job == job.id for python in record.pythons}
     return [python for python in job.python if python not in built]
 
@@ -61,7 +61,7 @@ def _require_all(plan: Plan, out: Path, wheels: Wheels) -> None:
     lacks = [
         f"{job.id} (Python {', '.join(pythons)})"
         for job in plan.jobs
-        if (pythons := missing_pythons(job, wheels.values()))
+        if (pythons := _missing_pythons(job, wheels.values()))
     ]
     if lacks:
         raise ReleaseError(

@@ -85,8 +85,8 @@ def resolve(
 
 
 def _covers(manifest: Manifest, plan: Plan) -> bool:
-    held = {(wheel.job, python) for wheel in manifest.wheels for python in wheel.pythons}
-    return all((job.id, python) in held for job in plan.jobs for python in job.python)
+    held = {(w.job, w.torch, python) for w in manifest.wheels for python in w.pythons}
+    return all((job.id, job.torch, python) in held for job in plan.jobs for python in job.python)
 
 
 def _taken(plan: Plan, source: SourceRecord, shelf: Shelf, date: str) -> dict[int, str]:

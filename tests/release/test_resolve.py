@@ -64,22 +64,6 @@ def test_a_partial_or_yanked_release_does_not_stand_for_the_whole(tmp_path):
     assert begin(project, flavors=["linux-cpu"]) == (1, False)
 
 
-def test_a_rerun_builds_only_what_it_lacks(tmp_path):
-    project = make_project(tmp_path)
-
-    def lacking():
-        request = project.request(date=DATE)
-        return [job.flavor for job in cut.jobs_to_build(request, cut.begin(request, QUIET))]
-
-    assert lacking() == ["linux-cuda", "linux-cpu"]
-    cuda, _ = project.build()
-    assert lacking() == []
-    cuda.write_bytes(b"damaged")
-    assert lacking() == ["linux-cuda"]
-    project.commit()
-    assert lacking() == ["linux-cuda", "linux-cpu"]
-
-
 def test_plan_answers_a_workflow(tmp_path):
     project = make_project(tmp_path / "project")
     project.build()

@@ -31,6 +31,7 @@ _ROUTES = {
     ("GET", "/releases"): "list_releases",
     ("POST", "/releases"): "create",
     ("GET", "/releases/latest"): "get_latest",
+    ("GET", "/releases/{release_id}"): "get",
     ("PATCH", "/releases/{release_id}"): "update",
     ("DELETE", "/releases/{release_id}"): "delete",
     ("GET", "/releases/{release_id}/assets"): "list_assets",
@@ -171,6 +172,9 @@ class GitHub:
 
     def get_latest(self, call):
         return 200, self._show(self._release(self.latest or 0, call))
+
+    def get(self, call, number):
+        return 200, self._show(self._release(number, call))
 
     def create(self, call):
         blank = {"draft": True, "prerelease": False, "target_commitish": "main", "body": None}

@@ -1,6 +1,7 @@
 """A project with small real wheels and their build records, as `pipeline build` leaves them."""
 
 import base64
+import datetime
 import hashlib
 import json
 import zipfile
@@ -8,13 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from pipeline.build.out import make_out
 from pipeline.build.record import Toolchain, WheelRecord, WheelTest, file_sha256, write_record
 from pipeline.build.source import find_source
 from pipeline.plan.edition import Edition
 from pipeline.plan.jobs import make_plan
 from pipeline.plan.select import select
 from pipeline.recipe.load import load_recipe
-from pipeline.release import cut
+from pipeline.release import cut, signing
 from pipeline.release.folder import FolderStore
 from pipeline.release.github.address import Address
 from pipeline.release.github.client import Client
@@ -66,7 +72,8 @@ class Project:
     def build(self, date=DATE, build=0, flavors=(), out=None, **changes):
         """One wheel for each job. `changes` are `write_wheel`'s and `gate_entry`'s arguments."""
         plan, edition, out = self.plan(flavors), Edition(date, build), out or self.out
-        source = find_source(plan, [out, self.out], QUIET).record
+        make_out(self.out)
+        source = find_source(plan, [out], QUIET).record
         return [_build(plan, job, edition, source, out, **changes) for job in plan.jobs]
 
     def request(self, store=None, flavors=(), **choices):
@@ -220,3 +227,31 @@ def connect(github, token=TOKEN):
 
 def store_of(github, token=TOKEN):
     return GitHubStore(connect(github, token), QUIET)
+
+
+def make_keys(folder, password=None):
+    """The paths of a new private key and of its public one."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    locked = password and serialization.BestAvailableEncryption(password)
+    pem, pkcs8 = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    private, public = folder / "release.key", folder / "release.pub"
+    private.write_bytes(key.private_bytes(pem, pkcs8, locked or serialization.NoEncryption()))
+    public.write_text(signing.public_pem(key.public_key()))
+    return private, public
+
+
+def attest(sums, bundle):
+    """Write what actions/attest would for these checksums, with a self-made certificate."""
+    lines = map(str.split, sums.read_text().splitlines())
+    statement = {"subject": [{"name": name, "digest": {"sha256": sha}} for sha, name in lines]}
+    key, nobody, now = (
+        ec.generate_private_key(ec.SECP256R1()),
+        x509.Name([]),
+        datetime.datetime.now(),
+    )
+    builder = x509.CertificateBuilder(nobody, nobody, key.public_key(), 1, now, now)
+    der = builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.DER)
+    material = {"certificate": {"rawBytes": base64.b64encode(der).decode()}}
+    signed = json.loads(signing.sign(json.dumps(statement).encode(), key))
+    bundle.write_text(json.dumps(signed | {"verificationMaterial": material}))
+    return bundle

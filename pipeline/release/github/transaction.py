@@ -83,10 +83,11 @@ class Transaction:
         wanted = {asset.name: asset for asset in self._contents.assets}
         wrong = [each for each in present or () if not self._is_sound(each, wanted)]
         releases = self._same_tag()
-        if published := next((each for each in releases if not each["draft"]), None):
+        # By its number, since a listing can lag behind what was just written.
+        draft = self._draft and self._client.find("repos.get_release", release_id=self._draft)
+        if published := next((r for r in (draft, *releases) if r and not r["draft"]), None):
             return self._publishing and published["id"] == self._draft
-        draft = next((each for each in releases if each["id"] == self._draft), None)
-        if draft is None or present is None:
+        if not draft or present is None:
             self._open(releases)
             return None
         if read_claim(draft.get("body"), self._tag) != self._claim:
