@@ -84,8 +84,13 @@ def _cuda_libs(job: Job, wanted: Sequence[str]) -> Supply:
 
 
 def _pip_libs(job: Job, wanted: Sequence[str]) -> Supply:
-    key = (sys.platform, job.machine, wanted)
-    folder = cached("pip-libs", key, lambda site: pip_install(site, "--no-deps", *wanted))
+    def fill(site: Path) -> None:
+        pip_install(site, "--no-deps", *wanted)
+        for path in _shared_libraries(site):
+            if not (link := path.with_name(_link_name(path))).exists():
+                link.symlink_to(path.name)
+
+    folder = cached("pip-libs", (sys.platform, job.machine, wanted), fill)
     libraries = tuple(dict.fromkeys(path.parent for path in _shared_libraries(folder)))
     includes = sorted(path.parent for path in folder.rglob("include") if path.is_dir())
     prefixes = dict.fromkeys([*includes, *(each.parent for each in libraries)])
@@ -157,16 +162,18 @@ def _resolve(requirements: Sequence[str], *flags: str) -> dict[str, str]:
 
 
 def link_prefix(prefix: Path, packages: Iterable[Path]) -> None:
-    """Gather NVIDIA's packages into one include and one lib folder, by links.
-
-    Their wheels have `libcudnn.so.9` but no `libcudnn.so`, which is what `-lcudnn` looks for.
-    """
+    """Gather NVIDIA's packages into one include and one lib folder, by links."""
     for kind in ("include", "lib"):
         (prefix / kind).mkdir(parents=True)
     for package in packages:
         for path in sorted([*package.glob("include/*"), *package.glob("lib/*")]):
             if not path.name.startswith("__"):
-                for name in {path.name, re.sub(r"\.so[.\d]+$", ".so", path.name)}:
+                for name in {path.name, _link_name(path)}:
                     link = prefix / path.parent.name / name
                     if not os.path.lexists(link):
                         link.symlink_to(path)
+
+
+def _link_name(library: Path) -> str:
+    """Wheels have `libcudnn.so.9` but no `libcudnn.so`, which is what `-lcudnn` looks for."""
+    return re.sub(r"\.so[.\d]+$", ".so", library.name)

@@ -30,6 +30,10 @@ def repair_spec(job: Job, supply: Supply) -> dict[str, Any]:
     settings = job.settings
     provided = {re.escape(name): folder for name, folder in pip_libraries(job, supply).items()}
     provided[TORCH_FILES] = "torch/lib"
+    # A second OpenMP runtime would ignore torch's thread settings, and on macOS it aborts.
+    for name in ("libgomp.so.1", "libomp.dylib") if job.torch else ():
+        if any((site / "torch" / "lib" / name).exists() for site in supply.site_packages):
+            provided[re.escape(name)] = "torch/lib"
     never = [DRIVER_FILES]
     for library in NVIDIA_LIBRARIES.values():
         if job.cuda:

@@ -16,7 +16,7 @@ from pipeline.build.packages import pip_versions, uv_variables
 from pipeline.build.pythons import find_python
 from pipeline.build.secrets import without_secrets
 from pipeline.build.toolkit import supply_toolkit
-from pipeline.build.torch import supply_torch
+from pipeline.build.torch import supply_torch, torch_index
 from pipeline.cache import cache_dir
 from pipeline.errors import BuildError, UsageError
 from pipeline.plan.job import Job
@@ -93,7 +93,14 @@ def _reach_torch(
     job: Job, python: str, interpreter: Path | None, venv: Path, log: Log
 ) -> list[str]:
     """Test against the very torch that the wheel was built for, and install no other."""
-    folders = supply_torch(job, python, interpreter, log.progress).site_packages
+    supply = supply_torch(job, python, interpreter, log.progress)
+    if job.settings.torch != ("installed",):
+        # Installed as a user would, so that RUNPATHs and a clash with torch's own pins are tested.
+        # PyTorch's index also holds old copies of common packages, which must not hide PyPI's.
+        index = torch_index(job)
+        flags = ["--index", index, "--index-strategy", "unsafe-first-match"] if index else []
+        return [*flags, f"torch=={supply.packages['torch']}"]
+    folders = supply.site_packages
     site_packages = next(venv.glob("lib/python*/site-packages"))
     (site_packages / "torch.pth").write_text("".join(f"{path}\n" for path in folders), "utf-8")
     supplied = (name for path in folders for name in pip_versions(path))

@@ -88,7 +88,7 @@ def _stamped(
     for name in sorted(members.keys() - dropped, key=lambda n: (n.startswith(f"{info}/"), n)):
         member = members[name]
         content = edited.get(name)
-        if stamp.in_modules and stamp.version != old and _OWN_MODULE.fullmatch(name):
+        if stamp.in_modules and _OWN_MODULE.fullmatch(name):
             content = set_module_version(archive.read(member), old, stamp.version)
         top, slash, rest = name.partition("/")
         if slash and top.endswith((".dist-info", ".data")):

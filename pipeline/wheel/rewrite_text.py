@@ -50,9 +50,10 @@ def set_module_version(source: bytes, old: Version, new: Version) -> bytes:
 
     def replace(match: re.Match[bytes]) -> bytes:
         try:
-            same = Version(Version(match[3].decode()).base_version) == Version(old.base_version)
+            found = Version(match[3].decode())
         except InvalidVersion:
-            same = False
-        return match[1] + str(new).encode() if same else match[0]
+            return match[0]
+        is_stale = found != new and Version(found.base_version) == Version(old.base_version)
+        return match[1] + str(new).encode() if is_stale else match[0]
 
     return _VERSION_LINE.sub(replace, source)

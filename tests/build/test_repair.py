@@ -106,6 +106,14 @@ def test_what_is_never_vendored(tmp_path, keys, name, runpath, requirements):
     assert requires(wheel) == requirements
 
 
+def test_a_torch_extension_shares_torchs_openmp(tmp_path):
+    wheel = wheel_of(tmp_path, linking(tmp_path / "site/torch/lib", "libgomp.so.1"))
+    supply = Supply(site_packages=(tmp_path / "site",))
+    wheel, vendored = repaired(wheel, job_for(torch="2.11"), supply)
+    assert not vendored
+    assert dynamic(wheel, "libcore.so", "runpath") == ["$ORIGIN/../torch/lib"]
+
+
 def test_a_cpu_wheel_never_gains_cuda_by_repair(tmp_path):
     wheel, vendored = repaired(wheel_of(tmp_path, linking(tmp_path / "build", "libcudart.so.13")))
     assert (vendored, requires(wheel)) == ((), [])
@@ -132,8 +140,17 @@ def test_a_cpu_wheel_never_gains_cuda_by_repair(tmp_path):
             "5",
             "scipy-openblas32==0.3.30.0.7",
         ),
+        (
+            "linux-cpu",
+            {"pip_libs": "tbb==2022.2.0"},
+            "int TBB_runtime_interface_version();",
+            "-ltbb",
+            "return TBB_runtime_interface_version() / 1000;",
+            "12",
+            "tbb==2022.2.0",
+        ),
     ],
-    ids=["cuda-libs", "pip-libs"],
+    ids=["cuda-libs", "pip-libs", "pip-libs-outside-site-packages"],
 )
 def test_a_library_from_pip_is_required_and_found(
     tmp_path, monkeypatch, flavor, keys, header, flag, code, answer, requirement

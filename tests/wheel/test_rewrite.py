@@ -49,6 +49,11 @@ def test_a_build_tag_is_in_the_name_and_in_wheel(tmp_path):
     assert email.message_from_bytes(member(wheel, "/WHEEL"))["Build"] == "2026122500_cu130"
 
 
+def test_a_fallback_in_the_module_follows_a_version_that_the_backend_stamped(tmp_path):
+    wheel = stamped(tmp_path, {"m.py": "__version__ = '1.0'"}, version=str(NEW))
+    assert member(wheel, "m.py").decode() == f"__version__ = '{NEW}'"
+
+
 def test_the_module_can_be_left_alone(tmp_path):
     wheel = stamped(tmp_path, {"m.py": "__version__ = '1.0'"}, Stamp(NEW, None, (), False))
     assert member(wheel, "m.py") == b"__version__ = '1.0'"
