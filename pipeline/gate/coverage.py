@@ -18,8 +18,8 @@ class Coverage(NamedTuple):
 
 def loadable(fatbin: Fatbin, gpu: Capability) -> list[Code]:
     """The entries that the driver chooses among: it takes PTX only where no cubin will do."""
-    cubins = [c for c in fatbin.codes if c.kind == "cubin" and c.arch.cubin_runs_on(gpu)]
-    return cubins or [c for c in fatbin.codes if c.kind == "ptx" and c.arch.ptx_runs_on(gpu)]
+    codes = [code for code in fatbin.codes if code.runs_on(gpu)]
+    return [code for code in codes if code.kind == "cubin"] or codes
 
 
 def general(binary: Binary) -> Sequence[Fatbin]:

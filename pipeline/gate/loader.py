@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from pipeline.wheel.facts import Binary
 
+_LARGE = 8
 _OWN_FOLDER = re.compile(r"(\$ORIGIN|\$\{ORIGIN\}|@loader_path|@executable_path)(?=/|$)")
 
 
@@ -22,6 +23,8 @@ class Loader:
     """For binaries of one format and machine."""
 
     def __init__(self, binaries: Sequence[Binary]) -> None:
+        self._count = len(binaries)
+        self.is_large = self._count >= _LARGE
         self._at = {binary.installed: binary for binary in binaries}
         self._named: dict[str, list[Binary]] = defaultdict(list)
         self._users: dict[str, list[Binary]] = defaultdict(list)
@@ -45,6 +48,15 @@ class Loader:
                     found[user.path] = user
                     queue.append(user)
         return queue[1:]
+
+    def few_need(self, needed: str) -> bool:
+        return 2 * len(self._users[posixpath.basename(needed)]) <= self._count
+
+    def is_plug_in(self, binary: Binary, needed: str) -> bool:
+        """Whether it is a side part of a large package: no import of a module would load it."""
+        loaders = (binary, *self.users(binary))
+        imported = any("PyInit_" in each.exports for each in loaders)
+        return self.is_large and self.few_need(needed) and not imported
 
     def closure(self, binary: Binary) -> list[Binary]:
         """It, and all in the wheel that it loads."""

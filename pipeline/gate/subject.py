@@ -14,6 +14,7 @@ from pipeline.cuda.drivers import PACKAGE_FLOORS, Need, major_need
 from pipeline.cuda.gpus import GPU_NAMES
 from pipeline.cuda.libraries import cuda_majors
 from pipeline.gate.coverage import Coverage, best, binary_coverage, highest, library_need
+from pipeline.gate.findings import Severity
 from pipeline.plan.expectation import Expectation
 from pipeline.wheel.facts import Binary, Dependency, WheelFacts
 from pipeline.wheel.features import find_evidence
@@ -54,6 +55,15 @@ class Subject:
     @cached_property
     def elves(self) -> list[Binary]:
         return [binary for binary in self.native if binary.format == "elf"]
+
+    @cached_property
+    def folders(self) -> set[str]:
+        return {member.path.rpartition("/")[0] or "." for member in self.wheel.members}
+
+    @property
+    def doubtful(self) -> Severity:
+        """Another's package may load a library by hand. Ours must be able to find it unaided."""
+        return "error" if self.expect.job else "warning"
 
     @cached_property
     def label(self) -> str:

@@ -122,5 +122,5 @@ def _inflate(stored: Blob) -> Iterator[bytes]:
                 if not (data := next(source, b"")):
                     raise Damaged("its compressed data stops short")
                 yield inflater.decompress(data, 4 * CHUNK)
-    except isal_zlib.error:
+    except igzip_lib.IsalError:  # type: ignore[misc]  # its stub calls it an instance
         raise Damaged("its compressed data is not valid") from None

@@ -89,8 +89,8 @@ def read_device_code(sections: Mapping[str, Blob], *, all_kernels: bool = False)
 def _as_loaded(fatbins: list[_Found]) -> dict[_Found, tuple[Code, ...]]:
     """With -rdc, a translation unit runs from the cubins of the fatbin that it was linked into.
 
-    Failing that, the driver compiles and links the PTX in its relocatable fatbin. So the linked
-    fatbin, which has no PTX, is replaced by its parts, each with the cubins that it is in.
+    Failing that, the driver links the cubins or the PTX in its relocatable fatbin. So the linked
+    fatbin is replaced by its parts, each of which gains the cubins that it went into.
     """
     loaded = {found: found.codes for found in fatbins}
     parts = [found for found in fatbins if found.relocatable]
@@ -103,11 +103,10 @@ def _as_loaded(fatbins: list[_Found]) -> dict[_Found, tuple[Code, ...]]:
     for part in parts:
         if linked := next((homes[name] for name in part.kernels or () if name in homes), None):
             loaded.pop(linked, None)
-            own = [code.arch for code in part.codes if code.kind == "cubin"]
-            cubins = [
+            gained = (
                 code
                 for code in linked.codes
-                if not own or any(arch.cubin_runs_on(code.arch.capability) for arch in own)
-            ]
-            loaded[part] = (*cubins, *(code for code in part.codes if code.kind == "ptx"))
+                if any(own.runs_on(code.arch.capability) for own in part.codes)
+            )
+            loaded[part] = tuple(sorted({*part.codes, *gained}))
     return loaded

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.tags import Tag
 from packaging.version import Version
 
-from pipeline.cuda.arch import Arch
+from pipeline.cuda.arch import Arch, Capability
 
 
 class Code(NamedTuple):
@@ -21,6 +21,9 @@ class Code(NamedTuple):
     isa: tuple[int, int]
     """For PTX, its ISA version."""
     zstd: bool
+
+    def runs_on(self, gpu: Capability) -> bool:
+        return self.arch.cubin_runs_on(gpu) if self.kind == "cubin" else self.arch.ptx_runs_on(gpu)
 
     def __str__(self) -> str:
         return f"{'sm' if self.kind == 'cubin' else 'compute'}_{self.arch.name}"
@@ -112,6 +115,8 @@ class Member(NamedTuple):
     """In hex; None when the member could not be read."""
     recorded_hash: str | None = None
     """Its digest by the algorithm that RECORD names for it, spelt as RECORD spells one."""
+    loads_nvidia: bool = False
+    """It is Python code that seems to load NVIDIA's libraries by hand."""
 
 
 class Fault(NamedTuple):

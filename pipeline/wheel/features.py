@@ -47,7 +47,6 @@ FEATURES = {
         _libraries("onnx onnx_proto onnxruntime"),
         ("_ZN4onnx*", "OrtGetApiBase"),
         requirement=("onnx", "onnxruntime", "onnxruntime-gpu"),
-        extra=("onnx", "onnxruntime", "onnxruntime-gpu"),
     ),
 }
 

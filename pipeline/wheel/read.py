@@ -150,7 +150,7 @@ class _Reader:
                 for chunk in archive.content(stored, info):
                     if self.stopped.is_set():
                         break
-                    if not head and _is_binary(head := chunk[:8]):
+                    if not head and _is_binary(head := chunk):
                         kept = _room_for(info, stack) if info.compress_type else stored
                     sha256.update(chunk)
                     if algorithm:
@@ -161,7 +161,9 @@ class _Reader:
                 return _Read(member, archive_fault=f"cannot be unpacked: {error}")
             spelt = base64.urlsafe_b64encode(recorded.digest()).rstrip(b"=").decode()
             member = member._replace(
-                sha256=sha256.hexdigest(), recorded_hash=f"{algorithm or 'sha256'}={spelt}"
+                sha256=sha256.hexdigest(),
+                recorded_hash=f"{algorithm or 'sha256'}={spelt}",
+                loads_nvidia=member.path.endswith(".py") and _loads_nvidia(head),
             )
             if kept is None or self.stopped.is_set():
                 broken = _EXTENSION.search(member.path)
@@ -184,6 +186,10 @@ class _Reader:
 
 def _is_binary(head: bytes) -> bool:
     return head.startswith((elf.MAGIC, pe.MAGIC)) or macho.is_macho(head)
+
+
+def _loads_nvidia(source: bytes) -> bool:
+    return b"nvidia" in source and (b"CDLL(" in source or b"LoadLibrary(" in source)
 
 
 def _room_for(info: ZipInfo, stack: ExitStack) -> Blob:

@@ -42,6 +42,10 @@ def record(subject: Subject) -> Iterator[Finding]:
             text = "is not in RECORD"
         elif digest.partition("=")[0] in ("", "md5", "sha1"):
             text = "has no sound hash in RECORD"
+        elif digest == f"sha256={member.sha256}":
+            message = f"RECORD has the hash of {path} in hex, where installers expect base64"
+            yield Finding("record", "warning", path, message, _REBUILD)
+            continue
         elif digest.rstrip("=") != member.recorded_hash:
             text = "does not match its hash in RECORD"
         elif size.strip() not in ("", str(member.size)):

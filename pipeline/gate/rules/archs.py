@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pipeline.cuda.arch import TEGRA, Arch, Capability
-from pipeline.cuda.gpus import describe_gpu
+from pipeline.cuda.gpus import GPU_NAMES, describe_gpu
 from pipeline.gate.coverage import best, general, loadable
 from pipeline.gate.findings import Finding, Severity, listed
 from pipeline.gate.subject import Subject, path_matches
@@ -45,7 +45,7 @@ def arch_missing(subject: Subject) -> Iterator[Finding]:
             yield from _gpu(subject, counted[gpu], gpu)
         for binary in choice:
             mine = [gpu for gpu in subject.gpus if counted[gpu] is binary and gpu not in TEGRA]
-            others = [gpu for gpu in mine if gpu not in demanded]
+            others = [gpu for gpu in mine if gpu not in demanded and gpu >= min(GPU_NAMES)]
             yield from _partial(subject, binary, others, "note" if demanded else "warning")
             yield from _special(subject, binary, [g for g in mine if g in demanded or not demanded])
 
@@ -206,9 +206,15 @@ def _finding(
     symbols = [name for at in range(4) for f in fatbins[:4] for name in f.kernels[at : at + 1]]
     first, *more = list(dict.fromkeys(map(demangle, symbols)))[:4]
     held = ", ".join(
-        filter(None, (" ".join(str(c) for c in fatbins[0].codes if c.kind == k) for k in _KINDS))
+        filter(
+            None,
+            (
+                " ".join(dict.fromkeys(str(c) for c in fatbins[0].codes if c.kind == k))
+                for k in _KINDS
+            ),
+        )
     )
-    message = f"{binary.name} {text}\nfirst: {first}  has {held or 'nothing that was linked'}"
+    message = f"{binary.name} {text}\nfirst: {first}  has {held}"
     if more:
         message += f"\nalso:  {', '.join(more)}"
     kernels = _all_kernels(binary, fatbins)

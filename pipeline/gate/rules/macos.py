@@ -7,6 +7,7 @@ from pipeline.cuda.libraries import is_torch, plain_soname
 from pipeline.gate.findings import Finding, Severity, listed
 from pipeline.gate.loader import Loader, anchored
 from pipeline.gate.subject import Subject
+from pipeline.gate.suppliers import likely_suppliers, resembles
 from pipeline.wheel.facts import Binary
 
 _SYSTEM = ("/usr/lib/", "/System/")
@@ -57,15 +58,22 @@ def _trouble(
         ("libswift", "libc++", "libz.")
     ):
         return None
-    doubtful: Severity = "error" if subject.expect.job else "warning"
+    doubtful = subject.doubtful
     if copies := loader.named(needed):
         return doubtful, f"which leads to {copies[0].path} only if that is loaded first"
     if is_torch(name) or (_OPENMP.fullmatch(name) and any(map(_is_torch_path, binary.needed))):
         return None if "torch" in subject.requires else (doubtful, "and does not require torch")
-    own = {member.path.partition("/")[0] for member in subject.wheel.members}
+    own = {folder.partition("/")[0] for folder in subject.folders}
     folders = [anchored(binary, needed), *loader.folders(binary, needed)]
-    if subject.requires and any(f and f != "." and f.partition("/")[0] not in own for f in folders):
+    beyond = (top for f in folders if f and (top := f.partition("/")[0]) not in own)
+    if likely_suppliers(subject, needed) or any(
+        resembles(top, each) for top in beyond for each in subject.requires
+    ):
         return "warning", "which is not in the wheel; unchecked: whether a requirement has it"
+    # One of many modules that needs OpenMP is an optional back end.
+    back_end = _OPENMP.fullmatch(name) and needed.startswith("@rpath") and loader.few_need(needed)
+    if (back_end and loader.is_large) or loader.is_plug_in(binary, needed):
+        return doubtful, "which is not in the wheel, so this part loads only on some Macs"
     absolute = [entry for entry in binary.search if entry.startswith("/")]
     where = f", and is looked for in {listed(absolute, 2)}" if absolute else ""
     return "error", f"which is not in the wheel{where}"

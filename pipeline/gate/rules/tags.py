@@ -15,7 +15,7 @@ _SYSTEMS = {"elf": "Linux", "macho": "macOS", "pe": "Windows"}
 _FOR_ONE_PYTHON = re.compile(r"(.*)\.(?:cpython-|cp)(3[0-9]+t?)[dm]*(?:-[\w-]+)?\.(?:so|pyd)")
 # A package that names a machine in a path picks among several as it runs.
 _NAMES_A_MACHINE = re.compile(
-    r"x86|x64|i[36]86|amd64|arm|aarch64|ppc|s390|riscv|win(32|64)|android|32\b|(^|/)tests?/|data/"
+    r"(?<![a-z])(x86|x64|i[36]86|amd64|arm(?!a)|aarch64|ppc|s390|riscv|win32|android|tests?/)|32\b"
 )
 
 
@@ -71,14 +71,16 @@ def _machines(subject: Subject) -> Iterator[Finding]:
         yield Finding("tag", "note", subject.wheel.file, message, "test the wheel there")
         return
     served = {binary.path for binary in subject.native}
-    several_systems = len({binary.format for binary in binaries if not binary.executable}) > 1
+    targets = {
+        each.path: (each.format, each.machine) for each in binaries if not _is_launcher(each)
+    }
     for binary in {each.path: each for each in binaries if each.path not in served}.values():
         what = f"{binary.name} is for {_SYSTEMS[binary.format]} on {binary.machine}"
-        launcher = binary.format == "pe" and binary.executable
+        launcher = _is_launcher(binary)
         chosen = bool(_NAMES_A_MACHINE.search(_folder_and_stem(binary)))
         severity: Severity
         if anywhere:
-            picked = several_systems or re.search(r"(^|/)tests?/", binary.path)
+            picked = len(set(targets.values())) > 1 or re.search(r"(^|/)tests?/", binary.path)
             severity = "note" if launcher else "warning" if picked else "error"
             fix = "give the wheel a platform tag: mark it as not pure in its build"
         else:
@@ -94,6 +96,11 @@ def _machines(subject: Subject) -> Iterator[Finding]:
             message = f"{binary.name} has no {listed(missing)} slice, in a wheel tagged {tags}"
             severity = "warning" if _NAMES_A_MACHINE.search(_folder_and_stem(binary)) else "error"
             yield Finding("tag", severity, binary.path, message, "tag the wheel for one machine")
+
+
+def _is_launcher(binary: Binary) -> bool:
+    """pip and its kin carry small Windows programs, to copy as they install scripts."""
+    return binary.format == "pe" and binary.executable
 
 
 def _folder_and_stem(binary: Binary) -> str:

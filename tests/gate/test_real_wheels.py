@@ -1,0 +1,75 @@
+import pytest
+
+import pipeline
+from tests.support.real_wheels import real_wheel
+from tests.support.wheels import found
+
+
+@pytest.mark.parametrize(
+    ("name", "rule", "member", "words"),
+    [
+        ("ctranslate2", "exec-stack", "ctranslate2.libs/libctranslate2-bc15bf3f.so.4.5.0", "2.41"),
+        ("qcs-sdk-python", "archive", "qcs_sdk/qcs_sdk.cpython-310-x86_64-linux-gnu.so", "CRC"),
+        ("z3-solver", "glibc", "z3/lib/libz3.so", "GLIBC_2.34"),
+        ("maturin", "macos-path", "maturin-1.10.0.data/scripts/maturin", "arm64 slice"),
+        ("apistar-peewee-orm", "archive", "apistar_peewee_orm/__init__.py", "2 times"),
+        ("python-dp", "tag", "pydp/pydp.so", "tagged any"),
+        (
+            "executorch",
+            "runpath",
+            "executorch/extension/pybindings/_portable_lib.cpython-312-x86_64-linux-gnu.so",
+            "an empty entry",
+        ),
+    ],
+)
+def test_a_published_fault_is_found(name, rule, member, words):
+    errors = [f for f in pipeline.verify(real_wheel(name)).findings if f.severity == "error"]
+    (finding,) = (f for f in errors if (f.rule, f.path) == (rule, member))
+    assert words in finding.message
+
+
+@pytest.mark.parametrize("name", ["numpy", "scikit-learn"])
+def test_a_sound_wheel_has_no_finding(name):
+    report = pipeline.verify(real_wheel(name))
+    assert report.findings == ()
+    assert report.to_json()["features"]["openblas" if name == "numpy" else "openmp"]
+
+
+def test_transformer_engine():
+    report = pipeline.verify(real_wheel("transformer-engine-cu13"), gpus="spark")
+    (tag,) = (each for each in report.findings if each.rule == "tag")
+    assert (tag.severity, tag.path) == ("error", "transformer_engine_cu13-2.11.0.dist-info/WHEEL")
+    (binary,) = report.to_json()["binaries"]
+    assert binary["fatbins"] == 53
+    assert {"100a", "103a", "120f"} < set(binary["cubin"])
+    assert binary["ptx"][-1] == "90"
+    assert "arch-missing" not in found(report)
+    assert (report.gpus["12.1"], report.gpus["11.0"]) == ("native", "jit")
+
+
+def test_cupy():
+    report = pipeline.verify(real_wheel("cupy-cuda13x"), archs="7.5;8.0;8.6;8.9;9.0;10.0;12.0+PTX")
+    targets = [(b["cubin"], b["ptx"]) for b in report.to_json()["binaries"] if b["gpus"]]
+    assert targets == [(["75", "80", "86", "89", "90", "100f", "120f"], ["120"])] * 3
+    assert found(report) == {"tag", "glibc"}
+
+
+def test_bitsandbytes():
+    wheel = real_wheel("bitsandbytes")
+    pooled = pipeline.verify(wheel).to_json()
+    cuda = [binary for binary in pooled["binaries"] if binary["gpus"]]
+    assert [binary["ptx"] for binary in cuda] == [["90"]] * 4 + [["120"]] * 3
+    assert [binary["gpus"]["12.0"] for binary in cuda] == ["jit"] * 4 + ["native"] * 3
+    assert pooled["gpus"]["7.0"] == "partial"
+
+    best = pipeline.verify(wheel, alternatives="*_cuda*.so", gpus="V100,B200", driver="570")
+    assert (best.gpus["7.0"], best.gpus["10.0"], best.min_driver) == ("native", "native", "450")
+    assert found(best) == {"glibc"}
+    assert all("xpu" in each.path for each in best.findings if each.severity == "error")
+
+
+@pytest.mark.slow
+def test_nccl_has_specialisations_in_relocatable_code():
+    report = pipeline.verify(real_wheel("nvidia-nccl-cu13"), gpus="H100")
+    assert report.gpus["9.0"] == "native"
+    assert [(each.rule, each.severity) for each in report.findings] == [("arch-missing", "warning")]

@@ -1,0 +1,161 @@
+"""The readers of binaries: against other readers, and against damage."""
+
+import contextlib
+import io
+import zipfile
+
+import pytest
+from elftools.elf.elffile import ELFFile
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from macholib.MachO import MachO
+
+from pipeline.wheel import device, elf, fatbin, macho, pe
+from pipeline.wheel.blob import Blob, Damaged
+from pipeline.wheel.demangle import demangle, plain_name
+from pipeline.wheel.kernels import cuda_major, kernel_names
+from pipeline.wheel.read import read_wheel
+from tests.support.binaries import PLAIN, gcc_library, universal, zig_library
+from tests.support.kernels import H100, RELEASE, cuda_library, link, unit
+from tests.support.real_wheels import real_wheel
+
+
+def blob(data):
+    return Blob(io.BytesIO(data), 0, len(data))
+
+
+def sections(library):
+    return elf.read_elf("libk.so", blob(library.read_bytes()))[1]
+
+
+def dll():
+    code = f"{PLAIN} int _DllMainCRTStartup(void) {{ return 1; }}"
+    code += ' __attribute__((section(".nv_fatb"), used)) const char padding[8] = {0};'
+    return zig_library("k.dll", "x86_64-windows-gnu", code)
+
+
+def some_elves():
+    with zipfile.ZipFile(real_wheel("numpy")) as archive:
+        yield from (
+            archive.read(n) for n in archive.namelist() if "quadmath" in n or "_mt19937.cp" in n
+        )
+    code = "int other(void); int go(void) { return other(); }"
+    for target in ("x86-linux-gnu", "powerpc64-linux-gnu"):
+        yield zig_library("libk.so", target, code, "-fallow-shlib-undefined").read_bytes()
+
+
+def test_elf_facts_are_those_of_pyelftools():
+    for data in some_elves():
+        ours, theirs = elf.read_elf("libk.so", blob(data))[0], ELFFile(io.BytesIO(data))
+        tags = list(theirs.get_section_by_name(".dynamic").iter_tags())
+        assert list(ours.needed) == [tag.needed for tag in tags if hasattr(tag, "needed")]
+        assert list(ours.search) == [tag.rpath for tag in tags if hasattr(tag, "rpath")]
+        symbols = list(theirs.get_section_by_name(".dynsym").iter_symbols())[1:]
+        undefined = [each for each in symbols if each["st_shndx"] == "SHN_UNDEF"]
+        assert ours.imports == {s.name for s in undefined if s["st_info"]["bind"] != "STB_WEAK"}
+        assert ours.imports
+        assert set(ours.exports.split("\n")) == {s.name for s in symbols if s not in undefined}
+        table = theirs.get_section_by_name(".gnu.version_r")
+        versions = table.iter_versions() if table else ()
+        assert ours.versions == {(file.name, v.name) for file, names in versions for v in names}
+
+
+def test_macho_facts_are_those_of_macholib(tmp_path):
+    wheel = real_wheel("scikit-learn")
+    with zipfile.ZipFile(wheel) as archive:
+        for binary in read_wheel(wheel).binaries[:10]:
+            (header,) = MachO(archive.extract(binary.path, tmp_path)).headers
+            assert list(binary.needed) == [name for _, _, name in header.walkRelocatables()]
+            assert (binary.machine, binary.signature) == ("arm64", "valid")
+
+
+def test_a_dll_has_a_machine_and_fatbins():
+    binary, found = pe.read_pe("k.dll", blob(dll().read_bytes()))
+    assert (binary.machine, binary.executable, list(found)) == ("x86_64", False, [".nv_fatbin"])
+    assert pe.read_pe("notes.txt", blob(b"MZ is a postcode")) is None
+
+
+def test_a_java_class_is_no_universal_binary():
+    assert not macho.is_macho(b"\xca\xfe\xba\xbe\0\0\0\x34")
+
+
+def test_a_cubin_is_opened_only_when_a_verdict_depends_on_it(monkeypatch):
+    opened = []
+    real = device.kernel_names
+
+    def counting(section, entry):
+        opened.append(names := real(section, entry))
+        return names
+
+    monkeypatch.setattr(device, "kernel_names", counting)
+    alike = sections(link(unit(RELEASE), unit(RELEASE, "marlin_gemm")))
+    assert not device.read_device_code(alike).complete
+    assert sum(map(bool, opened)) == 1
+    everything = device.read_device_code(alike, all_kernels=True)
+    assert [len(each.kernels) for each in everything.fatbins] == [1, 1]
+
+
+@pytest.mark.parametrize("mode", ["none", "speed", "size"])
+def test_cubins_and_ptx_name_the_same_kernels(mode):
+    (section,) = sections(H100[f"compress-{mode}"].build()).values()
+    entries = list(fatbin.read_fatbins(section))[-1]
+    assert len(entries) == 7
+    for entry in entries:
+        assert kernel_names(section, entry) == ["_ZN3ops13attention_fwdILi128EEEvPi"]
+        assert cuda_major(section, entry) == 13
+
+
+@pytest.mark.parametrize(
+    ("symbol", "plain", "full"),
+    [
+        ("_Z3fwdILi128EEvPf", "fwd", "fwd<128>"),
+        ("_ZN5flash12_GLOBAL__N_13fwdEPf", "flash::fwd", "flash::fwd"),
+        ("_ZN3cub19CUB_3001_SM_800_9004scanEPf", "cub::scan", "cub::scan"),
+        ("__nv_static_26__ab_4_a_cu_cd__Z3fwdPf", "fwd", "fwd"),
+        ("saxpy", "saxpy", "saxpy"),
+    ],
+)
+def test_demangle(symbol, plain, full):
+    assert (plain_name(symbol), demangle(symbol)) == (plain, full)
+
+
+def test_a_name_that_would_demangle_to_gigabytes_is_cut_short():
+    doubling = "".join(f"S_IS{n}_S{n}_E" for n in "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ")
+    assert demangle(f"_Z1f1pIiiE{doubling}") == "f"
+
+
+def read_fatbins(data):
+    device.read_device_code({".nv_fatbin": blob(data)}, all_kernels=True)
+
+
+def fatbins_of(library):
+    return sections(library)[".nv_fatbin"].peek(0, 1 << 20)
+
+
+SAMPLES = {
+    "elf": (lambda: gcc_library("libk.so", PLAIN, "-lc").read_bytes(), elf.read_elf),
+    "macho": (lambda: universal(zig_library("k.dylib", "aarch64-macos.11.0")), macho.read_macho),
+    "pe": (lambda: dll().read_bytes(), pe.read_pe),
+    "fatbin": (lambda: fatbins_of(cuda_library("compute_80")), None),
+    "lz4": (lambda: fatbins_of(H100["compress-speed"].build()), None),
+    "zstd": (lambda: fatbins_of(H100["compress-size"].build()), None),
+}
+
+
+@pytest.mark.parametrize("kind", SAMPLES)
+def test_any_damage_is_read_or_reported(kind):
+    sample, read = SAMPLES[kind]
+    sound = sample()
+    # Tables are what is not zero.
+    places = st.sampled_from([at for at, byte in enumerate(sound) if byte or at < 256])
+
+    @settings(max_examples=150)
+    @given(st.lists(st.tuples(places, st.binary(min_size=1, max_size=8)), min_size=1, max_size=8))
+    def check(changes):
+        data = bytearray(sound)
+        for at, value in changes:
+            data[at : at + len(value)] = value
+        with contextlib.suppress(Damaged):
+            read("k", blob(bytes(data))) if read else read_fatbins(bytes(data))
+
+    check()
