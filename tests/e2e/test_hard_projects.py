@@ -1,0 +1,119 @@
+"""The recipes for a large CMake library, a PyTorch extension and Transformer Engine."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from pipeline.build.packages import uv
+from pipeline.build.pythons import find_python
+from pipeline.cache import cache_dir
+from tests.support.command import ROOT, pipeline
+from tests.support.native import dynamic, install, output, requires
+
+TORCH_JOB = "linux-cuda-x86_64-cu130-torch2.11"
+THIS_PYTHON = f"3.{sys.version_info.minor}"
+DECODE = """
+import vision, vision.selftest
+print(vision.decode(vision.selftest.png([[7, 8]])), vision.__version__)
+print(*{line.split()[-1] for line in open("/proc/self/maps") if "/lib" in line})
+"""
+
+
+def add_example(project, name):
+    shutil.copytree(ROOT / "examples" / name, project.root / "examples" / name)
+    recipe = (ROOT / f"matrix/{name}.yml").read_text().replace(f"name: {name}\n", "")
+    project.set_recipe(recipe.replace('["3.11", "3.12"]', f'"{THIS_PYTHON}"'))
+
+
+def built(project, *flags):
+    project.run("build", "--date", "20261225", *flags)
+    (wheel,) = project.wheels()
+    return wheel, json.loads(Path(f"{wheel}.build.json").read_text())
+
+
+def assert_decodes_by_itself(wheel, folder, version):
+    """In a fresh environment, with no library from the machine but those that all have."""
+    answer, loaded = output(install(wheel, folder), "-c", DECODE).splitlines()
+    assert answer == f"[[7, 8]] {version}"
+    opencv = [path for path in loaded.split() if "libopencv" in path]
+    assert opencv
+    assert all(Path(path).parent.name == "vision.libs" for path in opencv)
+    assert not any(
+        path.startswith(str(cache_dir() / "packages/native-deps")) for path in loaded.split()
+    )
+
+
+def features(record):
+    return {name for name, on in record["gate"]["features"].items() if on} - {"openblas"}
+
+
+def test_vision_for_the_cpu(project, tmp_path):
+    add_example(project, "vision")
+    wheel, record = built(project, "--flavor", "linux-cpu")
+    assert features(record) == {"opencv", "onednn", "openmp"}
+    assert requires(wheel) == ['onnx; extra == "onnx"']
+    assert {"libopencv", "onednn"} <= {each["name"] for each in record["vendored"]}
+    assert "libgomp.so.1" in dynamic(wheel, "libvision.so", "needed")
+    assert_decodes_by_itself(wheel, tmp_path / "env", "2.0.0+cpu.linux.20261225")
+
+
+def test_vision_for_cuda_and_then_without_nccl(project, tmp_path):
+    add_example(project, "vision")
+    wheel, record = built(project, "--flavor", "linux-cuda")
+    assert features(record) == {"cuda", "cudnn", "nccl", "onnx", "opencv", "onednn", "openmp"}
+    assert record["gate"]["cubin"] == ["80", "86", "89", "90", "100", "120"]
+    assert record["gate"]["min_driver"].startswith("590")
+    assert set(requires(wheel)) >= {
+        "nvidia-cublas>=13.5,<14",
+        "nvidia-cudnn-cu13>=9.22,<10",
+        "nvidia-nccl-cu13>=2.28,<3",
+        "onnx",
+    }
+    assert_decodes_by_itself(wheel, tmp_path / "env", "2.0.0+cu13.bw.20261225")
+
+    project.edit(project.recipe, "nccl>=2.28, ", "")
+    failed = project.run("build", "--flavor", "linux-cuda", code=1)
+    assert "feature" in failed.stdout + failed.stderr
+    assert "nccl" in failed.stdout + failed.stderr
+    assert not project.wheels()
+
+
+@pytest.mark.slow
+def test_torch_ext_compiles_its_kernels_once_for_two_pythons(project):
+    add_example(project, "torch-ext")
+    project.edit(project.recipe, f'python: "{THIS_PYTHON}"', 'python: ["3.11", "3.12"]')
+    job = project.build("--job", TORCH_JOB, "--date", "20261225")
+    assert job["compile"]["hits"] >= 2
+    assert [wheel.name.split("-")[1:3] for wheel in project.wheels()] == [
+        ["0.1.0+cu130torch2.11.20261225", python] for python in ("cp311", "cp312")
+    ]
+    assert "torch==2.11.*" in requires(project.wheels()[0])
+
+
+@pytest.mark.slow
+def test_torch_ext_against_an_installed_torch_which_stays_as_it_was(project, tmp_path):
+    python = tmp_path / "env/bin/python"
+    uv("venv", "--python", find_python("3.12"), tmp_path / "env")
+    uv("pip", "install", "--python", python, "torch==2.11.0")
+    before = sorted((tmp_path / "env").rglob("*"))
+    add_example(project, "torch-ext")
+    project.edit(project.recipe, '["2.10", "2.11"]', "installed")
+    project.edit(project.recipe, '["12.8", "13.0"]', '"13.0"')
+    project.edit(project.recipe, f'python: "{THIS_PYTHON}"', 'python: "3.12"')
+    wheel, _ = built(project, "--python", python)
+    assert wheel.name.startswith("swiglu-0.1.0+cu130torch2.11.20261225-cp312")
+    assert requires(wheel) == ["torch==2.11.*"]
+    assert sorted((tmp_path / "env").rglob("*")) == before
+
+
+@pytest.mark.slow
+def test_transformer_engine(tmp_path):
+    recipe = ROOT / "matrix/transformer-engine.yml"
+    pipeline("build", recipe, "--job", TORCH_JOB, "--date", "20261225", "--out", tmp_path)
+    (wheel,) = tmp_path.rglob("*.whl")
+    assert wheel.name.startswith("transformer_engine_torch-2.11.0-2026122500_cu130torch2_11-cp310")
+    cores = [each for each in requires(wheel) if "cu1" in each and each.startswith("transformer")]
+    assert cores == ["transformer-engine-cu13==2.11.0"]
