@@ -99,12 +99,6 @@ def test_setup_cfg_and_its_classifiers(tmp_path):
     assert job_of(write(tmp_path, files)).python == ("3.10", "3.12")
 
 
-def test_a_project_that_links_the_driver_is_imported_on_a_gpu_alone(tmp_path):
-    files = {"pyproject.toml": SCIKIT, "a.cu": "", "CMakeLists.txt": "link(CUDA::cuda_driver)"}
-    settings = job_of(write(tmp_path, files | {"gpu/__init__.py": ""})).settings
-    assert (settings.test, settings.gpu_test) == ((), ('python -c "import gpu"',))
-
-
 @pytest.mark.parametrize("start", [".", "python: bindings"])
 def test_a_package_below_the_top_of_its_repository(tmp_path, start):
     files = {"pyproject.toml": "[tool.ruff]", "python: bindings/pyproject.toml": SCIKIT}

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -19,6 +20,16 @@ def test_every_workflow_passes(tmp_path, workflows):
         (workflows / f"{number}.yml").write_text(text_of(recipe))
     shutil.copy(ROOT / ".github/workflows/ci.yml", workflows)
     assert lint(tmp_path) == {}
+
+
+def test_actions_get_only_inputs_that_they_have(tmp_path, workflows):
+    """actionlint knows the inputs of an action's major version, and not those of a commit."""
+    keys = {"stamp": "build", "release": {"pypi": True}, "shards": 2}
+    text = text_of(write_recipe(tmp_path, gpu_test="true", gpu_runner="spark", **keys))
+    text = re.sub(r"@[0-9a-f]{40} # (v[0-9]+).*", r"@\1", text)
+    text = text.replace("pypi-publish@v1", "pypi-publish@release/v1")
+    (workflows / "by-tag.yml").write_text(text.replace("skip-existing", "misspelt"))
+    assert re.findall(r'input "(.*?)" is', lint(tmp_path)["actionlint"]) == ["misspelt"]
 
 
 def test_each_linter_objects_to_a_bad_one(tmp_path, workflows):

@@ -100,17 +100,12 @@ def _lines(survey: Survey, name: str, tool: str | None) -> Iterator[str]:
         yield f"build-requires: {one_line(Inline(missing))} # setup.py imports these"
     # An extension's libraries are found only once torch has loaded them.
     test = f'python -c "import {"torch, " * bool(torch)}{survey.module or "MODULE"}"'
-    if not survey.module:
-        yield f"# test: {test}"
-    elif survey.cuda and survey.links_driver:
-        yield "# No test without a GPU: the project links the driver, so importing it needs one."
-    else:
-        yield f"test: {test}"
+    yield f"test: {test}" if survey.module else f"# test: {test}"
 
     yield ""
     yield "flavors:"
     if survey.cuda:
-        yield from _cuda_flavor(survey, torch, test)
+        yield from _cuda_flavor(survey, torch)
         yield "  # If the project also builds without CUDA:"
     yield "  # linux-cpu: {}" if survey.cuda else "  linux-cpu: {}"
     yield "  # macos: {}"
@@ -127,7 +122,7 @@ def _lines(survey: Survey, name: str, tool: str | None) -> Iterator[str]:
         yield f"  branches: {one_line(Inline([survey.branch]))}"
 
 
-def _cuda_flavor(survey: Survey, torch: str | None, test: str) -> Iterator[str]:
+def _cuda_flavor(survey: Survey, torch: str | None) -> Iterator[str]:
     yield "  linux-cuda:"
     if torch:
         yield f'    cuda: "{TORCH_RELEASES[_minor(torch)].pypi_cuda}" # that of PyPI\'s torch'
@@ -139,7 +134,4 @@ def _cuda_flavor(survey: Survey, torch: str | None, test: str) -> Iterator[str]:
     yield '    # archs: "8.0;8.6;8.9;9.0;10.0;12.0+PTX" # the default: A100 to Blackwell'
     yield "    # machine: [x86_64, aarch64]"
     yield "    # gpu-runner: [self-hosted, linux, x64, blackwell]"
-    if survey.links_driver and survey.module:
-        yield f"    gpu-test: {test}"
-    else:
-        yield "    # gpu-test: python -m pytest tests"
+    yield "    # gpu-test: python -m pytest tests"

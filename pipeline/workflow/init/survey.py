@@ -20,7 +20,6 @@ _NOT_THE_PRODUCT |= {"test", "tests", "doc", "docs", "example", "examples", "ben
 _VENDORED = {"third_party", "third-party", "3rdparty", "extern", "external", "vendor"}
 _HEADERS = r"^\s*#\s*include\s*[<\"](cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvjpeg|nvrtc)"
 _USES_CUDA = r"(?:enable_language|project)\s*\((?:[^)]*[\s'])?cuda['\s)]|CUDAExtension|\bnvcc\b"
-_LINKS_DRIVER = r"CUDA::cuda_driver|-lcuda\b|libraries\s*=\s*\[[^]]*['\"]cuda['\"]"
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,6 @@ class Survey:
     cuda: bool
     cuda_files: int
     cuda_libs: tuple[str, ...]
-    links_driver: bool
     torch: bool
     cxx17: bool
     """Whether its build files ask for C++17."""
@@ -71,7 +69,6 @@ def survey(folder: Path) -> Survey:
         cuda=bool(cuda_files or libraries or re.search(_USES_CUDA, build, re.IGNORECASE)),
         cuda_files=cuda_files,
         cuda_libs=tuple(sorted(libraries)),
-        links_driver=bool(re.search(_LINKS_DRIVER, build)),
         torch="torch" in metadata.setup_imports
         or any(canonicalize_name(each.name) == "torch" for each in metadata.build_requires)
         or bool(re.search(r"find_package\s*\(\s*Torch\b", build)),

@@ -1,0 +1,183 @@
+"""The demo's generated workflow, run by act with real compiles and a GitHub on loopback."""
+
+import hashlib
+import json
+import re
+import shutil
+
+import pytest
+
+from tests.support.act import Runs
+from tests.support.builds import new_project
+from tests.support.command import commit_all, pipeline
+
+pytestmark = pytest.mark.full
+
+SMALL = """
+tool: .
+source: examples/saxpy
+before-build: scripts/build-fatbin.sh
+archs: "12.0"
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = new_project(tmp_path / "repository")
+    project.add_saxpy()
+    yield project
+    project.forget()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _caches(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("online")
+    project = new_project(folder / "repository")
+    project.add_saxpy()
+    project.set_recipe(f"{SMALL}python: [3.11, 3.12]\ntest: 'true'\nflavors: [linux-cuda]")
+    runs = Runs(project, folder / "github")
+    runs.commit()
+    runs.fill_caches()
+
+
+def runs_of(project, recipe):
+    project.set_recipe(SMALL + recipe)
+    runs = Runs(project, project.root.parent / "github")
+    runs.commit()
+    return runs
+
+
+def passed(*jobs):
+    return dict.fromkeys(jobs, "success")
+
+
+def kernels_compiled(log):
+    return int(re.search(r"kernels compiled: (\d+)", log)[1])
+
+
+def test_the_demo_is_built_tested_and_published(project, tmp_path):
+    # This machine has no Arm processor, and its GPU is a script that answers for nvidia-smi.
+    project.edit(project.recipe, "[x86_64, aarch64]", "x86_64")
+    project.edit(project.recipe, "selftest --gpu", "selftest")
+    runs = Runs(project, tmp_path / "github", gpu=True)
+    commit = runs.commit()
+    run = runs.start("workflow_dispatch", flavors="linux-cuda, linux-cpu")
+    jobs = ("linux-cuda-self-hosted", "linux-cpu", "gpu-test", "publish")
+    assert run.results == passed("plan", *jobs), run.text
+    assert all("saxpy" in run.summaries[job] for job in jobs)
+
+    [(tag, files)] = run.published.items()
+    manifest = json.loads(files["manifest.json"])
+    assert (tag, manifest["commit"]) == (f"{project.name}-{manifest['date']}", commit)
+    wheels = {wheel["flavor"]: wheel for wheel in manifest["wheels"]}
+    assert wheels["linux-cuda"]["version"].endswith(f"+cu13.bw.{manifest['date']}")
+    assert wheels["linux-cpu"]["version"].endswith(f"+cpu.linux.{manifest['date']}")
+    assert "GPU of gpu-test" in json.dumps(wheels["linux-cuda"]["tests"])
+    assert any(b"dsseEnvelope" in data for data in files.values())
+
+    built = {path.name: path for path in runs.state.glob("artifacts/wheels-*/**/*.whl")}
+    assert {name: path.read_bytes() for name, path in built.items()} == {
+        name: data for name, data in files.items() if name.endswith(".whl")
+    }
+    cuda = built[wheels["linux-cuda"]["file"]]
+    pipeline("verify", cuda, "--archs", "8.0;8.6;8.9;9.0;10.0;12.0+PTX")
+    index = (runs.state / "pages/cu130/saxpy/index.html").read_text()
+    assert hashlib.sha256(cuda.read_bytes()).hexdigest() in index
+
+
+def test_a_leg_that_fails_the_gate_stops_the_release_and_no_other_leg(project):
+    project.edit("scripts/build-fatbin.sh", "$PIPELINE_GENCODE", "-arch=sm_80")
+    runs = runs_of(project, "flavors: [linux-cuda, linux-cpu]")
+    run = runs.start("push", ref="refs/tags/v1.0")
+    assert run.results == passed("plan", "linux-cpu") | {"linux-cuda": "failure"}, run.text
+    assert "arch-missing" in run.summaries["linux-cuda"]
+    assert (run.published, run.writes) == ({}, [])
+    assert [path.name for path in runs.state.glob("artifacts/*")] == ["wheels-linux-cpu-x86_64"]
+
+
+def test_the_link_job_compiles_no_kernel_and_a_push_publishes_nothing(project):
+    run = runs_of(project, "flavors: {linux-cuda: {shards: 2}}").start("push")
+    shards = ("linux-cuda-shards 1", "linux-cuda-shards 2")
+    assert run.results == passed("plan", *shards, "linux-cuda-link"), run.text
+    assert all(kernels_compiled(run.logs[shard]) for shard in shards)
+    assert kernels_compiled(run.logs["linux-cuda-link"]) == 0
+    assert run.writes == []
+
+
+@pytest.mark.slow
+def test_a_lost_shard_costs_only_time(project):
+    lose = "{if: matrix.shard == 2, run: exit 1}"
+    recipe = (
+        f"flavors: {{linux-cuda: {{shards: 2}}}}\nworkflow: {{steps: {{before-build: {lose}}}}}"
+    )
+    run = runs_of(project, recipe).start("push", ref="refs/tags/v1.0")
+    assert run.results["linux-cuda-shards 2"] == "failure", run.text
+    assert kernels_compiled(run.logs["linux-cuda-link"]) == kernels_compiled(
+        run.logs["linux-cuda-shards 1"]
+    )
+    assert len(run.published) == 1, run.text
+
+
+@pytest.mark.slow
+def test_a_pull_request_reaches_no_self_hosted_runner_and_saves_no_cache(project):
+    recipe = "flavors: {linux-cuda: {runner: blackwell, gpu-test: 'true'}, linux-cpu: {}}"
+    runs = runs_of(project, f"{recipe}\nworkflow: {{on-push: prerelease}}")
+    run = runs.start("pull_request", ref="refs/pull/1/merge")
+    assert run.results == passed("plan", "linux-cpu"), run.text
+    assert not (runs.state / "caches").exists()
+
+    project.edit(project.recipe, "linux-cpu: {}", "linux-cpu: {python: 3.11}")
+    commit_all(project.root)
+    run = runs.start("pull_request", ref="refs/pull/1/merge")
+    assert run.results == {"plan": "failure"}, run.text
+    assert "does not match" in run.logs["plan"]
+
+
+@pytest.mark.slow
+def test_a_gpu_runner_with_no_gpu_stops_the_release(project):
+    runs = runs_of(project, "flavors: {linux-cuda: {gpu-runner: blackwell, gpu-test: 'true'}}")
+    runs.env["CUDA_VISIBLE_DEVICES"] = ""
+    run = runs.start("workflow_dispatch")
+    assert run.results == passed("plan", "linux-cuda") | {"gpu-test": "failure"}, run.text
+    assert run.writes == []
+
+
+@pytest.mark.slow
+def test_a_required_job_that_fails_stops_the_release(project):
+    runs = runs_of(project, "flavors: linux-cpu\nworkflow: {jobs: {lint: {steps: {run: exit 1}}}}")
+    run = runs.start("workflow_dispatch")
+    assert run.results == passed("plan", "linux-cpu") | {"lint": "failure"}, run.text
+    assert run.writes == []
+
+
+@pytest.mark.slow
+def test_dry_run_nightly_index_and_pypi(project):
+    runs = runs_of(
+        project, "flavors: linux-cuda\nstamp: build\nrelease: {pypi: on}\nworkflow: {nightly: 3:17}"
+    )
+    everything = passed("plan", "linux-cuda", "publish")
+    run = runs.start("workflow_dispatch", dry_run=True)
+    assert (run.results, run.writes) == (everything, []), run.text
+    assert not (runs.state / "pages").exists()
+    assert kernels_compiled(run.logs["linux-cuda"]) > 0
+
+    run = runs.start("schedule")
+    assert run.results == everything, run.text
+    assert kernels_compiled(run.logs["linux-cuda"]) == 0
+    assert len(run.prereleases) == len(run.published) == 1
+    assert not (runs.state / "pypi").exists()
+
+    run = runs.start("schedule")
+    assert (run.results, run.writes) == (passed("plan"), []), run.text
+
+    shutil.rmtree(runs.state / "pages")
+    run = runs.start("workflow_dispatch", index_only=True)
+    assert (run.results, run.writes) == (passed("plan", "publish"), []), run.text
+    assert (runs.state / "pages/index.html").exists()
+
+    run = runs.start("workflow_dispatch", build="7")
+    assert run.results == everything, run.text
+    [tag] = set(run.published) - set(run.prereleases)
+    [uploaded] = (runs.state / "pypi").iterdir()
+    assert tag.endswith(".7")
+    assert uploaded.read_bytes() == run.published[tag][uploaded.name]
