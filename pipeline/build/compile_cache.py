@@ -13,6 +13,9 @@ from pipeline.build.packages import conda_install
 from pipeline.cache import cache_dir, cached
 from pipeline.plan.job import Job
 
+NEWEST_CUDA = (13, 2)
+"""sccache finds the files in nvcc's steps by their positions, which CUDA 13.3 changed."""
+
 _EXPORT_MARKER = "shard.json"
 _REMOTE_STORE = re.compile(r"(SCCACHE|AWS)_\w+|ACTIONS_(RESULTS_URL|RUNTIME_TOKEN|CACHE_\w+)")
 
@@ -20,12 +23,12 @@ _REMOTE_STORE = re.compile(r"(SCCACHE|AWS)_\w+|ACTIONS_(RESULTS_URL|RUNTIME_TOKE
 @dataclass(frozen=True)
 class CompileReport:
     hits: int = 0
-    """With `misses`, counted in sccache's steps: nvcc has several for each arch."""
+    """With `misses`, a whole object, or one of sccache's steps, of which each arch has two."""
     misses: int = 0
     kernels_compiled: int = 0
     """Passes of cicc and ptxas that really ran, and nvcc commands that bypassed the cache."""
     uncached: int = 0
-    """Commands that the cache cannot take, as they compile and link at once."""
+    """Commands that the cache cannot take, such as those that compile and link at once."""
     slowest: tuple[tuple[str, float], ...] = ()
     ccache: bool = False
     """Whether the project wraps nvcc in ccache."""
@@ -104,13 +107,13 @@ def read_report(results: Path) -> CompileReport:
     seconds: dict[str, float] = {}
     for unit in units:
         seconds[unit["name"]] = seconds.get(unit["name"], 0) + unit["seconds"]
-    bypassed = [unit for unit in units if not unit["cached"]]
+    direct = [unit for unit in units if unit["by"] == "compiler"]
     refused = misses.pop("refused", 0)
     return CompileReport(
-        hits=hits.total(),
-        misses=misses.total(),
-        kernels_compiled=misses["PTX"] + misses["CUBIN"] + sum(unit["nvcc"] for unit in bypassed),
-        uncached=len(bypassed) + refused,
+        hits=hits.total() + sum(unit["by"] == "store" for unit in units),
+        misses=misses.total() + sum(unit["kept"] for unit in direct),
+        kernels_compiled=misses["PTX"] + misses["CUBIN"] + sum(unit["nvcc"] for unit in direct),
+        uncached=refused + sum(not unit["kept"] for unit in direct),
         slowest=tuple(sorted(seconds.items(), key=lambda each: -each[1])[:5]),
         ccache=any(re.search(rb"Command line: .*nvcc", x) for x in _lines(results / "ccache.log")),
     )

@@ -19,6 +19,7 @@ from pipeline.build.toolkit import Toolkit, installed_toolkit, supply_toolkit
 from pipeline.build.torch import supply_torch
 from pipeline.build.workspace import Workspace
 from pipeline.host import resources
+from pipeline.host.toolchain import newest_gcc
 from pipeline.plan.edition import Edition
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.placeholders import expand
@@ -76,7 +77,9 @@ def gather(
     """Fetch whatever the job needs that the cache lacks."""
     toolkit = toolkit_for(plan, job, progress)
     named = None if job.flavor == "macos" else job.settings.host_compiler
-    compiler = choose_compiler(named, engine.gcc, toolkit.newest_gcc if toolkit else None, progress)
+    compiler = choose_compiler(
+        named, engine.gcc, newest_gcc(toolkit.home) if toolkit else None, progress
+    )
     common = compiler.supply + supply_libraries(job, progress)
     if toolkit:
         common = toolkit.supply + common
@@ -132,6 +135,7 @@ def describe(inputs: Inputs, workspace: Workspace, shared: list[Path]) -> Spec:
         nvcc_host=str(inputs.compiler.nvcc_host or "") or None,
         nvcc_host_links=inputs.compiler.links,
         sccache=str(compile_cache.supply_sccache()) if inputs.options.cache else None,
+        sccache_nvcc=bool(job.cuda and job.cuda <= compile_cache.NEWEST_CUDA),
         sccache_env=compile_cache.server_variables(inputs.store, settings.cache_size),
         shard=list(inputs.options.shard) if inputs.options.shard else None,
     )

@@ -9,7 +9,6 @@ from pathlib import Path
 from threading import Thread
 
 from pipeline.build.inside.spec import STAGE
-from pipeline.build.secrets import secret_values
 from pipeline.errors import BuildError
 from pipeline.host.redact import redact
 from pipeline.progress import Progress
@@ -46,7 +45,6 @@ class Log:
         fix: str | None = None,
     ) -> None:
         """Quiet when it works. When it fails, the error replays the end of its output."""
-        secrets = secret_values()
         tail: deque[str] = deque(maxlen=_REPLAYED_LINES)
         said = time.monotonic()
         with (
@@ -68,8 +66,6 @@ class Log:
             Thread(target=_end_after, args=(process,), daemon=True).start()
             file.write(redact(f"$ {shlex.join(map(str, command))}\n"))
             for line in process.stdout:
-                for secret in secrets:
-                    line = line.replace(secret, "***")
                 line = redact(line).rstrip()
                 file.write(f"{line}\n")
                 if line.startswith(STAGE):

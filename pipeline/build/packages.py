@@ -51,7 +51,7 @@ def conda_install(prefix: Path, specs: Sequence[str], *, platform: str | None = 
     """Install conda-forge packages, and all that they depend on, into `prefix`."""
     import rattler
 
-    subdir = rattler.Platform(platform) if platform else rattler.Platform.current()
+    subdir = rattler.Subdir(platform) if platform else rattler.Subdir.current()
     downloads = cache_dir() / "conda"
 
     async def install() -> None:

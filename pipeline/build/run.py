@@ -181,8 +181,9 @@ def _compile(inputs: Inputs, workspace: Workspace, log: Log) -> CompileReport:
 def _finish(inputs: Inputs, workspace: Workspace, log: Log) -> dict[Path, WheelRecord]:
     log.stage("stamp and compress")
     wheels = {}
-    for repaired in sorted(workspace.repaired.glob("*.whl")):
-        facts = json.loads((workspace.results / f"{repaired.name}.json").read_bytes())
+    for handed in sorted(workspace.repaired.glob("*.whl")):
+        facts = json.loads((workspace.results / f"{handed.name}.json").read_bytes())
+        repaired = handed.rename(handed.with_name(facts["file"]))
         supply = inputs.supplies[facts["python"]]
         wheel, vendored = finish(
             repaired,

@@ -4,10 +4,8 @@ import os
 import re
 from collections.abc import Iterable
 
-_SECRET = re.compile(
-    r"TOKEN(?!IZ)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|CONNECTION_STRING|(API|ACCESS|PRIVATE)KEY"
-    r"|(^|_)(KEY|AUTH|PAT)(_|$)"
-)
+from pipeline.host.redact import SECRET_NAME
+
 # With these a step could change the later steps of its workflow, or talk to GitHub as the job.
 _RUNNER = re.compile(r"ACTIONS_\w+|GITHUB_(ENV|PATH|OUTPUT|STATE|STEP_SUMMARY)|GIT_CONFIG_\w+")
 # These would let another environment or another build's settings leak in.
@@ -20,12 +18,7 @@ def without_secrets(passed: Iterable[str]) -> dict[str, str]:
         name: value
         for name, value in os.environ.items()
         if name in passed
-        or not (_SECRET.search(name.upper()) or _RUNNER.fullmatch(name) or _FOREIGN.fullmatch(name))
+        or not (
+            SECRET_NAME.search(name.upper()) or _RUNNER.fullmatch(name) or _FOREIGN.fullmatch(name)
+        )
     }
-
-
-def secret_values() -> list[str]:
-    """What must not be seen in a log, line by line."""
-    values = (value for name, value in os.environ.items() if _SECRET.search(name.upper()))
-    lines = (line for value in values if not value.startswith("/") for line in value.splitlines())
-    return sorted((line for line in lines if len(line) >= 8), key=len, reverse=True)

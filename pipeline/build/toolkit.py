@@ -1,7 +1,6 @@
 """A CUDA toolkit at the recipe's version, with no root and no system CUDA."""
 
 import platform
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from pipeline.cache import cached
 from pipeline.cuda.libraries import NVIDIA_LIBRARIES
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import BuildError, UsageError
-from pipeline.process import capture
+from pipeline.host.toolchain import nvcc_version
 from pipeline.progress import Progress
 
 _CONDA_SUBDIR = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
@@ -30,15 +29,7 @@ class Toolkit:
     @property
     def version(self) -> str:
         """nvcc's own, such as 13.0.88."""
-        found = re.search(r"\bV([0-9.]+)", capture(self.nvcc, "--version"))
-        return found[1] if found else "unknown"
-
-    @property
-    def newest_gcc(self) -> int | None:
-        """The newest GCC that nvcc accepts."""
-        header = self.home / "include" / "crt" / "host_config.h"
-        found = header.exists() and re.search(rb"#if __GNUC__ > (\d+)", header.read_bytes())
-        return int(found[1]) if found else None
+        return nvcc_version(self.nvcc) or "unknown"
 
     @property
     def supply(self) -> Supply:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from pipeline.build.inside import launcher
+from pipeline.build.inside.compilers import launcher_command
 from pipeline.build.parallelism import choose_parallelism
 from tests.support.builds import write
 
@@ -26,7 +27,7 @@ def compile_at_once(folder, files, jobs, room):
     settings = {"sccache": None, "ccbin": None, "shard": None, "jobs": jobs}
     settings |= {"results": str(folder), "source": str(folder)}
     write(folder, {"cc": HUNGRY, "launcher.json": json.dumps(settings), "running/.keep": ""})
-    command = [sys.executable, "-IS", launcher.__file__, folder, folder / "cc", "-c"]
+    command = [*launcher_command(Path(sys.executable)), folder, folder / "cc", "-c"]
     env = {"ROOM": str(room), "PATH": "/usr/bin:/bin"}
     running = [
         subprocess.Popen([*command, f"{number}.c"], cwd=folder, env=env, stderr=subprocess.PIPE)

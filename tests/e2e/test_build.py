@@ -145,7 +145,7 @@ def test_a_git_source_with_a_submodule_and_a_version_from_its_tag(project, tmp_p
     commit = commit_all(outer)
     git(outer, "tag", "-am", "release", "v3.1")
     commit_all(outer)
-    hook = "cd $PIPELINE_SOURCE_DIR; (cat third/inner/value.txt; echo ,$PIPELINE_VERSION) > tagged/v.txt"
+    hook = "cd $PIPELINE_SOURCE_DIR; (cat third/*/*.txt; echo ,$PIPELINE_VERSION) > tagged/v.txt"
     project.set_recipe(
         CPU.replace("source: .", f"source: {{git: 'file://{outer}', ref: v3.1}}")
         + f"before-build: {hook}"
@@ -164,7 +164,8 @@ def test_each_python_gets_its_own_extension_and_no_other(project):
     setup = """
         import sys, pathlib
         from setuptools import Extension, setup
-        pathlib.Path(f"ext/made_by_{sys.version_info.minor}.py").touch() if "bdist_wheel" in sys.argv else 0
+        if "bdist_wheel" in sys.argv:
+            pathlib.Path(f"ext/made_by_{sys.version_info.minor}.py").touch()
         setup(name="ext", version="1", packages=["ext"], ext_modules=[Extension("ext._c", ["c.c"])])
         """
     source = """

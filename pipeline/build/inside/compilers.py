@@ -28,14 +28,15 @@ def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
     folder.mkdir(exist_ok=True)
     found = {name: shutil.which(name, path=env["PATH"]) for name in _HOST_COMPILERS}
     linker = shutil.which(env.get("CXX", "c++"), path=env["PATH"]) or found["c++"]
-    for variable in ("CC", "CXX"):
-        if real := shutil.which(env.get(variable, ""), path=env["PATH"]):
+    chosen = {name: shutil.which(env.get(name, ""), path=env["PATH"]) for name in ("CC", "CXX")}
+    for variable, real in chosen.items():
+        if real:
             (folder / variable).mkdir(exist_ok=True)
             env[variable] = str(_launcher(folder / variable / Path(real).name, real, spec))
     for name, real in found.items():
         if real:
             _launcher(folder / name, real, spec)
-    front = [str(folder)]
+    front, toolchain = [str(folder)], ""
 
     if env["PIPELINE_FLAVOR"] == "linux-cuda":
         real_home = Path(env["CUDA_HOME"])
@@ -43,13 +44,18 @@ def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
         nvcc = _launcher(home / "bin" / "nvcc", str(real_home / "bin" / "nvcc"), spec)
         env |= {"CUDA_HOME": str(home), "CUDA_PATH": str(home), "CUDACXX": str(nvcc)}
         front.append(str(nvcc.parent))
+        hosts = [found["gcc"], found["c++"], *chosen.values(), spec.nvcc_host]
+        toolchain = _identity([str(real_home / "bin" / "nvcc"), *hosts])
         # ccache looks at one arch's pass alone, and so serves stale kernels. Its log tells us
         # whether the project tried.
         env |= {"CCACHE_DISABLE": "1", "CCACHE_LOGFILE": str(Path(spec.results, "ccache.log"))}
 
     settings = {
         "sccache": spec.sccache,
+        "sccache_nvcc": spec.sccache_nvcc,
         "ccbin": spec.nvcc_host and str(_ccbin(folder / "nvcc-host" / "g++", spec, linker)),
+        "store": spec.sccache_env["SCCACHE_DIR"],
+        "toolchain": toolchain,
         "results": spec.results,
         "source": spec.source,
         "jobs": int(env["MAX_JOBS"]) if env.get("MAX_JOBS", "").isdigit() else 1,
@@ -108,18 +114,30 @@ def _script(path: Path, text: str) -> Path:
     return path
 
 
+def launcher_command(python: Path) -> list[str]:
+    """Isolated, since it runs in the project's folders and with the project's variables."""
+    depth = __package__.count(".") + 1
+    code = (
+        f"import sys; sys.path.append({str(Path(__file__).parents[depth])!r}); "
+        f"from {__package__}.launcher import main; sys.exit(main())"
+    )
+    return [str(python), "-IS", "-c", code]
+
+
 def _launcher(path: Path, real: str, spec: Spec) -> Path:
     # A compiler that another one started needs no launcher.
-    launch = [
-        str(spec.venv / "bin" / "python"),
-        "-IS",
-        str(Path(__file__).with_name("launcher.py")),
-    ]
+    launch = (*launcher_command(spec.venv / "bin" / "python"), spec.scratch, real)
     return _script(
         path,
         f'[ -z "$PIPELINE_LAUNCHED" ] || exec {shlex.quote(real)} "$@"\n'
-        f'exec {shlex.join((*launch, spec.scratch, real))} "$@"',
+        f'exec {shlex.join(launch)} "$@"',
     )
+
+
+def _identity(compilers: list[str | None]) -> str:
+    """Which compilers these are, by what they say: their files' times differ between runners."""
+    commands = ([path, "--version"] for path in dict.fromkeys(compilers) if path)
+    return str([(each, subprocess.run(each, capture_output=True).stdout) for each in commands])
 
 
 def _ccbin(path: Path, spec: Spec, linker: str | None) -> Path:

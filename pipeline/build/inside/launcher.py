@@ -1,4 +1,4 @@
-"""Stands in front of each compiler: `launcher.py SCRATCH COMPILER ARGUMENTS...`.
+"""Stands in front of each compiler: its arguments are SCRATCH COMPILER ARGUMENTS.
 
 It sends a compile through the cache, keeps to the number of jobs, tries again with fewer after a
 kill for memory, skips what belongs to another shard, and notes how long it took. It starts once
@@ -16,6 +16,8 @@ import zlib
 from io import BufferedWriter
 from pathlib import Path
 
+from . import objects
+
 _COMPILES = {"-c", "--compile", "-dc", "--device-c"}
 _SOURCE = re.compile(r"[^-].*\.(cu|c|cc|cpp|cxx|c\+\+|C|m|mm)")
 # Build systems try the compiler in folders with random names, which would only fill the cache.
@@ -26,31 +28,44 @@ _KILLED = re.compile(
 )
 
 
-def main(scratch: Path, compiler: str, arguments: list[str]) -> int:
+def main() -> int:
+    scratch, compiler, arguments = Path(sys.argv[1]), sys.argv[2], sys.argv[3:]
     settings = json.loads((scratch / "launcher.json").read_bytes())
     os.environ["PIPELINE_LAUNCHED"] = "1"
     nvcc = Path(compiler).name == "nvcc"
     if nvcc and settings["ccbin"]:
         arguments = ["-ccbin", settings["ccbin"], *without_ccbin(arguments)]
-    command = [compiler, *arguments]
-    sources = [Path(word).resolve() for word in arguments if _SOURCE.fullmatch(word)]
+    sources = [word for word in arguments if _SOURCE.fullmatch(word)]
     if not sources or _PROBE.search(f"{Path.cwd()} {sources[0]}") or "-E" in arguments:
-        os.execv(compiler, command)
+        os.execv(compiler, [compiler, *arguments])
 
-    cacheable = len(sources) == 1 and not _COMPILES.isdisjoint(arguments)
-    if nvcc and cacheable and settings["shard"]:
-        kernels = json.loads((scratch / "kernels.json").read_bytes())
-        if shard_of(sources[0], kernels, settings["shard"][1]) != settings["shard"][0]:
+    source = Path(sources[0]).resolve()
+    single = len(sources) == 1 and not _COMPILES.isdisjoint(arguments)
+    kernel = objects.Command(arguments, settings["toolchain"]) if nvcc and single else None
+    if kernel and settings["shard"]:
+        own, count = settings["shard"]
+        if shard_of(source, json.loads((scratch / "kernels.json").read_bytes()), count) != own:
             # An empty object lets the build system go on to the files that are ours.
-            output = _output(arguments) or f"{sources[0].stem}.o"
+            output = kernel.named.get("output", f"{source.stem}.o")
             return subprocess.call(["cc", "-c", "-x", "c", os.devnull, "-o", output])
 
-    cached = bool(cacheable and settings["sccache"])
-    code, seconds = _compile([settings["sccache"]] * cached + command, scratch, settings["jobs"])
-    name = os.path.relpath(sources[0], settings["source"])
-    unit = {"name": sources[0].name if name.startswith("..") else name, "seconds": seconds}
+    cached = bool(single and settings["sccache"])
+    kept = kernel if cached and kernel and kernel.understood else None
+    code, seconds, by = 0, 0.0, "store"
+    if not (kept and objects.restore(kept, Path(settings["store"]))):
+        report = scratch / f"read-by-{os.getpid()}"
+        if kept:
+            os.environ[objects.REPORT_VARIABLE] = str(report)
+        sccache = settings["sccache"] if cached and (settings["sccache_nvcc"] or not nvcc) else None
+        code, seconds, by = _compile([compiler, *arguments], sccache, scratch, settings["jobs"])
+        if kept and not code:
+            objects.keep(kept, sources[0], report, Path(settings["store"]))
+        report.unlink(missing_ok=True)
+
+    name = os.path.relpath(source, settings["source"])
+    unit = {"name": source.name if name.startswith("..") else name, "seconds": seconds, "by": by}
     with Path(settings["results"], "units.jsonl").open("a", encoding="utf-8") as units:
-        units.write(json.dumps(unit | {"nvcc": nvcc, "cached": cached}) + "\n")
+        print(json.dumps(unit | {"nvcc": nvcc, "kept": bool(kept)}), file=units)
     return code
 
 
@@ -73,31 +88,31 @@ def shard_of(source: Path, kernels: list[str], count: int) -> int:
     return count - seat if turn % 2 else seat + 1
 
 
-def _output(arguments: list[str]) -> str | None:
-    for word, following in zip(arguments, [*arguments[1:], ""], strict=True):
-        flag, joined, value = word.partition("=")
-        if flag in ("-o", "--output-file"):
-            return value if joined else following
-    return None
-
-
-def _compile(command: list[str], scratch: Path, jobs: int) -> tuple[int, float]:
+def _compile(
+    command: list[str], sccache: str | None, scratch: Path, jobs: int
+) -> tuple[int, float, str]:
+    """The exit code, the seconds, and whether `sccache` or the `compiler` itself gave them."""
     while True:
         slot, allowed = _take_slot(scratch, jobs)
         with slot:
             started = time.monotonic()
-            done = subprocess.run(command, stderr=subprocess.PIPE)
-            seconds = time.monotonic() - started
-            killed = done.returncode in (-9, 137) or (
-                done.returncode and _KILLED.search(done.stderr)
+            done = subprocess.run(
+                [sccache, *command] if sccache else command, stderr=subprocess.PIPE
             )
-            if not killed or allowed == 1:
+            code = done.returncode
+            killed = code in (-9, 137) or (code and _KILLED.search(done.stderr))
+            if killed and allowed > 1:
+                (scratch / f"at-most-{allowed // 2}").touch()
+                print(f"short of memory: going on with {allowed // 2} jobs", file=sys.stderr)
+            elif code and sccache and not killed:
+                # sccache takes nvcc's work apart, and fails on some flags. Only the compiler's
+                # own verdict may fail a build.
+                sccache = None
+            else:
                 sys.stderr.buffer.write(done.stderr)
                 if killed:
                     print("Killed: out of memory, with one job at a time", file=sys.stderr)
-                return done.returncode, seconds
-            (scratch / f"at-most-{allowed // 2}").touch()
-            print(f"a compiler ran short of memory; going on with {allowed // 2}", file=sys.stderr)
+                return code, time.monotonic() - started, "sccache" if sccache else "compiler"
 
 
 def _take_slot(scratch: Path, jobs: int) -> tuple[BufferedWriter, int]:
@@ -125,7 +140,3 @@ def _try_lock(scratch: Path, number: int) -> BufferedWriter | None:
         slot.close()
         return None
     return slot
-
-
-if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:]))

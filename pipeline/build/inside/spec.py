@@ -62,6 +62,8 @@ class Spec:
     """The compiler that nvcc must use."""
     nvcc_host_links: bool
     sccache: str | None
+    sccache_nvcc: bool
+    """Whether sccache understands this toolkit's nvcc."""
     sccache_env: dict[str, str]
     shard: list[int] | None
 

@@ -70,7 +70,7 @@ def build(spec: Spec, folder: Path) -> None:
 
 def repair(spec: Spec, wheel: Path, folder: Path) -> None:
     if spec.shard:  # what it linked has holes, and is thrown away
-        shutil.move(wheel, folder)
+        _hand_over(wheel, folder)
         return
     python = spec.pythons[PYTHON]
     stage(f"repair for {PYTHON}")
@@ -89,7 +89,13 @@ def repair(spec: Spec, wheel: Path, folder: Path) -> None:
         "build_requires": project.installed(spec),
     }
     (repaired,) = folder.glob("*.whl")
-    Path(spec.results, f"{repaired.name}.json").write_text(json.dumps(facts), encoding="utf-8")
+    told = Path(spec.results, f"{_hand_over(repaired, folder).name}.json")
+    told.write_text(json.dumps(facts | {"file": repaired.name}), encoding="utf-8")
+
+
+def _hand_over(wheel: Path, folder: Path) -> Path:
+    """cibuildwheel lets a py3 or abi3 wheel serve later Pythons only under a manylinux name."""
+    return Path(shutil.move(wheel, folder / wheel.name.replace("-linux_", "-manylinux_0_0_")))
 
 
 def _use(env: dict[str, str]) -> None:

@@ -1,0 +1,3 @@
+#include "sort.cuh"
+
+SORT_FOR(float);

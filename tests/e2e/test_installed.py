@@ -1,0 +1,46 @@
+"""The tool as users get it, installed away from this checkout, releasing someone else's project."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+from pipeline.build.packages import uv
+from pipeline.build.pythons import find_python
+from tests.support.command import ROOT, commit_all, pipeline
+
+
+def install(folder, requirement):
+    uv("venv", "--python", sys.executable, folder)
+    uv("pip", "install", "--python", folder, requirement)
+    return folder / "bin/pipeline"
+
+
+def test_cuvec_is_released_from_a_wheel_and_from_a_git_url(project, tmp_path):
+    tool = tmp_path / "tool"
+    shutil.copytree(ROOT / "pipeline", tool / "pipeline", ignore=shutil.ignore_patterns("*.pyc"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tool)
+    commit = commit_all(tool)
+    uv("build", "--wheel", "--out-dir", tmp_path / "built", tool)
+    from_wheel = install(tmp_path / "a", next(tmp_path.glob("built/*.whl")))
+    from_git = install(tmp_path / "b", f"git+file://{tool}@{commit}")
+
+    project.set_recipe((ROOT / "matrix/cuvec.yml").read_text().replace("name: cuvec\n", ""))
+    for executable, site in ((from_wheel, tmp_path / "site-a"), (from_git, tmp_path / "site-b")):
+        project.run("release", "--to", site, "-y", "--date", "20261225", executable=executable)
+        (wheel,) = site.glob("releases/*/*.whl")
+        assert wheel.name.startswith("cuvec-6.0.1+cu130.20261225-cp312-cp312-manylinux")
+        demand = ("--archs", "8.0;8.6;8.9;9.0;10.0;12.0+PTX", "--json")
+        (report,) = json.loads(pipeline("verify", wheel, *demand, executable=executable).stdout)[
+            "wheels"
+        ]
+        assert report["gpus"]["10.0"] == "native"
+
+    user = tmp_path / "user"
+    uv("venv", "--seed", "--python", find_python("3.12"), user)
+    pip = [user / "bin/pip", "--isolated", "install", "--index-url", (site / "cu130").as_uri()]
+    subprocess.run([*pip, "cuvec"], check=True)
+    code = "import cuvec.cuvec_cpython, importlib.metadata as m; print(m.version('cuvec'))"
+    said = subprocess.check_output([user / "bin/python", "-c", code], cwd=user, text=True)
+    assert said == "6.0.1+cu130.20261225\n"
