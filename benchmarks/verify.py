@@ -57,9 +57,9 @@ def measure(*command):
 def compare(wheel, rounds, tools=None):
     commands = {
         "floor": (sys.executable, "-c", FLOOR, wheel),
-        "verify": (PIPELINE, "verify", wheel),
+        "verify": (PIPELINE, "verify", "--json", wheel),
     } | ({"tools": ("sh", "-c", TOOLS, "sh", sys.executable, tools, wheel)} if tools else {})
-    assert b"device code:" in subprocess.run(commands["verify"], capture_output=True).stdout
+    assert b'"native"' in subprocess.run(commands["verify"], capture_output=True).stdout
     subprocess.run(commands["floor"], check=True)
     runs = [{name: measure(*words) for name, words in commands.items()} for _ in range(rounds)]
 

@@ -13,11 +13,12 @@ from zipfile import ZipInfo
 from isal import igzip_lib, isal_zlib
 
 from pipeline.errors import UsageError
-from pipeline.wheel.blob import CHUNK, Blob, Damaged
+from pipeline.wheel.blob import Blob, Damaged
 from pipeline.wheel.facts import Fault
 
 LARGEST_DIRECTORY = 16 << 20
 BOMB_SIZE, BOMB_RATIO = 6 << 30, 100
+_STEP = 1 << 20
 _LOCAL = struct.Struct("<4s2xHH4xIIIHH")
 _ENCRYPTED, _SIZES_FOLLOW, _UTF8 = 0x1, 0x8, 0x800
 
@@ -97,7 +98,7 @@ def stored_bytes(file: IO[bytes], size: int, info: ZipInfo) -> Blob:
 def content(stored: Blob, info: ZipInfo) -> Iterator[bytes]:
     """The member's bytes, never more than the directory declares. Raises Damaged at the end."""
     size = crc = 0
-    for chunk in _inflate(stored) if info.compress_type and stored.size else stored.chunks():
+    for chunk in _inflate(stored) if info.compress_type and stored.size else stored.chunks(_STEP):
         size += len(chunk)
         if size > info.file_size:
             raise Damaged(f"it unpacks to more than the {info.file_size:,} bytes that it declares")
@@ -111,16 +112,16 @@ def content(stored: Blob, info: ZipInfo) -> Iterator[bytes]:
 
 def _inflate(stored: Blob) -> Iterator[bytes]:
     inflater = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_DEFLATE)
-    source = stored.chunks()
+    source = stored.chunks(_STEP)
     try:
         while not inflater.eof:
             data = next(source, b"") if inflater.needs_input else b""
-            chunk = inflater.decompress(data, 4 * CHUNK)
+            chunk = inflater.decompress(data, _STEP)
             if chunk:
                 yield chunk
             elif not data and not inflater.eof:
                 if not (data := next(source, b"")):
                     raise Damaged("its compressed data stops short")
-                yield inflater.decompress(data, 4 * CHUNK)
+                yield inflater.decompress(data, _STEP)
     except igzip_lib.IsalError:  # type: ignore[misc]  # its stub calls it an instance
         raise Damaged("its compressed data is not valid") from None

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 LARGEST_READ = 96 << 20
-CHUNK = 1 << 18
 
 
 class Damaged(Exception):
@@ -42,7 +41,7 @@ class Blob:
     def table(self, layout: str, offset: int, count: int, what: str) -> Iterator[tuple[Any, ...]]:
         return struct.iter_unpack(layout, self.read(offset, count * struct.calcsize(layout), what))
 
-    def chunks(self, size: int = CHUNK) -> Iterator[bytes]:
+    def chunks(self, size: int) -> Iterator[bytes]:
         return (self.peek(offset, size) for offset in range(0, self.size, size))
 
     def _check(self, offset: int, size: int, what: str) -> None:

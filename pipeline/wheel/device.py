@@ -28,7 +28,8 @@ class _Found:
             names = kernel_names(self.section, self.entries[0])
             if not names and len(self.entries) > 1:
                 # A kernel may be compiled for some archs alone.
-                names = kernel_names(self.section, max(self.entries[1:], key=lambda e: e.size))
+                largest = max(self.entries[1:], key=lambda e: (e.code.kind == "cubin", e.size))
+                names = kernel_names(self.section, largest)
             self.kernels, self.count = names[:keep], len(names)
         return self.count > 0
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterable
 from email.message import Message
 from email.parser import HeaderParser
@@ -13,6 +14,7 @@ from packaging.utils import canonicalize_name
 from pipeline.wheel.facts import Dependency, Fault, Metadata
 from pipeline.wheel.platforms import platforms
 
+_MOST_FIELDS, _MOST_ROWS = 50_000, 300_000
 _SYSTEMS = {"elf": ("linux", "Linux"), "macho": ("darwin", "Darwin"), "pe": ("win32", "Windows")}
 
 
@@ -22,15 +24,19 @@ def read_metadata(folder: str, tags: frozenset[Tag], load: Callable[[str], str |
 
     def headers(name: str) -> Message:
         text = load(f"{folder}/{name}")
+        head = re.split(r"\n\r?\n", text or "", maxsplit=1)[0]
         if text is None:
-            faults.append(Fault(f"{folder}/{name}", "is missing or cannot be read"))
-        return HeaderParser().parsestr((text or "").partition("\n\n")[0])
+            faults.append(Fault(f"{folder}/{name}", "is missing, unreadable or over 32 MiB"))
+        elif head.count("\n") > _MOST_FIELDS:
+            faults.append(Fault(f"{folder}/{name}", f"has over {_MOST_FIELDS:,} lines of fields"))
+            head = ""
+        return HeaderParser().parsestr(head)
 
     wheel, core = headers("WHEEL"), headers("METADATA")
     wheel_tags: set[Tag] = set()
-    for text in wheel.get_all("Tag", [])[:1000]:
+    for text in wheel.get_all("Tag", [])[:100]:
         try:
-            wheel_tags |= parse_tag(text.strip()[:500])
+            wheel_tags |= parse_tag(text.strip()[:200])
         except ValueError:
             faults.append(Fault(f"{folder}/WHEEL", f"has {text!r}, which is no tag"))
     requires = tuple(" ".join(text.split()) for text in core.get_all("Requires-Dist", []))
@@ -82,7 +88,7 @@ def _can_apply(requirement: Requirement, tags: Iterable[Tag]) -> bool:
 
 
 def _record(text: str | None) -> dict[str, tuple[str, str]] | None:
-    if text is None:
+    if text is None or text.count("\n") + text.count("\r") > 2 * _MOST_ROWS:
         return None
     try:
         rows = ([*row, "", ""] for row in csv.reader(io.StringIO(text, newline="")) if row)

@@ -147,7 +147,8 @@ class _Reader:
                 stored = self._stored(file, info)
                 kept: Blob | None = None
                 head = b""
-                for chunk in archive.content(stored, info):
+                chunks = archive.content(stored, info)
+                for chunk in _ahead(chunks, stack) if info.file_size > _IN_MEMORY else chunks:
                     if self.stopped.is_set():
                         break
                     if not head and _is_binary(head := chunk):
@@ -182,6 +183,15 @@ class _Reader:
         if info in self.overlapping:
             raise Damaged("it overlaps the next member")
         return archive.stored_bytes(file, self.size, info)
+
+
+def _ahead(chunks: Iterator[bytes], stack: ExitStack) -> Iterator[bytes]:
+    """Inflate the next chunk while this one is hashed: many wheels are one large library."""
+    pool = stack.enter_context(ThreadPoolExecutor(1))
+    coming = pool.submit(next, chunks, None)
+    while (chunk := coming.result()) is not None:
+        coming = pool.submit(next, chunks, None)
+        yield chunk
 
 
 def _is_binary(head: bytes) -> bool:

@@ -1,0 +1,38 @@
+"""Fuzz the fatbin parser, guided by coverage. It needs atheris, and is no part of the tests.
+
+python -m tests.wheel.fuzz_fatbin CORPUS_DIR -max_total_time=120
+"""
+
+import contextlib
+import io
+import sys
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["pipeline.wheel"]):
+    from pipeline.wheel.blob import Blob, Damaged
+    from pipeline.wheel.device import read_device_code
+    from pipeline.wheel.elf import read_elf
+
+from tests.support.kernels import H100
+
+
+def blob(data):
+    return Blob(io.BytesIO(data), 0, len(data))
+
+
+def one_input(data):
+    with contextlib.suppress(Damaged):
+        read_device_code({".nv_fatbin": blob(data)})
+        read_device_code({".nv_fatbin": blob(data), "__nv_relfatbin": blob(data)})
+
+
+if __name__ == "__main__":
+    corpus = Path(sys.argv[1])
+    corpus.mkdir(exist_ok=True)
+    for name in ("compress-speed", "compress-size", "compute_80", "sm_90a", "rdc-ptx"):
+        for section, content in read_elf("k.so", blob(H100[name].build().read_bytes()))[1].items():
+            (corpus / f"{name}{section}").write_bytes(content.peek(0, content.size))
+    atheris.Setup(sys.argv, one_input)
+    atheris.Fuzz()
