@@ -62,8 +62,6 @@ def run(args: argparse.Namespace) -> int:
         if args.recipe or args.flavor or args.job or args.python or args.gpu_test:
             raise UsageError("--log reads a log and checks no machine", "give it alone")
         return _explain(args.log, args.json)
-    if not args.recipe and (args.flavor or args.job):
-        raise UsageError("--flavor and --job choose among a recipe's jobs", "name the recipe too")
 
     from importlib.metadata import version
 
@@ -83,7 +81,7 @@ def _examine(args: argparse.Namespace) -> Report:
     from pipeline.host.environment import find_interpreter, inspect_environment
 
     plan, homes, python = None, {}, args.python
-    if args.recipe:
+    if args.recipe or args.flavor or args.job:
         chosen = argparse.Namespace(**vars(args) | {"python": [python] if python else []})
         plan = options.selected_plan(chosen)
         named = filter(None, (job.settings.cuda_home for job in plan.jobs))

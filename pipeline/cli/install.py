@@ -66,6 +66,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from pipeline.host.environment import find_interpreter, inspect_environment
+    from pipeline.host.installer import missing_siblings
     from pipeline.host.pick import pick
     from pipeline.host.standin import with_devices
     from pipeline.release.sources import open_source
@@ -89,6 +90,12 @@ def run(args: argparse.Namespace) -> int:
     for note in choice.notes:
         progress.warn(note)
     document |= _commands(offer, environment, wanted.extras)
+    published = {each.name for each in source.offers}
+    if missing := missing_siblings(offer, published, environment, wanted.extras):
+        raise PipelineError(
+            f"{offer.file} needs {missing[0]}, which {source.name} has and pip would seek on PyPI",
+            f"first run: {shlex.join(['pipeline', 'install', missing[0], '--from', source.name])}",
+        )
     if not args.dry_run:
         _install(source, offer, environment, wanted.extras)
     elif source.login:
@@ -133,7 +140,9 @@ def _offers(source: Source, wanted: Requirement) -> list[Offer]:
 
 
 def _reasons(choice: Choice) -> str:
-    lines = [f"\n{each.offer.file}\n    {each.reason}" for each in choice.rejected[:_LISTED]]
+    lines = [
+        "\n    ".join([f"\n{each.offer.file}", *each.reasons]) for each in choice.rejected[:_LISTED]
+    ]
     more = len(choice.rejected) - _LISTED
     return "".join(lines) + (f"\nand {more} more, which --json lists" if more > 0 else "")
 

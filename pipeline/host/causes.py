@@ -16,8 +16,14 @@ _BLOCK = 1 << 20
 _QUOTED = 300
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _TIMESTAMP = re.compile(r"^(?:[^\t]*\t[^\t]*\t)?\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ?")
-# Quoted source code, and a compiler's warnings about it, may hold the text of an error never met.
-_HARMLESS = re.compile(r"(?:^|\s)(?:\d+ \| |raise \w+\()|[:(]\d+\)?: (?:warning|note)\b")
+# Lines that may hold the text of an error that did no harm.
+_HARMLESS = re.compile(
+    r"(?:^|\s)(?:\d+ \| |raise \w+\()"  # quoted source code
+    r"|[:(]\d+\)?: (?:warning|note)\b"  # a compiler's warning
+    r"|\b(?:SKIPPED|XFAIL)\b"  # pytest's reason for a skip
+    r"|^note {3}"  # the doctor's own report, in a workflow's log
+)
+_PYTHON_WARNING = re.compile(r":\d+: \w*Warning: ")
 # nvcc quotes the source on the line after its warning, with nothing to mark it as a quotation.
 _NVCC_WARNING = re.compile(r"\(\d+\): (?:warning|remark)\b")
 
@@ -39,13 +45,14 @@ class KnownCause:
     patterns: tuple[re.Pattern[str], ...]
     message: str
     fix: str
+    warns: bool = False
 
 
 @cache
 def known_causes() -> tuple[KnownCause, ...]:
     table = tomllib.loads(files("pipeline.host").joinpath("causes.toml").read_text("utf-8"))
     return tuple(
-        KnownCause(name, tuple(map(re.compile, row["patterns"])), row["message"], row["fix"])
+        KnownCause(name, tuple(map(re.compile, row.pop("patterns"))), **row)
         for name, row in table.items()
     )
 
@@ -89,7 +96,8 @@ def _first(
             if line in passed or _NVCC_WARNING.search(above):
                 continue
             explained = any(other.search(line) for each in narrower for other in each.patterns)
-            if not explained and not _HARMLESS.search(line):
+            harmless = _HARMLESS.search(line) or (not cause.warns and _PYTHON_WARNING.search(line))
+            if not explained and not harmless:
                 hits.append((match, line))
                 break
             passed.add(line)

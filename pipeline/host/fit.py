@@ -193,6 +193,11 @@ def _torch(offer: Offer, target: Target) -> Iterator[Obstacle]:
     if offer.torch and (obstacle := _bound_torch(offer.torch, offer.cuda, target)):
         yield obstacle
     elif have:
+        if have.cuda and offer.cuda and have.cuda.major != offer.cuda.major:
+            for name in offer.requires_shared[:1]:
+                reason = f"needs {name}, which would overwrite the files of your torch {have}"
+                fix = f"use an environment with no torch, or with one for CUDA {offer.cuda.major}"
+                yield Obstacle(Kind.TORCH, reason, fix)
         for each in offer.requires_torch:
             if holds(each, target) and not each.specifier.contains(have.version, prereleases=True):
                 reason = f"needs torch{each.specifier}; you have {have.version}"

@@ -8,6 +8,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from packaging.utils import canonicalize_name
+
 from pipeline.errors import PipelineError
 from pipeline.host.environment import Environment
 from pipeline.host.fit import holds
@@ -30,6 +32,21 @@ def torch_pin(offer: Offer, target: Target, extras: Collection[str] = ()) -> lis
     """Asking for the torch that is there keeps it, and the NVIDIA packages that it pins."""
     at_risk = offer.name != "torch" and any(holds(each, target, extras) for each in offer.requires)
     return [f"torch=={target.torch.version}"] if target.torch and at_risk else []
+
+
+def missing_siblings(
+    offer: Offer, published: Collection[str], environment: Environment, extras: Collection[str] = ()
+) -> list[str]:
+    """What the wheel needs of its own source's other packages, which pip would seek on PyPI."""
+    missing = []
+    for each in offer.requires:
+        name = canonicalize_name(each.name)
+        present = environment.installed.get(name)
+        met = present and each.specifier.contains(present.version, prereleases=True)
+        sibling = name in published and name != offer.name
+        if sibling and not met and holds(each, environment.target, extras):
+            missing.append(f"{name}{each.specifier}")
+    return missing
 
 
 def install_commands(

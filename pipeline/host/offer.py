@@ -8,10 +8,12 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pipeline.cuda.arch import Archs, Capability
 from pipeline.cuda.coverage import verdict_from_json
+from pipeline.cuda.libraries import NVIDIA_LIBRARIES
 from pipeline.cuda.toolkits import CudaVersion
 
 
@@ -53,6 +55,16 @@ class Offer:
     @cached_property
     def requires_torch(self) -> tuple[Requirement, ...]:
         return tuple(each for each in self.requires if each.name.lower() == "torch")
+
+    @cached_property
+    def requires_shared(self) -> tuple[str, ...]:
+        """NVIDIA's packages that it needs and whose builds for all CUDAs share one folder."""
+        shared = {
+            library.package(self.cuda.major)
+            for library in NVIDIA_LIBRARIES.values()
+            if self.cuda and not library.in_toolkit
+        }
+        return tuple(sorted(shared & {canonicalize_name(each.name) for each in self.requires}))
 
     @property
     def has_device_code(self) -> bool:

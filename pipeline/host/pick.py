@@ -31,6 +31,7 @@ class Merit(NamedTuple):
     build: int
     shares_cuda_with_torch: tuple[bool, bool]
     torch: Version
+    old_driver_will_do: int
     cuda: tuple[int, ...]
     file: str
 
@@ -42,6 +43,7 @@ _WHY_LOST = {
     "build": "is an earlier build",
     "shares_cuda_with_torch": "has another CUDA than your torch",
     "torch": "is for an older torch",
+    "old_driver_will_do": "needs a newer driver, and yours is not known",
     "cuda": "is for an older CUDA",
     "file": "is no better",
 }
@@ -50,11 +52,15 @@ _WHY_LOST = {
 @dataclass(frozen=True)
 class Rejection:
     offer: Offer
-    reason: str
+    reasons: tuple[str, ...]
     fix: str | None = None
     """None for a wheel that would run."""
     kind: Kind | None = None
     """Of its greatest obstacle."""
+
+    @property
+    def reason(self) -> str:
+        return "; and ".join(self.reasons)
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ def pick(offers: Sequence[Offer], target: Target, prereleases: bool = False) -> 
             fix = f"{fix}; or {_ASK_FOR_CPU}"
         return Choice(None, tuple(rejected), fix=fix)
     best, *others = fitting
-    outranked = [Rejection(each, _why_lost(merits[each], merits[best])) for each in others]
+    outranked = [Rejection(each, (_why_lost(merits[each], merits[best]),)) for each in others]
     notes = (*_caveats(best, target, has_cuda), *_alternatives(best, others, rejected, target))
     return Choice(best, (*outranked, *rejected), notes)
 
@@ -113,6 +119,7 @@ def _merit(offer: Offer, target: Target) -> Merit:
         offer.build,
         (same_major, same_major and offer.cuda == theirs),
         Version(offer.torch or "0"),
+        0 if target.driver else -(driver_floor(offer, target) or Version("9999")).major,
         offer.cuda or (),
         offer.file,
     )
@@ -144,15 +151,14 @@ def _rejection(offer: Offer, found: Sequence[Obstacle]) -> Rejection:
     found = sorted(found, key=lambda each: each.kind, reverse=True)
     if found[0].kind >= Kind.YANKED:
         found = found[:1]
-    reason = "; and ".join(each.reason for each in found)
     fix = "; and ".join(dict.fromkeys(each.fix for each in found))
-    return Rejection(offer, reason, fix, found[0].kind)
+    return Rejection(offer, tuple(each.reason for each in found), fix, found[0].kind)
 
 
 def _caveats(offer: Offer, target: Target, has_cuda: bool) -> Iterator[str]:
     if not offer.cuda:
         if target.gpus:
-            yield "this is a CPU wheel: no CUDA wheel of it is published"
+            yield f"this is a CPU wheel: no CUDA wheel is on offer for {target.platform}"
         elif has_cuda and target.system == "Linux" and not target.cpu_wanted:
             yield (
                 "this is the CPU wheel, because no NVIDIA GPU is visible; "

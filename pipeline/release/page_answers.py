@@ -88,7 +88,8 @@ def _contenders(offers: Sequence[Offer]) -> list[Offer]:
         code = (each.cuda, each.archs, each.report, each.min_driver)
         host = (sorted(map(str, each.tags)), each.glibc, each.requires_python)
         standing = (each.prerelease, each.yanked is None)
-        newest[repr((code, host, standing, each.torch, each.requires_torch))] = each
+        torch = (each.torch, each.requires_torch, each.requires_shared)
+        newest[repr((code, host, standing, torch))] = each
     return list(newest.values())
 
 

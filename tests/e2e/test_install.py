@@ -177,7 +177,7 @@ def test_no_fit_installs_nothing_and_gives_each_reason(user, site, tmp_path):
     assert document["rejected"][0]["reason"] == "needs driver 570; you have 535"
     for each in document["rejected"]:
         assert each["wheel"] in done.stderr
-        assert each["reason"] in done.stderr
+        assert all(part in done.stderr for part in each["reason"].split("; and "))
     assert "fix:   update the NVIDIA driver to 570.26 or newer; or give --gpu none" in done.stderr
 
 
@@ -192,6 +192,14 @@ def test_the_cpu_wheel_is_never_taken_in_silence(user, site, tmp_path):
 def test_a_prerelease_or_a_version_can_be_asked_for(user, site):
     assert user.choose(site, "--pre")["version"] == "1.0+night"
     assert user.choose(site, name="saxpy==1.0+cu128")["code"] == "jit"
+
+
+def test_a_package_of_the_same_source_is_not_sought_elsewhere(user, tmp_path):
+    wheels = (wheel("cpu", requires=["core>=1"], **HERE), wheel("cpu", name="core", **HERE))
+    site = publish(tmp_path / "site", release("20261225", *wheels))
+    assert f"pipeline install 'core>=1' --from {site}" in user.install(site, code=1).stderr
+    add_package(user.site, "core", "1.0+cpu")
+    assert user.choose(site)["ok"]
 
 
 def test_a_changed_wheel_is_not_installed(user, tmp_path):
@@ -225,7 +233,23 @@ def test_a_private_repository_needs_a_token_which_is_never_shown(user, tmp_path)
         project.release(to="github", env=github.env)
         options = {"name": "my-lib", "env": github.env | {"GITHUB_TOKEN": READ_TOKEN}}
         printed = user.install("github:acme/demo", "--dry-run", **options)
-        done = user.install("github:acme/demo", "--json", **options)
+        seen, stored = [], github.get_asset
+
+        def storage(request):
+            seen.append(request.headers["Authorization"])
+            return 302, {"Location": github.url + request.path}
+
+        def get_asset(call, number):
+            """GitHub serves a file's bytes from another host."""
+            reply = stored(call, number)
+            return (
+                (302, b"", {"Location": f"{other}/storage/{number}"}) if reply[0] == 302 else reply
+            )
+
+        with serving(tmp_path, storage) as other:
+            github.get_asset = get_asset
+            done = user.install("github:acme/demo", "--json", **options)
+        assert set(seen) == {None}
         no_login = fake_tool(tmp_path / "bin", "gh", "exit 1") | {"GITHUB_TOKEN": ""}
         refused = user.install("github:acme/demo", name="my-lib", env=github.env | no_login, code=1)
     assert "cu130" in user.run(user.python, "-c", "import my_lib; print(my_lib.TEXT)")

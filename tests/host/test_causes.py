@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import string
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from pipeline.cache import cached
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import UsageError
 from pipeline.host.causes import explain, known_causes
+from tests.support.command import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +116,7 @@ PROVOKED = [
         "mkdir -p 3rdparty/x;" + cmake(*PROJECT, "add_subdirectory(3rdparty/x)"),
     ),
     ("submodules-missing", cmake(*PROJECT, "add_subdirectory(third_party/x)")),
+    ("submodules-missing", include("cudnn_frontend.h")),
     ("header-missing", include("opencv2/core.hpp")),
     ("driver-stub-missing", "ld -shared -nostdlib -lcuda"),
     ("nvidia-library-not-linked", "ld -shared -nostdlib -lcudnn"),
@@ -186,6 +189,7 @@ QUOTED = [
     ("compiler-killed", "nvcc error   : 'cicc' died due to signal 9 (Kill signal)"),
     ("compiler-killed", "FAILED: [code=137] flash_fwd.o"),
     ("compiler-killed", "  Killed"),
+    ("compiler-killed", "sccache: Compiler killed by signal 9"),
     ("driver-library-missing", "ImportError: libcuda.so.1: cannot open shared object file"),
     ("driver-mismatch", "Failed to initialize NVML: Driver/library version mismatch"),
     (
@@ -213,6 +217,11 @@ def test_every_cause_is_tested_and_can_fill_its_blanks():
     for cause in known_causes():
         blanks = {name for _, name, _, _ in string.Formatter().parse(cause.message + cause.fix)}
         assert all(blanks - {None} <= pattern.groupindex.keys() for pattern in cause.patterns)
+
+
+def test_the_reference_lists_every_cause():
+    table = (ROOT / "docs/reference/doctor.md").read_text().partition("## Causes")[2]
+    assert re.findall(r"^\| `(.+?)`", table, re.MULTILINE) == [each.id for each in known_causes()]
 
 
 def test_a_sound_and_noisy_build_gives_nothing(tmp_path, tools):
@@ -243,6 +252,22 @@ def test_a_sound_and_noisy_build_gives_nothing(tmp_path, tools):
     assert "cudaErrorNoKernelImageForDevice" in text
     assert "cudnn.h: No such file" in text
     assert explain(log) == []
+
+
+def test_a_skipped_test_and_the_doctors_own_notes_give_nothing(tmp_path):
+    lines = (
+        "SKIPPED [2] test_a.py:9: No CUDA GPUs are available\n"
+        "note     engine     docker does not answer: Cannot connect to the Docker daemon\n"
+    )
+    assert ids(lines, tmp_path) == []
+
+
+def test_a_python_warning_counts_only_where_it_is_how_the_fault_shows(tmp_path):
+    warning = "/site/torch/cuda/__init__.py:184: UserWarning: CUDA initialization: "
+    assert ids(warning + "Error 34: CUDA driver is a stub library", tmp_path) == []
+    assert ids(warning + "The NVIDIA driver on your system is too old", tmp_path) == [
+        "driver-too-old"
+    ]
 
 
 CLEAN = [

@@ -25,6 +25,7 @@ META = Package(
     Version("2.11.0"),
     requires=('engine_cu13==2.11.0; extra == "core"', 'engine_torch==2.11.0; extra == "pytorch"'),
 )
+EXTENSION = Package("attn", Version("2.8+cu128torch2.11"), requires=("torch==2.11.*",))
 
 
 def machine(*packages, gpu="H100", driver="580.65.06", torch=None, system="Linux", **facts):
@@ -67,6 +68,7 @@ SOUND = {
     "CUDA 12's packages": machine(
         "nvidia-cublas-cu12 12.8", "nvidia-ml-py 13.0", torch="2.10 12.8"
     ),
+    "a wheel with its own CUDA 12": machine("saxpy 1.0+cu128", torch="2.11 13.0"),
     "a meta package with its parts": machine(META, "engine-cu13 2.11.0", "engine-torch 2.11.0"),
     "a meta package built from source": machine(replace(META, pure=False)),
     "a library with optional CUDA parts": machine(
@@ -114,7 +116,7 @@ FAULTS = [
         "cu12 (engine-cu12) and cu13 (torch)",
         machine("engine-cu12 2.11", torch="2.11 13.0"),
     ),
-    ("error", "cu12 (attn) and cu13", machine("attn 2.8+cu128torch2.11", torch="2.11 13.0")),
+    ("error", "cu12 (attn) and cu13", machine(EXTENSION, torch="2.11 13.0")),
     ("error", "engine is an empty meta package", machine(META)),
     ("error", "engine-torch is 2.8.0, and engine is 2.11.0", machine(META, "engine-torch 2.8.0")),
     ("error", "nvidia-cublas 13.5.1 needs driver 590", machine("nvidia-cublas 13.5.1")),
@@ -190,6 +192,12 @@ CANNOT = [
     ("cannot be written", machine(disks=(Disk("cache", Path("/c"), 99 * GB, False),)), {}, {}),
     ("you have 0.5 GB", machine(memory=GB // 2), {}, {}),
     ("holds CUDA 12.8.1", machine(named_toolkits={"x": toolkit("12.8.1")}), {"cuda-home": "x"}, {}),
+    (
+        "no container can build it",
+        machine(torch="2.10.0 13.0", engines=(Engine("docker", "28"),)),
+        {"torch": "installed"},
+        {"engine": "docker"},
+    ),
     ("has no torch", machine(), {"torch": "installed"}, {}),
     ("torch is 2.10.0 (CUDA 12.8)", machine(torch="2.10.0 12.8"), {"torch": "installed"}, {}),
     ("needs a GPU", machine(gpu=None), {}, TESTING),

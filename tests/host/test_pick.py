@@ -67,6 +67,7 @@ FITS = {
     "RTX 5090": (KERNELS, linux("RTX 5090"), "cu130"),
     "H100 takes the newest CUDA": (KERNELS, linux("H100"), "cu130"),
     "H100 with an old driver": (KERNELS, linux("H100", driver="535.183.01"), "cu126"),
+    "H100 with an unknown driver": (KERNELS, linux("H100", driver=None), "cu126"),
     "a bare branch is its newest driver": (KERNELS, linux("H100", driver="580"), "cu130"),
     "B200 with an old driver, through PTX": (KERNELS, linux("B200", driver="570.26"), "cu126"),
     "two different GPUs": (KERNELS, linux("RTX 5090", "T4"), "cu126"),
@@ -153,6 +154,12 @@ MISFITS = {
         linux("H100", torch="2.10.0 13.0"),
         "needs torch>=2.11; you have 2.10.0",
         "install torch>=2.11",
+    ),
+    "a cuDNN that would overwrite torch's": (
+        offers(wheel("cu128", "12.8", requires=["nvidia_cudnn_cu12>=9"])),
+        linux("H100", torch="2.11.0 13.0"),
+        "needs nvidia-cudnn-cu12, which would overwrite the files of your torch 2.11.0 (CUDA 13.0)",
+        "one for CUDA 12",
     ),
     "another Python": (
         EXTENSIONS,

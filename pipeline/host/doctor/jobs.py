@@ -52,9 +52,11 @@ def check_plan(plan: Plan, facts: Facts, engine: str, gpu_test: bool) -> Iterato
 def _build(plan: Plan, job: Job, facts: Facts, engine: str) -> Iterator[Check]:
     answering = next((each.name for each in facts.engines if each.version), "host")
     uses_ours = job.flavor == "macos" or job.settings.torch == ("installed",)
-    chosen = "host" if uses_ours and engine == "auto" else answering
+    chosen = "host" if uses_ours else answering
     found = [*_room(job, facts), *_cuda_home(job, facts), *_installed_torch(job, facts)]
-    if engine not in ("auto", chosen):
+    if uses_ours and engine not in ("auto", "host"):
+        found.append(Check("engine", "error", "no container can build it", "give --engine host"))
+    elif engine not in ("auto", chosen):
         fix = f"start {engine} and let this user reach it, or give --engine host"
         found.append(Check("engine", "error", f"{engine} does not answer", fix))
     elif chosen == "host":

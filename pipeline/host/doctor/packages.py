@@ -43,13 +43,16 @@ def gpu_packages(environment: Environment) -> list[Package]:
         for _, package in sorted(environment.installed.items())
         if _NEARBY.match(package.name)
         or _cuda_major(package)
+        or _CUDA_IN_VERSION.search(package.version.local or "")
         or _cuda_parts(package)
         or (not package.pure and any(re.match(r"(nvidia-|torch\b)", r) for r in package.requires))
     ]
 
 
 def _cuda_major(package: Package) -> int | None:
-    local = package.version.local or ""
+    # A label counts only on a torch extension: any other wheel may bring its own runtime.
+    bound = any(re.match(r"torch(?![\w.-])", text) for text in package.requires)
+    local = (package.version.local or "") if bound else ""
     if match := _CUDA_IN_NAME.search(package.name) or _CUDA_IN_VERSION.search(local):
         return int(match[1])
     # The toolkit's libraries lost their suffix in CUDA 13, and each has a version of its own.
