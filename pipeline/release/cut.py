@@ -106,7 +106,9 @@ def prepare(request: Request, progress: Progress) -> Ready | Release:
 
     # A prerelease's loss was accepted for those who take prereleases, and for nobody else.
     peers = [
-        r for r in shelf.of(manifest.recipe) if request.prerelease or not r.manifest.prerelease
+        release
+        for release in shelf.of(manifest.recipe)
+        if release.served and (request.prerelease or not release.manifest.prerelease)
     ]
     earlier = [each for each in peers if _edition(each.manifest) < _edition(manifest)]
     manifest = making.with_changes(manifest, earlier)

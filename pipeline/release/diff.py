@@ -142,8 +142,7 @@ def current_wheels(releases: Sequence[Release]) -> list[Wheel]:
     found: list[Wheel] = []
     wanted: set[str] | None = None
     for release in releases:
-        manifest = release.manifest
-        served = [wheel for wheel in manifest.wheels if wheel.file not in release.yanked]
+        manifest, served = release.manifest, release.served
         if wanted is None:
             if not served:
                 continue

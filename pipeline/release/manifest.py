@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from packaging.version import Version
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from pipeline.build.record import SourceRecord, WheelTest
 from pipeline.errors import UsageError
@@ -25,6 +26,7 @@ MAX_DOCUMENT = 64 * 2**20
 # These come from other people's servers, and become parts of paths and URLs.
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+!-]*$")]
 Gpu = Annotated[str, Field(pattern=r"^([2-9]|[1-9][0-9])\.[0-9]$")]
+VersionText = Annotated[str, AfterValidator(lambda text: str(Version(text)))]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
@@ -82,12 +84,12 @@ class Abilities(Document):
 class Wheel(Abilities):
     distribution: Name
     """Normalised."""
-    version: str
+    version: VersionText
     job: str
     flavor: str
     machine: str
     channel: Name
-    cuda: str | None = None
+    cuda: VersionText | None = None
     torch: str | None = None
     archs: str | None = None
     """What the recipe promised."""
@@ -144,6 +146,11 @@ class Release(Document):
     """The release's own web page, where the store has one."""
     yanked: dict[str, str] = {}
     """By wheel file: the reason."""
+
+    @property
+    def served(self) -> list[Wheel]:
+        """The wheels that are not yanked."""
+        return [wheel for wheel in self.manifest.wheels if wheel.file not in self.yanked]
 
 
 class Catalog(Document):

@@ -108,10 +108,10 @@ class Store(Protocol):
 
 
 def require_same_wheels(published: Manifest | None, ours: Manifest) -> None:
-    """Raise unless the release that holds our tag, if it is one of this tool's, is ours."""
+    """Raise unless the release that holds our tag, if it is this tool's, holds our wheels."""
     if published:
         theirs = {wheel.file: wheel.sha256 for wheel in published.wheels}
-        if theirs == {wheel.file: wheel.sha256 for wheel in ours.wheels}:
+        if all(theirs.get(wheel.file) == wheel.sha256 for wheel in ours.wheels):
             if published.prerelease == ours.prerelease:
                 return
             raise tag_taken(ours, f"as a {'pre' * published.prerelease}release")

@@ -35,8 +35,7 @@ def chosen_wheels(release: Release, patterns: Sequence[str]) -> list[str]:
 def rightful_latest(releases: Sequence[Release]) -> Release | None:
     """Of one recipe's releases, newest first: the first that is neither pre nor wholly yanked."""
     for release in releases:
-        served = any(wheel.file not in release.yanked for wheel in release.manifest.wheels)
-        if served and not release.manifest.prerelease:
+        if release.served and not release.manifest.prerelease:
             return release
     return None
 

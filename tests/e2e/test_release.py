@@ -23,7 +23,7 @@ def test_built_published_installed_and_left_alone(project, tmp_path):
     (wheel,) = folder.glob("*.whl")
     assert f"+cpu.linux.{date}-" in wheel.name
 
-    twine, env = tool("twine==6.2.0")
+    twine, env = tool("twine==7.0.0")
     checked = subprocess.run([*twine, "check", wheel], env=env, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout + checked.stderr
     pip, env = tool("pip==25.3")

@@ -179,6 +179,7 @@ def test_the_wheels_and_the_site_are_not_dirt(project):
 def test_a_published_release_never_changes(project):
     project.build()
     project.publish()
+    assert not project.publish(flavors=["linux-cpu"])
     assert "as a release" in refusal(project, prerelease=True)
     project.build(salt="other")
     assert "--build 1" in refusal(project)

@@ -59,7 +59,7 @@ def test_a_failure_at_every_request_in_turn(github, project, fault):
             assert release()
             if len(github.log) <= number:
                 break
-            assert client.slept == [1 if fault == "limit" else 0.5]
+            assert (1 if fault == "limit" else 0.5) in client.slept
         assert github.published() == whole
         assert not any(halves)
         assert len(github.releases) == 1

@@ -104,3 +104,16 @@ def test_a_tag_gives_back_its_number(pattern, name, version, build):
 def test_a_tag_that_cannot_work_is_refused(pattern):
     with pytest.raises(ValidationError):
         ReleaseSettings(tag=pattern)
+
+
+@pytest.mark.parametrize("where", ["ignored", "../outside"])
+def test_a_source_that_the_commit_does_not_hold_is_told_apart_by_its_files(tmp_path, where):
+    project = make_project(tmp_path / "project")
+    source = (project.root / "src").rename(project.root / where)
+    (project.root / ".gitignore").write_text("ignored\n")
+    project.configure(source=where)
+    project.build()
+    project.publish()
+    assert begin(project) == (0, True)
+    (source / "kernel.cu").write_text("// new")
+    assert begin(project) == (1, False)

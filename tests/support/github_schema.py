@@ -77,7 +77,9 @@ def reply_faults(verb, path, status, body):
     schema = reply_schema(verb, path, status)
     if not schema or isinstance(body, bytes):
         return []
-    return [error.message for error in Draft4Validator(schema).iter_errors(body)]
+    errors = Draft4Validator(schema).iter_errors(body)
+    # The description tells of this state in its prose, and leaves it out of its schema.
+    return [error.message for error in errors if error.instance != "starter"]
 
 
 def completed(value, schema):

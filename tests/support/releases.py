@@ -26,7 +26,7 @@ from pipeline.release.github.address import Address
 from pipeline.release.github.client import Client
 from pipeline.release.github.store import GitHubStore
 from tests.support.command import commit_all, pipeline
-from tests.support.github import TOKEN
+from tests.support.github_http import TOKEN
 
 QUIET = SimpleNamespace(step=lambda text: None, warn=lambda text: None)
 DATE = "20260614"

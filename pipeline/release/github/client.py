@@ -1,16 +1,21 @@
 """Talking to GitHub: ghapi for the API, requests for files, and patience for both."""
 
+import os
+import ssl
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from pathlib import Path
 from threading import Event, Lock
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 import requests
+import requests.utils
 from ghapi.core import APIError, GhApi
 
+from pipeline.errors import UsageError
 from pipeline.progress import Progress
 from pipeline.release.github.address import Address
 from pipeline.release.github.failures import GitHubError, refusal, unreachable
@@ -25,6 +30,16 @@ _CHUNK = 2**20
 _TIMEOUTS = (60, 600)
 
 _Result = TypeVar("_Result")
+
+
+def _authorities() -> str:
+    """One file for both libraries, which would each trust their own."""
+    for name in ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"):
+        if path := os.environ.get(name):
+            if not Path(path).is_file():
+                raise UsageError(f"{name} names {path}, which is no file", "mend it, or unset it")
+            return path
+    return requests.utils.DEFAULT_CA_BUNDLE_PATH
 
 
 class Client:
@@ -46,6 +61,7 @@ class Client:
             where.owner, where.repo, gh_host=where.api, authenticate=False, sync=True
         )
         api.transport.retries = 0
+        api.transport.verify = ssl.create_default_context(cafile=_authorities())
         if where.token:
             api.headers["Authorization"] = f"Bearer {where.token}"
         return api
@@ -153,7 +169,9 @@ class Client:
             return request
 
         try:
-            response = requests.request(verb, url, auth=authorise, timeout=_TIMEOUTS, **options)
+            response = requests.request(
+                verb, url, auth=authorise, timeout=_TIMEOUTS, verify=_authorities(), **options
+            )
             if not response.ok:
                 status = response.status_code
                 raise refusal(self.address, doing, status, response.headers, response.text)

@@ -9,7 +9,7 @@ from pipeline.release.github.address import Address
 
 
 class GitHubError(ReleaseError):
-    """`status` is None where no reply came. `wait` is set for a rate limit, in seconds."""
+    """`status` is None where no reply came, and 0 where none will; `wait` marks a rate limit."""
 
     def __init__(
         self,
@@ -31,7 +31,11 @@ _RERUN = "run this again later; an unfinished release resumes, fastest with --sk
 
 
 def unreachable(address: Address, doing: str, cause: object) -> GitHubError:
-    return GitHubError(f"cannot {doing}: no answer from {address.host} ({cause})", _RERUN)
+    message = f"cannot {doing}: no answer from {address.host} ({cause})"
+    if "CERTIFICATE_VERIFY_FAILED" in message:
+        fix = "set SSL_CERT_FILE to a file that holds your server's authority"
+        return GitHubError(message, fix, status=0)
+    return GitHubError(message, _RERUN)
 
 
 def refusal(

@@ -166,6 +166,8 @@ class Transaction:
                 ids = [each["id"] for each in self._same_tag()]
                 if operation == "create_release" or fields["release_id"] in ids:
                     error.fix = _WORKFLOW_FIX
+            elif error.status == 422:
+                error.fix = "if a rule or a deleted immutable release bars the tag, give --build N"
             raise
 
     def _upload(self, url: str, assets: Sequence[Asset]) -> None:
