@@ -1,12 +1,14 @@
 """What a release matrix costs, beside stock cibuildwheel in the same image.
 
     sudo .venv/bin/python -m benchmarks.compile_once
+    .venv/bin/python -m benchmarks.compile_once torch    # the first row, for examples/torch-ext
 
-It needs what `scripts/test --full` needs, and an idle machine for about ten cold builds.
+It needs what `scripts/test --full` needs, and an idle machine for about eight cold builds.
 """
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,13 +16,17 @@ import tempfile
 import time
 from pathlib import Path
 
+from pipeline.build.pythons import find_python
 from pipeline.build.toolkit import supply_toolkit
+from pipeline.build.torch import supply_torch
 from pipeline.cache import packages_dir
 from pipeline.cli.output import Stderr
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import CudaVersion
+from pipeline.plan.jobs import make_plan
+from pipeline.recipe.load import load_recipe
 from tests.support.builds import PURE, Project, new_project
-from tests.support.command import commit_all
+from tests.support.command import ROOT, commit_all
 from tests.support.image import build_image, podman_variables
 
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
@@ -29,9 +35,9 @@ ONE = ("--python", PYTHONS[0])
 HEAVY = Path(__file__).with_name("heavy")
 
 
-def ours(project: Project, title: str, *flags: str) -> float:
+def ours(project: Project, title: str, *flags: str, engine: str = "podman") -> float:
     started = time.monotonic()
-    job = project.build("--engine", "podman", *flags, env=podman_variables())
+    job = project.build("--engine", engine, *flags, env=podman_variables())
     seconds = time.monotonic() - started
     stages = {stage["name"]: stage["seconds"] for stage in job["stages"]}
     print(f"{title}: {seconds:.1f} s, {job['compile']['kernels_compiled']} passes", flush=True)
@@ -39,8 +45,8 @@ def ours(project: Project, title: str, *flags: str) -> float:
     return seconds
 
 
-def stock(project: Project, image: str, pythons: tuple[str, ...]) -> float:
-    """With the same toolkit mounted, as a maintainer would set it up."""
+def stock(project: Project, image: str) -> tuple[float, float]:
+    """The seconds until its first wheel is repaired, and until it has all four."""
     home = supply_toolkit(CudaVersion(13, 0), Stderr()).home
     create = f"--volume={packages_dir()}:{packages_dir()}:ro"
     variables = f'CUDACXX={home}/bin/nvcc CUDAARCHS="{ARCHS.cmake}"'
@@ -48,25 +54,28 @@ def stock(project: Project, image: str, pythons: tuple[str, ...]) -> float:
         create += f" --volume={bundle}:/ca.pem:ro"
         variables += " PIP_CERT=/ca.pem"
     settings = {
-        "CIBW_BUILD": " ".join(f"cp{each.replace('.', '')}-manylinux_x86_64" for each in pythons),
+        "CIBW_BUILD": " ".join(f"cp{each.replace('.', '')}-manylinux_x86_64" for each in PYTHONS),
         "CIBW_CONTAINER_ENGINE": f"podman; create_args: {create}",
         "CIBW_MANYLINUX_X86_64_IMAGE": image,
         "CIBW_ENVIRONMENT": variables,
     }
     started = time.monotonic()
-    subprocess.run(
+    with subprocess.Popen(
         [sys.executable, "-m", "cibuildwheel", "--output-dir", project.root.with_name("stock")],
         cwd=project.root,
-        env=os.environ | podman_variables() | settings,
-        stdout=subprocess.DEVNULL,
-        check=True,
-    )
-    seconds = time.monotonic() - started
-    print(f"stock cibuildwheel, {len(pythons)} Pythons: {seconds:.1f} s", flush=True)
-    return seconds
+        env=os.environ | podman_variables() | settings | {"PYTHONUNBUFFERED": "1"},
+        stdout=subprocess.PIPE,
+    ) as process:
+        ends = [time.monotonic() for line in process.stdout if re.search(rb"cp3.* finished", line)]
+    if process.returncode or len(ends) != len(PYTHONS):
+        sys.exit("stock cibuildwheel failed")
+    first, whole = ends[0] - started, time.monotonic() - started
+    print(f"stock cibuildwheel: {first:.1f} s for one Python, {whole:.1f} s for four", flush=True)
+    return first, whole
 
 
-def measure(project: Project, image: str) -> list[tuple[str, float, str]]:
+def measure(project: Project) -> list[tuple[str, float, str]]:
+    image = build_image(*PYTHONS)
     recipe = f"source: .\nimage: {image}\npython: {list(PYTHONS)}\n"
     project.write(PURE)
     project.set_recipe(recipe + "flavors: linux-cpu")
@@ -93,7 +102,7 @@ def measure(project: Project, image: str) -> list[tuple[str, float, str]]:
         shards.append(ours(project, f"shard {shard}", *ONE, "--shard", shard, "--out", handed))
     project.forget()
     link = ours(project, "link", *ONE, "--from-shards", handed)
-    stock_one, stock_four = stock(clone, image, PYTHONS[:1]), stock(clone, image, PYTHONS)
+    stock_one, stock_four = stock(clone, image)
     return [
         ("four Pythons against one, cold", four / cold, "at most 1.5"),
         ("stock cibuildwheel against ours, four Pythons, cold", stock_four / four, "at least 2.5"),
@@ -108,12 +117,25 @@ def measure(project: Project, image: str) -> list[tuple[str, float, str]]:
     ]
 
 
+def measure_torch(project: Project) -> list[tuple[str, float, str]]:
+    shutil.copytree(ROOT / "examples/torch-ext", project.root, dirs_exist_ok=True)
+    flavor = f"{{linux-cuda: {{archs: '{ARCHS}', torch: 2.11}}}}"
+    project.set_recipe(f"source: .\npython: {list(PYTHONS)}\nflavors: {flavor}")
+    (job,) = make_plan(load_recipe(project.recipe)).jobs
+    for python in PYTHONS:  # downloads, which no row counts
+        find_python(python)
+        supply_torch(job, python, None, Stderr())
+    cold = ours(project, "one Python, cold", *ONE, engine="host")
+    project.forget()
+    four = ours(project, "four Pythons, cold", engine="host")
+    return [("torch-ext: four Pythons against one, cold", four / cold, "no target")]
+
+
 def main() -> None:
-    image = build_image(*PYTHONS)
     with tempfile.TemporaryDirectory() as folder:
         project = new_project(Path(folder, "heavy"))
         try:
-            rows = measure(project, image)
+            rows = measure_torch(project) if sys.argv[1:] == ["torch"] else measure(project)
         finally:
             project.forget()
     for title, ratio, target in rows:

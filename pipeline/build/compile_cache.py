@@ -69,6 +69,15 @@ def remote_store_variables() -> dict[str, str]:
     }
 
 
+def trim(store: Path, size: int) -> None:
+    """Drop the least lately used entries. sccache counts whole objects only when it next starts."""
+    stats = {entry: entry.stat() for entry in _entries(store)}
+    for entry in sorted(stats, key=lambda entry: -stats[entry].st_mtime):
+        size -= stats[entry].st_size
+        if size < 0:
+            entry.unlink()
+
+
 def export_shard(store: Path, since: float, job: Job, to: Path) -> None:
     """Copy the entries that this build wrote or used: sccache touches one on a hit."""
     shutil.rmtree(to, ignore_errors=True)

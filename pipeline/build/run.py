@@ -169,6 +169,7 @@ def _compile(inputs: Inputs, workspace: Workspace, log: Log) -> CompileReport:
         interpreters=options.interpreters,
     )
     inputs.engine.run(launch, log)
+    compile_cache.trim(inputs.store, job.settings.cache_size)
     report = compile_cache.read_report(workspace.results)
     if report.ccache:
         log.progress.warn(

@@ -84,7 +84,7 @@ class Settings(Section):
     )
     image: str | None = key(None, "The container image. Default: cibuildwheel's manylinux_2_28.")
     macos_target: VersionText = key("11.0", "The oldest macOS that the wheel runs on.")
-    cache_size: Size = key(10**10, "The most that each job's compile cache may hold.")
+    cache_size: Size = key(10**10, "The most that each job's compile cache may hold, as in `20GB`.")
     shards: Annotated[int, Field(ge=1, le=64)] = key(1, "Runners that share a CUDA job's kernels.")
 
     repair: Repair = key(Repair(), "How the wheel is made to stand alone.")

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
+from pipeline.cuda.toolkits import CudaVersion
 from pipeline.recipe.model import Recipe
 
 
@@ -11,11 +12,17 @@ class _Generator(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def encode_default(self, dft: Any) -> Any:
+        if isinstance(dft, tuple):
+            dft = [str(each) if isinstance(each, CudaVersion) else each for each in dft]
+        return super().encode_default(dft)
+
     def default_schema(self, schema: Any) -> dict[str, Any]:
         # A section's default only repeats those of its keys.
         described = super().default_schema(schema)
-        if not described.get("default") or isinstance(described["default"], dict):
-            described.pop("default", None)
+        default = described.pop("default", None)
+        if isinstance(default, bool) or (default and not isinstance(default, dict)):
+            described["default"] = default
         return described
 
 

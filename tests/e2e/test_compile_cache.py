@@ -3,10 +3,13 @@
 import ctypes
 import os
 import shutil
+import socket
+import subprocess
 import zipfile
 
 import pytest
 
+from pipeline.cache import cache_dir
 from tests.support.builds import PURE
 from tests.support.tools import conda_tool
 
@@ -78,9 +81,47 @@ def test_every_kind_of_change_reaches_the_library(kernels, tmp_path):
     assert ctypes.CDLL(str(tmp_path / "lib.so")).on_host() == 7
 
 
-def test_a_variable_of_the_users_is_an_input(kernels):
-    kernels.edit(kernels.recipe, "env: {FLAG: 2}\n", "")
+def test_a_variable_of_the_users_is_an_input_and_the_cache_keeps_to_its_size(kernels):
+    kernels.edit(kernels.recipe, "env: {FLAG: 2}", "cache-size: 50kB")
     assert library(kernels, env={"FLAG": "2"})[0] != library(kernels, env={"FLAG": "4"})[0]
+    store = cache_dir() / "compile" / kernels.name
+    assert 0 < sum(path.stat().st_size for path in store.rglob("*") if path.is_file()) <= 50_000
+
+
+def test_a_remote_store_serves_another_machine_and_its_password_stays_with_sccache(kernels):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    flags = ["--bind", "127.0.0.1", "--port", port, "--save", "", "--requirepass", "open-sesame"]
+    env = {
+        "SCCACHE_REDIS_ENDPOINT": f"redis://127.0.0.1:{port}",
+        "SCCACHE_REDIS_PASSWORD": "open-sesame",
+    }
+    kernels.edit("hook", "c++ -shared", "env > tiny/env.txt\nc++ -shared")
+    with subprocess.Popen([conda_tool("redis-server") / "redis-server", *flags]) as server:
+        try:
+            cold, _ = library(kernels, env=env)
+            kernels.forget()
+            assert library(kernels, env=env) == (cold, 0)
+        finally:
+            server.terminate()
+    assert b"open-sesame" not in kernels.member("tiny/env.txt")
+
+
+@pytest.mark.slow
+def test_another_torch_changes_the_library(kernels):
+    include = "$(python -c 'import torch; print(torch.__path__[0])')/include/torch/csrc/api/include"
+    kernels.edit("hook", "-DFLAG=$FLAG", f"-I{include} -I{include}/../../../.. -DFLAG=1")
+    kernels.write({"scale.h": "#include <torch/version.h>\n#define SCALE TORCH_VERSION_MINOR\n"})
+    kernels.edit(kernels.recipe, "cuda: 13.0", "cuda: 13.0, torch: 2.11")
+    first = kernels.build()
+    before = kernels.member("tiny/lib.so")
+    # A job has a cache of its own. Even if the two shared one, it would not be wrong.
+    store = cache_dir() / "compile" / kernels.name / first["id"]
+    store.rename(store.with_name(first["id"].replace("2.11", "2.12")))
+    kernels.edit(kernels.recipe, "2.11", "2.12")
+    after, compiled = library(kernels)
+    assert after != before
+    assert compiled > 0
 
 
 def test_shards_give_the_cold_library_and_a_lost_one_costs_only_time(kernels):
