@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-RUNS = 11
+RUNS = 7
 ONE = "tool: .\nsource: .\nflavors: [linux-cuda]\n"
 # Real torch releases have too few builds to fill a matrix, and unknown ones are taken on trust.
 MANY = f"""{ONE}python: ["3.10", "3.11", "3.12", "3.13", "3.14"]

@@ -32,7 +32,7 @@ def _plain(text: str) -> str:
 
 
 def _uses(text: str) -> str:
-    pinned = rf"\./[\w./-]*|[\w.-]+/[\w./-]+@{_COMMIT}|docker://[\w./:-]+@sha256:[0-9a-f]{{64}}"
+    pinned = rf"[.$]/[\w./-]*|[\w.-]+/[\w./-]+@{_COMMIT}|docker://[\w./:-]+@sha256:[0-9a-f]{{64}}"
     if not re.fullmatch(pinned, text, re.ASCII):
         raise ValueError(
             f"{text!r} is not pinned, so its owner could change what it runs; "

@@ -107,7 +107,8 @@ def _commands(plan: Plan) -> Iterator[str]:
     workflow = plan.recipe.workflow
     for _, steps in workflow.steps:
         for step in steps:
-            yield step.run or (f"{step.uses}/action.yml" if step.uses.startswith("./") else "")
+            if step.run or step.uses.startswith(("./", "$/")):
+                yield step.run or f"./{step.uses[2:]}/action.yml"
 
 
 def _files_in(command: str) -> Iterator[str]:

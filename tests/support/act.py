@@ -88,7 +88,8 @@ class Runs:
 
     def start(self, event, ref="refs/heads/main", **inputs):
         shutil.rmtree(self.state / "artifacts", ignore_errors=True)
-        inputs = {name.replace("_", "-"): value for name, value in inputs.items()}
+        # An event's payload has every input as text.
+        inputs = {name.replace("_", "-"): str(value).lower() for name, value in inputs.items()}
         payload = {"ref": ref, "after": git(self.project.root, "rev-parse", "HEAD")}
         (self.state / "event.json").write_text(json.dumps(payload | {"inputs": inputs}))
         # Legs that ran at once would share this machine's cache, as real runners do not.

@@ -43,13 +43,16 @@ def test_paths_take_what_can_change_a_wheel(tmp_path):
         tool=".",
         source="./lib/c++/",
         before_build=["sh ci/hooks/make.sh && ./configure", "python generate.py --to=/tmp/x"],
-        workflow={"paths": ["VERSION", "!lib/**/*.md"]},
+        workflow={
+            "paths": ["VERSION", "!lib/**/*.md"],
+            "steps": {"after-build": {"uses": "$/a/b"}},
+        },
     )
     on = workflow_of(recipe)["on"]
     assert on["push"]["paths"] == on["pull_request"]["paths"]
     taken = ["matrix/kernels.yml", ".github/workflows/kernels.yml", "lib/c++", "lib/c++/a/b.cu"]
     taken += ["ci/hooks/make.sh", "ci/hooks/shared.sh", "configure", "generate.py", "VERSION"]
-    taken += ["pipeline/cli/main.py", "pyproject.toml"]
+    taken += ["pipeline/cli/main.py", "pyproject.toml", "a/b/action.yml"]
     left = ["README.md", "matrix/other.yml", "lib/cc/a.cu", "lib/c++/a/notes.md", "tmp/x"]
     assert [name for name in taken + left if selected(on["push"]["paths"], name)] == taken
 

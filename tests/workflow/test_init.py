@@ -85,6 +85,20 @@ def test_a_torch_extension_gets_a_torch_that_it_takes(tmp_path, arguments, torch
     assert (tmp_path / "matrix/fused-ops.yml").exists()
 
 
+@pytest.mark.parametrize(
+    ("files", "module"),
+    [
+        ({"CMakeLists.txt": "pybind11_add_module(fast a.cu)"}, "fast"),
+        ({"meson.build": "py.extension_module(\n  'fast', 'a.cu')"}, "fast"),
+        ({"CMakeLists.txt": "nanobind_add_module(_core a.cu)", "fast/__init__.py": ""}, "fast"),
+        ({"CMakeLists.txt": "Python_add_library(_core MODULE a.cu)"}, None),
+        ({"a/__init__.py": "", "b/__init__.py": "", "tests/__init__.py": ""}, None),
+    ],
+)
+def test_the_module_to_import_is_named_only_when_it_is_clear(tmp_path, files, module):
+    assert survey(write(tmp_path, {"pyproject.toml": SCIKIT} | files)).module == module
+
+
 def test_torch_at_run_time_alone_binds_nothing(tmp_path):
     files = {"pyproject.toml": f'{SCIKIT}dependencies = ["torch"]', "a.cu": ""}
     assert job_of(write(tmp_path, files)).torch is None

@@ -20,6 +20,7 @@ _NOT_THE_PRODUCT |= {"test", "tests", "doc", "docs", "example", "examples", "ben
 _VENDORED = {"third_party", "third-party", "3rdparty", "extern", "external", "vendor"}
 _HEADERS = r"^\s*#\s*include\s*[<\"](cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvjpeg|nvrtc)"
 _USES_CUDA = r"(?:enable_language|project)\s*\((?:[^)]*[\s'])?cuda['\s)]|CUDAExtension|\bnvcc\b"
+_EXTENSION = r"(?i)(?:python3?_add_library|bind(?:11)?_add_module|extension_module)\(\s*'?(\w+)"
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def survey(folder: Path) -> Survey:
         or any(canonicalize_name(each.name) == "torch" for each in metadata.build_requires)
         or bool(re.search(r"find_package\s*\(\s*Torch\b", build)),
         cxx17=bool(re.search(r"c\+\+17|_STANDARD\s+17\b", build)),
-        module=_module(package, metadata),
+        module=_module(package, metadata, build),
         branch=_branch(root),
         has_site=_has_site(root),
     )
@@ -113,7 +114,7 @@ def _reaches_up(package: Path, files: list[Path]) -> bool:
     return bool(above) or not any(path.suffix in _NATIVE for path in files)
 
 
-def _module(package: Path, metadata: Metadata) -> str | None:
+def _module(package: Path, metadata: Metadata, build: str) -> str | None:
     """What to import, to show that an installed wheel loads."""
     found = [
         path.parent.name
@@ -122,6 +123,9 @@ def _module(package: Path, metadata: Metadata) -> str | None:
         if _wanted(path.parent) and path.parent.name != "tools"
     ]
     tops = [name.partition(".")[0] for name in metadata.extensions]
+    if not found and not tops:
+        # With no package to go into, these can only be installed at the top.
+        tops = [name for name in re.findall(_EXTENSION, build) if not name.startswith("_")]
     named = [
         name for name in found + tops if canonicalize_name(name) == canonicalize_name(metadata.name)
     ]
