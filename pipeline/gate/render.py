@@ -44,7 +44,10 @@ def terminal(report: Report, paint: Callable[[str, str], str] = lambda text, _: 
 
 
 def markdown(report: Report) -> str:
-    lines = [f"### {'✅' if report.ok else '❌'} {_escaped(report.facts.file)}", ""]
+    lines = [
+        f"### {':white_check_mark:' if report.ok else ':x:'} {_escaped(report.facts.file)}",
+        "",
+    ]
     if rows := _gpu_rows(report):
         table = (_HEADER, ("---",) * len(_HEADER), *rows)
         lines += [*(f"| {' | '.join(row)} |" for row in table), ""]

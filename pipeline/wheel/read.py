@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import io
-import os
 import re
 import tempfile
 import threading
@@ -32,6 +31,8 @@ LARGEST_METADATA = 32 << 20
 _IN_MEMORY = 32 << 20
 # Smaller members would spend more time in handing over the interpreter's lock than in inflating.
 _WORTH_A_THREAD = 1 << 18
+_THREADS = 2  # each may hold a binary in memory
+_LIBRARY = re.compile(r"\.(so[.0-9]*|dylib)$")
 _EXTENSION = re.compile(r"\.(cpython-[^/]+|abi3)\.so$|\.pyd$")
 
 
@@ -52,7 +53,7 @@ def read_wheel(path: Path, *, kernels: bool = False) -> WheelFacts:
     reader = _Reader(path, path.stat().st_size, archive.overlapping(infos), kernels)
     files = [info for info in infos if not info.filename.endswith("/")]
     by_name = {info.filename: info for info in files}
-    with path.open("rb") as file, ThreadPoolExecutor(min(3, os.cpu_count() or 1)) as pool:
+    with path.open("rb") as file, ThreadPoolExecutor(_THREADS) as pool:
         try:
             metadata = read_metadata(folder, tags, lambda at: reader.text(file, by_name.get(at)))
             for member, (digest, _) in (metadata.record or {}).items():
@@ -60,17 +61,16 @@ def read_wheel(path: Path, *, kernels: bool = False) -> WheelFacts:
                     reader.algorithms[member] = digest.partition("=")[0]
             large = [info for info in files if info.file_size >= _WORTH_A_THREAD]
             large.sort(key=lambda info: -info.file_size)
-            sha256 = pool.submit(reader.sha256)
             futures = {info: pool.submit(reader.member_alone, info) for info in large}
             done = {info: reader.member(file, info) for info in files if info not in futures}
+            sha256 = reader.sha256()
             results = [done.get(info) or futures[info].result() for info in files]
-            digest = sha256.result()
         finally:
             reader.stopped.set()
             pool.shutdown(cancel_futures=True)
     return WheelFacts(
         path.name,
-        digest,
+        sha256,
         reader.size,
         name,
         version,
@@ -167,7 +167,7 @@ class _Reader:
                 loads_nvidia=member.path.endswith(".py") and _loads_nvidia(head),
             )
             if kept is None or self.stopped.is_set():
-                broken = _EXTENSION.search(member.path)
+                broken = _should_be_binary(member.path, head)
                 return _Read(member, binary_fault="it is no library at all" if broken else None)
             binaries: list[Binary] = []
             try:
@@ -196,6 +196,13 @@ def _ahead(chunks: Iterator[bytes], stack: ExitStack) -> Iterator[bytes]:
 
 def _is_binary(head: bytes) -> bool:
     return head.startswith((elf.MAGIC, pe.MAGIC)) or macho.is_macho(head)
+
+
+def _should_be_binary(path: str, head: bytes) -> bool:
+    """A library's name may also be on a linker script, a flattened link or WebAssembly."""
+    if head.startswith((b"\0asm", b"!<arch>")):
+        return False
+    return bool(_EXTENSION.search(path) or (_LIBRARY.search(path) and b"\0" in head))
 
 
 def _loads_nvidia(source: bytes) -> bool:

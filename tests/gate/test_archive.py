@@ -160,6 +160,18 @@ def test_a_truncated_extension_never_passes(gate, kept):
     assert only(gate({"_C.abi3.so": gcc_library("libk.so").read_bytes()[:kept]}), "damaged-binary")
 
 
+def test_a_library_that_lost_its_magic_never_passes_and_a_linker_script_does(gate):
+    library = gcc_library("libk.so").read_bytes()
+    assert only(gate({"libk.so.1": b"junk" + library[4:]}), "damaged-binary")
+    assert gate({"libk.so.1": library, "libk.so": "INPUT(libk.so.1)"}).findings == ()
+
+
+def test_metadata_past_its_limit_is_refused(gate):
+    fields = "Name: pkg\nVersion: 1.0\n" + "Requires-Dist: x\n" * 60_000
+    report = gate({"pkg-1.0.dist-info/METADATA": fields})
+    assert "over 50,000 lines" in only(report, "archive").message
+
+
 @settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.data())
 def test_no_change_to_a_zip_crashes_or_passes_with_other_content(tmp_path, data):

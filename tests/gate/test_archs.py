@@ -123,6 +123,8 @@ def test_a_cuda_flavor_needs_device_code_and_a_cpu_flavor_has_none(gate):
     assert gate(cpu, keys={}, flavor="linux-cpu").findings == ()
     assert only(gate(cuda, keys={}, flavor="linux-cpu"), "no-device-code").path == "pkg/libk.so"
     assert only(gate(cpu, gpus="H100"), "arch-missing")
+    assert only(gate(cpu, gpus="H100", keys={}, flavor="linux-cpu"), "arch-missing")
+    assert only(gate(cpu, version="1.0+cu130"), "no-device-code", "warning")
 
 
 def test_ptx_from_a_newer_toolkit_needs_its_driver_and_its_cubins_do_not(gate):

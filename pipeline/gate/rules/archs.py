@@ -8,7 +8,7 @@ from pipeline.cuda.arch import TEGRA, Arch, Capability
 from pipeline.cuda.gpus import GPU_NAMES, describe_gpu
 from pipeline.gate.coverage import best, general, loadable
 from pipeline.gate.findings import Finding, Severity, listed
-from pipeline.gate.subject import Subject, path_matches
+from pipeline.gate.subject import Subject, cuda_major_in, path_matches
 from pipeline.wheel.demangle import demangle
 from pipeline.wheel.facts import Binary, Fatbin
 
@@ -20,7 +20,7 @@ def arch_missing(subject: Subject) -> Iterator[Finding]:
     """One translation unit built without a GPU fails at its first launch there, with error 209."""
     expect = subject.expect
     demanded = {*expect.gpus, *(arch.capability for arch in expect.archs.all)}
-    if demanded and not subject.device_choices and expect.device_code is None:
+    if demanded and not subject.device_choices and not expect.device_code:
         yield Finding(
             _RULE,
             "error",
@@ -64,6 +64,10 @@ def no_device_code(subject: Subject) -> Iterator[Finding]:
             "see in the build's log whether it found nvcc, or fell back to the CPU;"
             " if it rightly has no kernels, set expect: {device-code: off}",
         )
+    if wanted is None and not holders and cuda_major_in(subject.label):
+        message = f"the wheel is labelled {subject.label}, and has no kernels"
+        fix = "if it should have some, see whether its build fell back to the CPU"
+        yield Finding(rule, "warning", subject.wheel.file, message, fix)
     for binary in holders if wanted is False else ():
         message = f"{binary.name} holds device code, and this wheel is to have none"
         yield Finding(rule, "error", binary.path, message, "turn CUDA off in this flavor's build")
