@@ -34,6 +34,8 @@ class SourceRecord(_Stored):
     sdist_sha256: str | None = None
     tree_sha256: str | None = None
     """Of every file that the build was given: it tells sources apart where no commit can."""
+    committed: bool = False
+    """Whether commits alone pin it. `tree_sha256` may then differ between two machines."""
 
 
 class Toolchain(_Stored):

@@ -60,7 +60,13 @@ def find_source(plan: Plan, ignore: Sequence[Path], progress: Progress) -> Sourc
         trees["source"] = (folder, checkout.source_files(folder, ignore))
     if not within and not wanted.pypi:
         record = record.model_copy(update={"git": checkout.describe(folder, ignore)})
-    record = record.model_copy(update={"tree_sha256": checkout.digest(trees.values())})
+    needed = [record.repository, *[record.git] * ("source" in trees and not wanted.pypi)]
+    record = record.model_copy(
+        update={
+            "tree_sha256": checkout.digest(trees.values()),
+            "committed": all(each and not each.dirty for each in needed),
+        }
+    )
     dated = folder if record.git else root
     return Source(folder, staged, trees, record, checkout.commit_time(dated))
 

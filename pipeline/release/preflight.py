@@ -12,7 +12,7 @@ from pipeline.plan.edition import Edition
 from pipeline.plan.job import Job, Plan
 from pipeline.progress import Progress
 from pipeline.release.manifest import Manifest, Release
-from pipeline.release.resolve import committed, source_key
+from pipeline.release.resolve import source_key
 
 Wheels = Mapping[Path, WheelRecord]
 
@@ -73,7 +73,7 @@ def _require_all(plan: Plan, out: Path, wheels: Wheels) -> None:
 def _origin(record: WheelRecord) -> str:
     source = record.source
     commits = [each.commit[:12] for each in (source.repository, source.git) if each]
-    return " and ".join(commits if committed(source) else [*commits, f"files {source_key(source)}"])
+    return " and ".join(commits if source.committed else [*commits, f"files {source_key(source)}"])
 
 
 def _require_one(what: str, found: Mapping[str, str]) -> None:

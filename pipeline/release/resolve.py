@@ -41,11 +41,7 @@ class Resolution:
 def source_key(source: SourceRecord) -> str:
     """Equal for two builds of the same source."""
     commits = [each and each.commit for each in (source.repository, source.git)]
-    return fingerprint([*commits, None if committed(source) else source.tree_sha256])
-
-
-def committed(source: SourceRecord) -> bool:
-    return bool(source.repository) and not is_dirty(source)
+    return fingerprint([*commits, None if source.committed else source.tree_sha256])
 
 
 def is_dirty(source: SourceRecord) -> bool:
