@@ -206,7 +206,8 @@ def _should_be_binary(path: str, head: bytes) -> bool:
 
 
 def _loads_nvidia(source: bytes) -> bool:
-    return b"nvidia" in source and (b"CDLL(" in source or b"LoadLibrary(" in source)
+    by_hand = b"CDLL(" in source or b"LoadLibrary(" in source
+    return by_hand and (b"nvidia" in source or b"RTLD_GLOBAL" in source)
 
 
 def _room_for(info: ZipInfo, stack: ExitStack) -> Blob:
