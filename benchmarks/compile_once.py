@@ -86,6 +86,7 @@ def measure(project: Project) -> list[tuple[str, float, str]]:
     shutil.copytree(HEAVY, project.root)
     project.set_recipe(recipe + f"flavors: {{linux-cuda: {{archs: '{ARCHS}'}}}}")
     commit_all(project.root)
+    stock_one, stock_four = stock(project, image)
     cold = ours(project, "one Python, cold", *ONE)
     unchanged = ours(project, "nothing changed", *ONE)
     # A new commit in a new folder, so that no wheel can be reused.
@@ -102,7 +103,6 @@ def measure(project: Project) -> list[tuple[str, float, str]]:
         shards.append(ours(project, f"shard {shard}", *ONE, "--shard", shard, "--out", handed))
     project.forget()
     link = ours(project, "link", *ONE, "--from-shards", handed)
-    stock_one, stock_four = stock(clone, image)
     return [
         ("four Pythons against one, cold", four / cold, "at most 1.5"),
         ("stock cibuildwheel against ours, four Pythons, cold", stock_four / four, "at least 2.5"),

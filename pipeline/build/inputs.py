@@ -157,7 +157,8 @@ def _describe_python(inputs: Inputs, python: str, source: Path, package: Path) -
     return PythonSpec(
         env=supply.env | _variables(inputs),
         paths={name: list(map(str, folders)) for name, folders in supply.paths.items()},
-        cmake_args=[*supply.cmake_args, *_cmake_args(job)],
+        flags={"CMAKE_ARGS": " ".join((*supply.cmake_args, *_cmake_args(job)))}
+        | ({"CUFLAGS": job.archs.gencode} if job.cuda else {}),  # meson reads no other
         site_packages=list(map(str, supply.site_packages)),
         project_environment=own.environment,
         project_before_all=fill(own.before_all),

@@ -34,9 +34,10 @@ def build_environment(spec: Spec, python: PythonSpec) -> dict[str, str]:
         env = {name: value for name, value in env.items() if name not in _TOOLKIT}
 
     # Of two -D flags for one name, CMake takes the last.
-    env["CMAKE_ARGS"] = " ".join((env.get("CMAKE_ARGS", ""), *python.cmake_args)).strip()
+    for name, flags in python.flags.items():
+        env[name] = f"{env.get(name, '')} {flags}".strip()
     for name, value in spec.env.items():
-        if name == "CMAKE_ARGS":
+        if name in python.flags:
             value = f"{env.get(name, '')} {value}".strip()
         elif name in _SEARCH_PATHS or name in python.paths:
             value = _first([value], env.get(name))

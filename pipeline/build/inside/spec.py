@@ -20,7 +20,8 @@ class PythonSpec:
 
     env: dict[str, str]
     paths: dict[str, list[str]]
-    cmake_args: list[str]
+    flags: dict[str, str]
+    """Added to what these variables hold already."""
     site_packages: list[str]
     project_environment: list[str]
     """Shell assignments. These four are from the project's own [tool.cibuildwheel]."""
