@@ -45,7 +45,7 @@ def find_python(version: str) -> Path:
 
 @cache
 def _probe(interpreter: Path) -> dict[str, object]:
-    answer = ask(interpreter, "-I", "-c", _PROBE) or ""
+    answer = ask(interpreter, "-I", "-B", "-c", _PROBE) or ""
     last = answer.rpartition("\n")[2]
     return dict(json.loads(last)) if last.startswith('{"version"') else {}
 

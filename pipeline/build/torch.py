@@ -111,7 +111,8 @@ def _installed(job: Job, interpreter: Path) -> Supply:
     # A conda environment has cuDNN's and NCCL's headers in its own include folder.
     conda = [Path(found["prefix"])] if Path(found["prefix"], "conda-meta").is_dir() else []
     linked = cached("torch-nvidia", (nvidia, packages), lambda f: link_prefix(f / "prefix", nvidia))
-    return _supply(sites, [linked / "prefix", *conda], packages)
+    unchanged = Supply(env={"PYTHONDONTWRITEBYTECODE": "1"})
+    return _supply(sites, [linked / "prefix", *conda], packages) + unchanged
 
 
 def _supply(sites: tuple[Path, ...], prefixes: list[Path], packages: dict[str, str]) -> Supply:

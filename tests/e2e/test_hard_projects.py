@@ -86,7 +86,8 @@ def test_torch_ext_compiles_its_kernels_once_for_two_pythons(project):
     add_example(project, "torch-ext")
     project.edit(project.recipe, f'python: "{THIS_PYTHON}"', 'python: ["3.11", "3.12"]')
     job = project.build("--job", TORCH_JOB, "--date", "20261225")
-    assert job["compile"]["hits"] >= 2
+    assert job["compile"]["hits"] >= 1
+    assert job["compile"]["kernels_compiled"] < 2 * 12  # cicc and ptxas, for six archs
     assert [wheel.name.split("-")[1:3] for wheel in project.wheels()] == [
         ["0.1.0+cu130torch2.11.20261225", python] for python in ("cp311", "cp312")
     ]
@@ -94,10 +95,12 @@ def test_torch_ext_compiles_its_kernels_once_for_two_pythons(project):
 
 
 @pytest.mark.slow
-def test_torch_ext_against_an_installed_torch_which_stays_as_it_was(project, tmp_path):
+def test_torch_ext_against_an_installed_torch_which_stays_as_it_was(project, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     python = tmp_path / "env/bin/python"
     uv("venv", "--python", find_python("3.12"), tmp_path / "env")
     uv("pip", "install", "--python", python, "torch==2.11.0")
+    output(python, "-c", "pass")  # any start of this Python caches what its .pth files import
     before = sorted((tmp_path / "env").rglob("*"))
     add_example(project, "torch-ext")
     project.edit(project.recipe, '["2.10", "2.11"]', "installed")
