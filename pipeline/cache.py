@@ -13,7 +13,7 @@ from platformdirs import user_cache_path
 
 def cache_dir() -> Path:
     chosen = os.environ.get("PIPELINE_CACHE_DIR")
-    return Path(chosen).expanduser().resolve() if chosen else user_cache_path("cuda-wheel-pipeline")
+    return Path(chosen or user_cache_path("cuda-wheel-pipeline")).expanduser().resolve()
 
 
 def fingerprint(value: object) -> str:

@@ -5,23 +5,25 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pipeline.build.record import Checkout, file_sha256
 from pipeline.cache import cache_dir
+from pipeline.errors import BuildError
 from pipeline.process import ask, capture
 
 STORE_MARKER = ".pipeline-store"
 """A folder that holds this file is a release's destination, and no part of any source."""
 
-_NOT_SOURCE_MARKERS = ("pyvenv.cfg", "CMakeCache.txt", STORE_MARKER)
+_SETUPTOOLS_TREE = re.compile(r"lib|(lib|temp|bdist|scripts)[.-].+")
 _NEVER_SOURCE = {".git", "__pycache__", ".tox", ".nox", ".mypy_cache", ".pytest_cache"}
 
 
 def describe(root: Path, ignore: Iterable[Path] = ()) -> Checkout | None:
     """The commit that `root` is part of; None outside a repository or before its first commit."""
-    commit = ask("git", "rev-parse", "--verify", "HEAD", cwd=root)
-    if not commit or _ignored(root):
+    commit = _in_git(root) and ask("git", "rev-parse", "--verify", "HEAD", cwd=root)
+    if not commit:
         return None
     skipped = [f":(exclude,literal){path}" for path in (*_inside(root, ignore), *_generated(root))]
     status = ["git", "--no-optional-locks", "status", "--porcelain", "--untracked-files=normal"]
@@ -38,15 +40,26 @@ def describe(root: Path, ignore: Iterable[Path] = ()) -> Checkout | None:
 
 def commit_time(root: Path) -> int | None:
     seconds = ask("git", "log", "-1", "--no-show-signature", "--format=%ct", cwd=root)
-    return int(seconds) if seconds and not _ignored(root) else None
+    return int(seconds) if seconds and _in_git(root) else None
+
+
+def tags(root: Path, dropped: str) -> list[str]:
+    """Those that a copy keeps, each with what it points to."""
+    listing = ("git", "for-each-ref", "--format=%(refname:strip=2) %(objectname)", "refs/tags")
+    lines = (ask(*listing, cwd=root) or "").splitlines() if (root / ".git").exists() else []
+    return [line for line in lines if not fnmatchcase(line.split()[0], dropped)]
+
+
+def leads_outside(root: Path, files: Iterable[Path]) -> bool:
+    """Whether a link among the files leads to a folder whose contents `digest` does not see."""
+    return any(_is_link_out(root, root / name) and (root / name).is_dir() for name in files)
 
 
 def source_files(root: Path, ignore: Iterable[Path] = ()) -> list[Path]:
     """Relative paths: what git tracks or would add, and outside git all but environments."""
     skipped = set(_inside(root, ignore))
-    return sorted(
-        path for path in _files(root, skipped) if skipped.isdisjoint((path, *path.parents))
-    )
+    names = (name for name in _files(root, skipped) if skipped.isdisjoint((name, *name.parents)))
+    return sorted(each for name in names for each in _through_link(root, name))
 
 
 def digest(trees: Iterable[tuple[Path, list[Path]]]) -> str:
@@ -68,18 +81,20 @@ def copy(root: Path, files: Iterable[Path], to: Path) -> None:
     for name in files:
         path, target = root / name, to / name
         target.parent.mkdir(parents=True, exist_ok=True)
-        if not path.is_symlink() or (path.is_file() and not path.resolve().is_relative_to(root)):
+        if not path.is_symlink() or (_is_link_out(root, path) and path.is_file()):
             shutil.copy2(path, target)
-        elif path.is_dir() and not path.resolve().is_relative_to(root):
+        elif _is_link_out(root, path):
             target.symlink_to(path.resolve())
-        else:
+        elif path.readlink().is_absolute():
             target.symlink_to(os.path.relpath(path.resolve(), path.parent))
+        else:  # to the letter, or git would call the copy dirty
+            shutil.copy2(path, target, follow_symlinks=False)
 
 
 def drop_tags(copied: Path, pattern: str) -> None:
     """setuptools-scm and its kin would take a dated release's tag for the project's version."""
-    if (copied / ".git").exists() and (tags := ask("git", "tag", "--list", pattern, cwd=copied)):
-        capture("git", "tag", "--delete", *tags.split(), cwd=copied)
+    if (copied / ".git").exists() and (found := ask("git", "tag", "--list", pattern, cwd=copied)):
+        capture("git", "tag", "--delete", *found.split(), cwd=copied)
 
 
 def _clone(root: Path, to: Path) -> None:
@@ -97,8 +112,22 @@ def _clone(root: Path, to: Path) -> None:
             _clone(root / submodule, to / submodule)
 
 
+def _is_link_out(root: Path, path: Path) -> bool:
+    return path.is_symlink() and path.exists() and not path.resolve().is_relative_to(root)
+
+
+def _through_link(root: Path, name: Path) -> list[Path]:
+    """A relative link such as `csrc -> ../csrc` stands for that folder's files."""
+    path = root / name
+    if _is_link_out(root, path) and path.is_dir() and not path.readlink().is_absolute():
+        folder = path.resolve()
+        if not root.is_relative_to(folder):
+            return [name / inner for inner in _files(folder, set())]
+    return [name]
+
+
 def _files(root: Path, skipped: set[Path]) -> Iterator[Path]:
-    if not ask("git", "rev-parse", "--show-toplevel", cwd=root) or _ignored(root):
+    if not _in_git(root):
         yield from _walk(root, skipped)
         return
     skipped = skipped | _generated(root)
@@ -119,8 +148,22 @@ def _listed(root: Path, *kinds: str) -> set[Path]:
 
 def _generated(root: Path) -> set[Path]:
     """Environments, build trees and release folders that git has not been told to ignore."""
-    markers = (name for name in _listed(root, "--others") if name.name in _NOT_SOURCE_MARKERS)
-    return {marker.parent for marker in markers if marker.parent.name}
+    untracked, tracked = (
+        {folder for name in _listed(root, kind) for folder in name.parents[:-1]}
+        for kind in ("--others", "--cached")
+    )
+    return {folder for folder in untracked - tracked if _is_generated(root / folder)}
+
+
+def _is_generated(folder: Path) -> bool:
+    def has(name: str, place: Path = folder) -> bool:
+        return (place / name).exists()
+
+    # setuptools would take the binaries in an old one of these as up to date, and pack them.
+    if folder.parent.name == "build" and _SETUPTOOLS_TREE.fullmatch(folder.name):
+        return any(has(name, folder.parents[1]) for name in ("setup.py", "pyproject.toml"))
+    cmake_tree = has("CMakeCache.txt") and not has("CMakeLists.txt")
+    return cmake_tree or has("pyvenv.cfg") or has(STORE_MARKER)
 
 
 def _walk(root: Path, skipped: set[Path]) -> Iterator[Path]:
@@ -132,18 +175,27 @@ def _walk(root: Path, skipped: set[Path]) -> Iterator[Path]:
             for name in folders
             if name not in _NEVER_SOURCE
             and (here / name).relative_to(root) not in skipped
-            and not any((here / name / marker).exists() for marker in _NOT_SOURCE_MARKERS)
+            and not _is_generated(here / name)
         ]
         for path in (here / name for name in files + links if name not in _NEVER_SOURCE):
             if path.is_symlink() or path.is_file():
                 yield path.relative_to(root)
 
 
-def _ignored(root: Path) -> bool:
-    """Whether `root` only happens to lie in a repository, which ignores it."""
-    if (root / ".git").exists():
+def _in_git(root: Path) -> bool:
+    """False too where `root` only happens to lie in a repository, which ignores it."""
+    if not any((folder / ".git").exists() for folder in (root, *root.parents)):
         return False
-    return ask("git", "check-ignore", "--", root.name, cwd=root.parent) is not None
+    try:
+        capture("git", "rev-parse", "--git-dir", cwd=root, env=os.environ | {"LC_ALL": "C"})
+    except BuildError as error:
+        # Any other refusal, as of another user's checkout, must not pass for having no commit.
+        if "not a git repository" not in error.message:
+            raise
+        return False
+    if (root / ".git").exists():
+        return True
+    return ask("git", "check-ignore", "--", root.name, cwd=root.parent) is None
 
 
 def _inside(root: Path, folders: Iterable[Path]) -> list[Path]:

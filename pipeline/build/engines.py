@@ -16,7 +16,7 @@ from pipeline.build.project import identifier
 from pipeline.build.pythons import find_python, serves
 from pipeline.build.workspace import Workspace
 from pipeline.cache import cache_dir, fingerprint, packages_dir
-from pipeline.errors import BuildError
+from pipeline.errors import BuildError, UsageError
 from pipeline.host.engines import choose_engine
 from pipeline.plan.job import Job
 from pipeline.process import ask, capture
@@ -57,6 +57,9 @@ class Engine(Protocol):
     @property
     def gcc(self) -> int | None: ...
 
+    @property
+    def cibuildwheel(self) -> bool: ...
+
     def folders(self, workspace: Workspace) -> tuple[Path, Path]:
         """Where the build sees the workspace's project, and where it keeps its own files."""
 
@@ -68,7 +71,7 @@ def open_engine(requested: str, job: Job, progress: Progress) -> Engine:
     local = job.flavor == "macos" or job.settings.torch == ("installed",)
     name = "host" if local and requested == "auto" else choose_engine(requested)
     if name == "host":
-        return Host(gcc_major(ask("sh", "-c", PROBE) or ""))
+        return Host(gcc_major(ask("sh", "-c", PROBE) or ""), _suits_cibuildwheel(job))
     if local:
         raise BuildError(f"{job.id} cannot be built in a container", "give --engine host")
     try:
@@ -81,9 +84,22 @@ def open_engine(requested: str, job: Job, progress: Progress) -> Engine:
         return open_engine("host", job, progress)
 
 
+def _suits_cibuildwheel(job: Job) -> bool:
+    """On a Mac it builds with python.org's Pythons alone, and installs them only in CI."""
+    if job.flavor != "macos" or job.settings.torch == ("installed",):
+        return False
+    frameworks = Path("/Library/Frameworks")
+    homes = (
+        frameworks / f"Python{'T' * each.endswith('t')}.framework/Versions" / each.rstrip("t")
+        for each in job.python
+    )
+    return bool(os.environ.get("CI")) or all(home.exists() for home in homes)
+
+
 @dataclass(frozen=True)
 class Host:
     gcc: int | None
+    cibuildwheel: bool
     name = "host"
     image = None
 
@@ -92,11 +108,15 @@ class Host:
 
     def run(self, launch: Launch, log: Log) -> None:
         job, workspace = launch.job, launch.workspace
+        env = dict(launch.env)
         if job.flavor == "macos":
-            target = {"MACOSX_DEPLOYMENT_TARGET": job.settings.macos_target}
-            _cibuildwheel(launch, workspace.project, log, {**launch.env, **target})
+            env["MACOSX_DEPLOYMENT_TARGET"] = job.settings.macos_target
+            env["ARCHFLAGS"] = "-arch arm64"
+            env["_PYTHON_HOST_PLATFORM"] = "macosx-11.0-arm64"  # a universal2 Python's would differ
+        if self.cibuildwheel:
+            _cibuildwheel(launch, workspace.project, log, env)
             return
-        env = {**launch.env, "PYTHONPATH": f"{workspace.project / 'steps'}:{launch.kit}"}
+        env["PYTHONPATH"] = f"{workspace.project / 'steps'}:{launch.kit}"
         for python in job.python:
             if any(serves(wheel.name, python) for wheel in workspace.repaired.iterdir()):
                 continue
@@ -117,6 +137,7 @@ class Container:
     name: str
     image: tuple[str, str]
     gcc: int | None
+    cibuildwheel = True
 
     @classmethod
     def open(cls, name: str, job: Job, progress: Progress) -> "Container":
@@ -168,7 +189,14 @@ class Container:
 
 
 def _cibuildwheel(launch: Launch, project: Path, log: Log, env: dict[str, str]) -> None:
+    from cibuildwheel.util.resources import read_python_configs
+
     job, workspace = launch.job, launch.workspace
+    configs = read_python_configs("macos" if job.flavor == "macos" else "linux")
+    for python in job.python:
+        if identifier(job, python) not in (config["identifier"] for config in configs):
+            fix = "take it out of the recipe's python, or on Linux give --engine host"
+            raise UsageError(f"cibuildwheel has no Python {python}", fix)
     search = f"{project}/steps:{launch.kit}"
     settings = {
         "CIBW_PLATFORM": "macos" if job.flavor == "macos" else "linux",

@@ -21,15 +21,22 @@ def fetch_sdist(requirement: str, progress: Progress) -> tuple[Path, Path]:
     def fill(folder: Path) -> None:
         progress.step(f"fetching the sdist of {requirement}")
         archive = _download(Requirement(requirement), index, folder / "archive")
-        if archive.suffix == ".zip":
-            shutil.unpack_archive(archive, folder / "unpacked")
-        else:
-            with tarfile.open(archive) as tar:
-                tar.extraction_filter = getattr(tarfile, "data_filter", None)  # 3.11.4 and newer
-                tar.extractall(folder / "unpacked")
+        try:
+            _unpack(archive, folder / "unpacked")
+        except (tarfile.TarError, EOFError) as error:
+            raise BuildError(f"cannot unpack {archive.name}: {error}", "use a git source") from None
 
     folder = cached("sdist", [requirement, index], fill, area="sources")
     return next((folder / "unpacked").iterdir()), next((folder / "archive").iterdir())
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    if archive.suffix == ".zip":
+        shutil.unpack_archive(archive, folder)
+        return
+    with tarfile.open(archive) as tar:
+        tar.extraction_filter = getattr(tarfile, "data_filter", None)  # 3.11.4 and newer
+        tar.extractall(folder)
 
 
 def _download(wanted: Requirement, index: str | None, folder: Path) -> Path:
@@ -81,4 +88,4 @@ def fetch_git(url: str, ref: str, root: Path, progress: Progress) -> Path:
         capture(*git, "checkout", "--quiet", "--detach", commit, cwd=tree, env=env)
         capture(*git, "submodule", "update", "--init", "--recursive", cwd=tree, env=env)
 
-    return cached("git", [url, commit], fill, area="sources") / "tree"
+    return cached("git", [url, commit, name], fill, area="sources") / "tree"

@@ -36,7 +36,7 @@ def static_version(package: Path) -> str | None:
 def require_supported(package: Path, job: Job) -> None:
     try:
         supported = SpecifierSet(_project_table(package).get("requires-python", ""))
-    except InvalidSpecifier:
+    except (InvalidSpecifier, TypeError):
         return  # the backend's to refuse
     for python in job.python:
         if not any(f"{python.removesuffix('t')}.{micro}" in supported for micro in (0, 99)):

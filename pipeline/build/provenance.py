@@ -48,7 +48,7 @@ def make_record(
 def _toolchain(inputs: Inputs, facts: dict[str, Any]) -> Toolchain:
     macos = inputs.job.flavor == "macos"
     tools = ["delocate" if macos else "auditwheel"]
-    if macos or inputs.engine.image:
+    if inputs.engine.cibuildwheel:
         tools.append("cibuildwheel")
     versions = {"pipeline": version("cuda-wheel-pipeline")} | {
         tool: version(tool) for tool in tools

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import uuid
 from pathlib import Path
 
 from pipeline.build import checkout
@@ -21,7 +22,11 @@ def reuse_folder(inputs: Inputs) -> Path:
     """Named by all that the wheels depend on."""
     tool = Path(__file__).parents[1]
     variables = without_secrets(inputs.job.settings.pass_env)
+    trees, recipe = inputs.source.trees.values(), inputs.plan.recipe
     key = [
+        # A backend may take its version from a tag.
+        [checkout.tags(root, recipe.release.tag_glob(recipe.name)) for root, _ in trees],
+        any(checkout.leads_outside(*tree) for tree in trees) and uuid.uuid4(),
         inputs.plan.file.sha256,
         inputs.source.record.model_dump(),
         inputs.job.python,
@@ -35,7 +40,7 @@ def reuse_folder(inputs: Inputs) -> Path:
         {name: value for name, value in variables.items() if not _INCIDENTAL.fullmatch(name)},
         checkout.digest([(tool, sorted(path.relative_to(tool) for path in tool.rglob("*.py")))]),
     ]
-    return cache_dir() / "wheels" / inputs.plan.recipe.name / inputs.job.id / fingerprint(key)
+    return cache_dir() / "wheels" / recipe.name / inputs.job.id / fingerprint(key)
 
 
 def recall(folder: Path, recipe: str) -> dict[Path, WheelRecord]:

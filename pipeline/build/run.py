@@ -1,6 +1,7 @@
 """Building jobs: gather, compile, repair, gate, test, and only then hand the wheels over."""
 
 import json
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -55,6 +56,9 @@ def each_job(
     plan: Plan, edition: Edition, options: BuildOptions, progress: Progress
 ) -> Iterator[JobResult]:
     source = find_source(plan, (options.out, *options.ignore), progress)
+    repository = source.record.repository
+    if repository and repository.dirty and os.environ.get("GITHUB_ACTIONS"):
+        progress.warn("a step has changed the checkout, so a release will refuse these wheels")
     jobs = [with_installed_torch(job, options.interpreters) for job in plan.jobs]
     for job in jobs:
         project.require_supported(source.folder / job.settings.package_dir, job)

@@ -1,5 +1,6 @@
 """The trees that a build works on: the recipe's repository, and the source if it is elsewhere."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,7 +39,9 @@ def find_source(plan: Plan, ignore: Sequence[Path], progress: Progress) -> Sourc
         update = {"pypi": wanted.pypi, "sdist_sha256": file_sha256(archive)}
         record = record.model_copy(update=update)
     elif wanted.git:
-        folder = fetch_git(wanted.git, wanted.ref or "HEAD", root, progress)
+        # A workflow's jobs all build the commit that its plan saw, though the branch moves on.
+        ref = os.environ.get("PIPELINE_SOURCE_COMMIT") or wanted.ref or "HEAD"
+        folder = fetch_git(wanted.git, ref, root, progress)
     else:
         folder = (root / Path(wanted.path or ".").expanduser()).resolve()
         if not folder.is_dir():

@@ -111,9 +111,11 @@ def _reach_torch(
 
 def _stand_in_driver(job: Job, folder: Path, log: Log) -> dict[str, str]:
     """Where there is no driver, a wheel that links it can still be imported, and finds no GPU."""
-    if not job.cuda or job.settings.cuda_home or ctypes.util.find_library("cuda"):
+    if not job.cuda or ctypes.util.find_library("cuda"):
         return {}
-    stub = supply_toolkit(job.cuda, log.progress).home / "lib64" / "stubs" / "libcuda.so"
+    named = job.settings.cuda_home
+    home = Path(named).expanduser() if named else supply_toolkit(job.cuda, log.progress).home
+    stub = home.absolute() / "lib64" / "stubs" / "libcuda.so"
     (folder / "driver").mkdir()
     (folder / "driver" / "libcuda.so.1").symlink_to(stub)
     return {"LD_LIBRARY_PATH": str(folder / "driver")}

@@ -52,19 +52,6 @@ def find_devices() -> Devices:
         return Devices(fault=" ".join(error.message.split()))
 
 
-def visible_gpus() -> tuple[Gpu, ...]:
-    return find_devices().gpus
-
-
-def driver_version() -> Version | None:
-    return find_devices().driver
-
-
-def distinct(gpus: Sequence[Gpu]) -> list[Gpu]:
-    """One of each compute capability, in order."""
-    return list({gpu.capability: gpu for gpu in gpus}.values())
-
-
 def parse_devices(answer: str, env: Mapping[str, str]) -> Devices:
     rows = _ROW.findall(answer)
     if not rows:

@@ -21,7 +21,10 @@ _VALUE = re.compile(r"[^\s&\"']+")
 def secret_values() -> list[str]:
     """Each line of this process's secret variables, longest first. A path is no secret."""
     values = (value for name, value in os.environ.items() if SECRET_NAME.search(name.upper()))
-    lines = (line for value in values if not value.startswith("/") for line in value.splitlines())
+    secrets = (
+        value for value in values if not (value.startswith("/") and os.access(value, os.F_OK))
+    )
+    lines = (line for value in secrets for line in value.splitlines())
     return sorted((line for line in lines if len(line) >= 8), key=len, reverse=True)
 
 

@@ -4,12 +4,16 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from packaging.requirements import InvalidRequirement, Requirement
+
 from pipeline.cuda.toolkits import TOOLKITS
 from pipeline.cuda.torch import TORCH_RELEASES
 from pipeline.plan.job import Job
 from pipeline.plan.layers import Layers
 from pipeline.plan.placeholders import expand
 from pipeline.recipe.gate import check_features
+
+_REQUIREMENTS = {"requires", "build_requires", "test_requires", "pip_libs", "cuda_libs"}
 
 
 def missing_torch(job: Job) -> tuple[str, str] | None:
@@ -106,7 +110,19 @@ def _check_placeholders(job: Job, at: Layers) -> None:
     for field, values in texts.items():
         with at.blaming(field):
             for text in values:
-                expand(text, job)
+                expanded = expand(text, job)
+                if field in _REQUIREMENTS and expanded != text:
+                    _check_requirement(expanded, job)
+
+
+def _check_requirement(text: str, job: Job) -> None:
+    try:
+        Requirement(text)
+    except InvalidRequirement:
+        fix = "move it to the flavor that has a value for its placeholder"
+        raise ValueError(
+            f"for {job.id} this gives {text!r}, which is no requirement; {fix}"
+        ) from None
 
 
 def refuse_collisions(planned: Sequence[tuple[Job, Layers]]) -> None:
@@ -123,3 +139,16 @@ def refuse_collisions(planned: Sequence[tuple[Job, Layers]]) -> None:
             raise at.error("stamp", message, "use stamp: local or stamp: build")
         fix = "give them different labels, as in {cuda.tag}torch{torch}"
         raise at.error("label", message, fix)
+
+
+def pypi_notes(jobs: Sequence[Job]) -> list[str]:
+    """PyPI is one index, in which pip cannot tell variants for one platform apart."""
+    channels: dict[str, list[str]] = {}
+    for job in jobs:
+        channels.setdefault(job.machine, []).append(job.channel)
+    return [
+        f"release.pypi uploads {', '.join(variants)} for {machine} under one version, and pip "
+        "will take one of them whatever the GPU; give PyPI a recipe with one variant"
+        for machine, variants in channels.items()
+        if len(variants) > 1
+    ]

@@ -45,6 +45,10 @@ class Job:
         base = self.cuda.tag if self.cuda else "cpu"
         return f"{base}torch{self.torch_minor}" if self.torch else base
 
+    def runs_on(self, system: str, machine: str) -> bool:
+        """Whether a machine with this `platform.system()` and `.machine()` can build it."""
+        return (system, machine) == ("Darwin" if self.flavor == "macos" else "Linux", self.machine)
+
     def matrix_entry(self) -> dict[str, object]:
         return {
             "id": self.id,

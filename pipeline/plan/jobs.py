@@ -38,7 +38,9 @@ def make_plan(file: RecipeFile) -> Plan:
     if not planned:
         raise file.error(["flavors"], "no job is left to build", "exclude fewer of them")
     feasible.refuse_collisions(planned)
-    return Plan(file, tuple(job for job, _ in planned), tuple(dict.fromkeys(notes)))
+    jobs = tuple(job for job, _ in planned)
+    notes += feasible.pypi_notes(jobs) if file.recipe.release.pypi else []
+    return Plan(file, jobs, tuple(dict.fromkeys(notes)))
 
 
 def _flavor_jobs(file: RecipeFile, flavor: Flavor, notes: list[str]) -> list[tuple[Job, Layers]]:
@@ -111,7 +113,9 @@ def _points(base: Layers, flavor: Flavor) -> Iterator[dict[str, Any]]:
 
 
 def _matches(when: When, point: dict[str, Any]) -> bool:
-    return all(not wanted or point.get(axis) in wanted for axis, wanted in when)
+    values = {axis: {value} for axis, value in point.items()}
+    values["torch"].add(".".join((point["torch"] or "").split(".")[:2]))  # 2.11 picks 2.11.0 too
+    return all(not wanted or values.get(axis, set()).intersection(wanted) for axis, wanted in when)
 
 
 def _job(point: dict[str, Any], python: tuple[str, ...], settings: Settings, at: Layers) -> Job:

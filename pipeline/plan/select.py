@@ -44,11 +44,7 @@ def _pythons(job: Job, wanted: Sequence[str]) -> tuple[str, ...]:
 
 def buildable_on(plan: Plan, system: str, machine: str) -> Plan:
     """The jobs that a machine can build and test, given `platform.system()` and `.machine()`."""
-    jobs = tuple(
-        job
-        for job in plan.jobs
-        if (system, machine) == ("Darwin" if job.flavor == "macos" else "Linux", job.machine)
-    )
+    jobs = tuple(job for job in plan.jobs if job.runs_on(system, machine))
     if not jobs:
         raise UsageError(
             f"this {system} {machine} machine can build none of "

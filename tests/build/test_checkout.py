@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from pipeline.build import checkout
+from pipeline.errors import BuildError
 from tests.support.builds import write
 from tests.support.command import commit_all, git
 
@@ -85,3 +86,41 @@ def test_the_digest_sees_content_and_the_executable_bit(repo):
     seen.add(digest())
     (repo / "a.txt").write_text("b")
     assert len(seen | {digest()}) == 3
+
+
+def test_an_old_setuptools_build_is_no_source(repo):
+    write(repo, {"setup.py": "", "build/lib.linux-x86_64/_C.so": "", "build/script.sh": ""})
+    assert names(repo) == [".gitignore", "a.txt", "build/script.sh", "gone.txt", "setup.py"]
+
+
+def test_a_stray_cmake_cache_hides_no_tracked_source(repo):
+    write(repo, {"csrc/a.cu": ""})
+    commit_all(repo)
+    write(repo, {"csrc/CMakeCache.txt": ""})
+    assert "csrc/a.cu" in names(repo)
+    assert checkout.describe(repo).dirty
+
+
+def test_a_link_to_a_folder_outside(tmp_path):
+    write(tmp_path, {"csrc/a.cu": "", "python/setup.py": ""})
+    root = tmp_path / "python"
+    (root / "csrc").symlink_to("../csrc")
+    assert names(root) == ["csrc/a.cu", "setup.py"]
+    assert not checkout.leads_outside(root, checkout.source_files(root))
+    (root / "data").symlink_to(tmp_path / "csrc")
+    assert checkout.leads_outside(root, checkout.source_files(root))
+
+
+def test_a_tracked_link_leaves_the_copy_clean(repo, tmp_path):
+    (repo / "link").symlink_to("./a.txt")
+    commit_all(repo)
+    checkout.copy(repo, checkout.source_files(repo), tmp_path / "copy")
+    assert git(tmp_path / "copy", "status", "--porcelain") == ""
+
+
+def test_another_users_checkout_does_not_pass_for_a_plain_folder(repo, monkeypatch):
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", "/dev/null")
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    with pytest.raises(BuildError, match="dubious ownership"):
+        checkout.describe(repo)

@@ -90,8 +90,10 @@ def test_other_flags_compilers_and_variables_are_a_miss(restores, monkeypatch):
     assert not restores(["-DX", *WORDS])
     assert not restores(WORDS[:1] + WORDS[3:])
     assert not restores(toolchain="another nvcc")
-    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-G")
-    assert not restores()
+    for name in ("NVCC_APPEND_FLAGS", "PTXAS_FLAGS"):
+        with monkeypatch.context() as patch:
+            patch.setenv(name, "-O0")
+            assert not restores()
 
 
 def test_a_damaged_entry_is_a_miss(restores, tmp_path):

@@ -156,7 +156,12 @@ def test_a_git_source_with_a_submodule_and_a_version_from_its_tag(project, tmp_p
     assert wheel["source"]["git"]["commit"] == commit
     assert wheel["source"]["git"]["submodules"] == {"third/inner": inner_commit}
 
-    project.edit(project.recipe, "v3.1", "v9")
+    project.edit(project.recipe, f"{{git: 'file://{outer}', ref: v3.1}}", str(outer))
+    assert ".dev" in project.build()["wheels"][0]["version"]
+    git(outer, "tag", "v3.2")
+    assert project.build()["wheels"][0]["version"].startswith("3.2+")
+
+    project.edit(project.recipe, str(outer), f"{{git: {outer}, ref: v9}}")
     assert "no branch or tag v9" in project.run("build", code=2).stderr
 
 

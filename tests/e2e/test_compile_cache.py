@@ -150,8 +150,10 @@ def test_a_killed_job_keeps_what_it_compiled(kernels):
 
 
 def test_ccache_around_nvcc_is_switched_off_with_a_warning(kernels, tmp_path):
+    for name in ("cc", "c++", "gcc", "g++"):  # as distributions put them first on PATH
+        (tmp_path / name).symlink_to(conda_tool("ccache") / "ccache")
     env = {
-        "PATH": f"{os.environ['PATH']}:{conda_tool('ccache')}",
+        "PATH": f"{tmp_path}:{os.environ['PATH']}:{conda_tool('ccache')}",
         "WRAPPER": "ccache",
         "CCACHE_DIR": str(tmp_path / "ccache"),
     }

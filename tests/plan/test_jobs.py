@@ -130,6 +130,17 @@ def test_torch_pairs_that_do_not_exist_are_dropped_with_a_note(plan_of):
     assert any("torch 2.99 are not known" in note for note in plan.notes)
 
 
+def test_a_minor_version_picks_its_patch_releases(plan_of):
+    plan = plan_of("flavors: linux-cuda\ntorch: [2.10.0, 2.11.0]\nexclude: {torch: 2.11}")
+    assert [job.torch for job in plan.jobs] == ["2.10.0"]
+
+
+def test_several_variants_for_pypi_get_a_warning(plan_of):
+    keys = "stamp: build\nrelease: {pypi: on}\n"
+    assert "cu130, cpu for x86_64" in plan_of(keys + "flavors: [linux-cuda, linux-cpu]").notes[0]
+    assert not plan_of(keys + "flavors: [linux-cuda, macos]").notes
+
+
 def test_a_toolkit_newer_than_the_table_is_taken_on_trust(plan_of):
     plan = plan_of("flavors: {linux-cuda: {cuda: 14.0, archs: 13.0}}")
     assert ids(plan) == ["linux-cuda-x86_64-cu140"]
@@ -149,6 +160,7 @@ def test_a_toolkit_newer_than_the_table_is_taken_on_trust(plan_of):
         ("flavors: linux-cpu\nlabel: cu13", 3, "has none"),
         ("flavors: linux-cuda\nlabel: a+b", 3, "cannot be part of a version"),
         ("flavors: linux-cuda\nenv: {A: '{arch}'}", 3, "no placeholder"),
+        ("flavors: linux-cpu\nbuild-requires: x=={cuda}", 3, "is no requirement"),
         ("flavors: linux-cuda\ntorch: 2.8", 3, "torch 2.8 has no build for CUDA 13.0"),
         ("flavors:\n  macos:\n    archs: 90", 4, "macos has no CUDA"),
         ("flavors:\n  macos:\n    machine: x86_64", 4, "arm64 alone"),

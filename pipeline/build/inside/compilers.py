@@ -26,9 +26,9 @@ def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
     env = dict(env)
     folder = Path(spec.scratch, "compilers")
     folder.mkdir(exist_ok=True)
-    found = {name: shutil.which(name, path=env["PATH"]) for name in _HOST_COMPILERS}
-    linker = shutil.which(env.get("CXX", "c++"), path=env["PATH"]) or found["c++"]
-    chosen = {name: shutil.which(env.get(name, ""), path=env["PATH"]) for name in ("CC", "CXX")}
+    found = {name: _which(name, env) for name in _HOST_COMPILERS}
+    linker = _which(env.get("CXX", "c++"), env) or found["c++"]
+    chosen = {name: _which(env.get(name, ""), env) for name in ("CC", "CXX")}
     for variable, real in chosen.items():
         if real:
             (folder / variable).mkdir(exist_ok=True)
@@ -94,6 +94,12 @@ def cache_server(spec: Spec, inherited: dict[str, str]) -> Iterator[None]:
                     lines.write(subprocess.check_output(counts).strip() + b"\n")
                 subprocess.run([spec.sccache, "--stop-server"], stdout=subprocess.DEVNULL)
                 server.wait()
+
+
+def _which(name: str, env: dict[str, str]) -> str | None:
+    """Never ccache under a compiler's name: it and our launcher would call each other."""
+    found = filter(None, (shutil.which(name, path=folder) for folder in env["PATH"].split(":")))
+    return next((path for path in found if "ccache" not in Path(path).resolve().name), None)
 
 
 def _wait_for(server: subprocess.Popen[bytes], address: str) -> None:

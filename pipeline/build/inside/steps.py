@@ -130,6 +130,7 @@ def _before_all(spec: Spec, python: PythonSpec) -> None:
         with _compiling(spec, python):
             project.install(spec, python, ["pip"])
             _run_hooks(spec, python.project_before_all, spec.before_all)
+        project.make_venv(spec, python)  # the first Python gets no more than the others will
 
 
 def _run_hooks(spec: Spec, projects: str, recipes: list[str]) -> None:
@@ -141,12 +142,14 @@ def _run_hooks(spec: Spec, projects: str, recipes: list[str]) -> None:
 
 
 def _ask_version(spec: Spec, python: PythonSpec) -> None:
+    before = set(_files(spec))
     try:
         os.environ["PIPELINE_VERSION"] = _note_version(spec, project.reported_version(spec, python))
     except Exception as error:  # whatever the backend raises, the build itself may still work
         print(
             f"PIPELINE_VERSION stays unset, as the recipe has no version and: {error}", flush=True
         )
+    _remove_all_but(spec, before)
 
 
 def _note_version(spec: Spec, base: str) -> str:
@@ -164,7 +167,7 @@ def _files(spec: Spec) -> list[str]:
 
 
 def _remove_all_but(spec: Spec, kept: set[str]) -> None:
-    """What the last Python's backend left in the source must not end up in this one's wheel."""
+    """What the backend left in the source for one Python must not end up in another's wheel."""
     for path in map(Path, sorted(set(_files(spec)) - kept)):
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)

@@ -22,12 +22,7 @@ _LEAST_MEMORY = 10**9
 def check_plan(plan: Plan, facts: Facts, engine: str, gpu_test: bool) -> Iterator[Check]:
     """`gpu_test` demands that the jobs' wheels run on this machine's GPUs."""
     target = facts.environment.target
-    ours = [
-        job
-        for job in plan.jobs
-        if (target.system, target.machine)
-        == ("Darwin" if job.flavor == "macos" else "Linux", job.machine)
-    ]
+    ours = [job for job in plan.jobs if job.runs_on(target.system, target.machine)]
     for job in plan.jobs:
         if job not in ours:
             message = f"it is for {'macOS' if job.flavor == 'macos' else 'Linux'} {job.machine}"
