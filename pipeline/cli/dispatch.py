@@ -9,9 +9,8 @@ examples:
 """
 
 import argparse
-from pathlib import Path
 
-from pipeline.cli import output
+from pipeline.cli import options, output
 from pipeline.cli.confirm import confirm
 from pipeline.errors import ReleaseError, UsageError
 
@@ -25,7 +24,7 @@ _SWITCHES = {
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("recipe", metavar="RECIPE", type=Path, help="the recipe file")
+    options.add_recipe(parser)
     add("--to", metavar="DEST", default="github", help="github:OWNER/REPO (this clone's origin)")
     add("--ref", metavar="REF", help="the branch or tag to build (the default branch)")
     add("--flavor", metavar="F", action="append", default=[], help="only this flavor; repeatable")
@@ -48,7 +47,10 @@ def run(args: argparse.Namespace) -> int:
 
     if not names_github(args.to):
         raise UsageError(f"{args.to} runs no workflows", "give --to github:OWNER/REPO")
-    plan, progress = select(make_plan(load_recipe(args.recipe)), args.flavor), output.Stderr()
+    plan, progress = (
+        select(make_plan(load_recipe(options.recipe_path(args))), args.flavor),
+        output.Stderr(),
+    )
     inputs = {name: "true" for name in _SWITCHES if getattr(args, name.replace("-", "_"))}
     if args.flavor:
         inputs["flavors"] = " ".join(args.flavor)

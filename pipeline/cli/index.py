@@ -3,7 +3,7 @@
 The site has one PEP 503 index for each channel, and links to the wheels where they are.
 
 examples:
-  pipeline index matrix/demo.yml --from github --out site
+  pipeline index matrix/demo.yml --from github --out pages
   pipeline index matrix/demo.yml --from site
 """
 
@@ -29,6 +29,10 @@ def run(args: argparse.Namespace) -> int:
     root = args.out.resolve() if args.out else store.folder
     if not root:
         raise UsageError(f"{store.name} is no folder to write the site to", "give --out DIR")
+    if root != store.folder and (root / "releases").is_dir():
+        raise UsageError(
+            f"{args.out} holds releases, whose index would be lost", "give another --out"
+        )
     releases = store.releases()
     if root == store.folder:
         store.refresh()

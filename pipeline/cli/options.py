@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pipeline.plan.job import Plan
 
 
-def add_selection(parser: argparse.ArgumentParser) -> None:
+def add_recipe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "recipe",
         metavar="RECIPE",
@@ -25,6 +25,10 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         help="the recipe (the only one in matrix/)",
     )
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
+    add_recipe(parser)
     for flag, value, text in (
         ("--flavor", "F", "only this flavor: linux-cuda, linux-cpu or macos"),
         ("--job", "ID", "only this job, as gen-matrix lists it"),
@@ -87,13 +91,15 @@ def selected_plan(args: argparse.Namespace) -> Plan:
     from pipeline.plan.select import select
     from pipeline.recipe.load import load_recipe
 
-    plan = make_plan(load_recipe(args.recipe or _only_recipe()))
+    plan = make_plan(load_recipe(recipe_path(args)))
     for note in plan.notes:
         Stderr().warn(note)
     return select(plan, args.flavor, args.job, list(chosen_pythons(args)))
 
 
-def _only_recipe() -> Path:
+def recipe_path(args: argparse.Namespace) -> Path:
+    if args.recipe:
+        return Path(args.recipe)
     found = sorted(Path("matrix").glob("*.yml")) + sorted(Path("matrix").glob("*.yaml"))
     if len(found) != 1:
         fix = f"name one of {', '.join(map(str, found))}" if found else "pipeline init writes one"

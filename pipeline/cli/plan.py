@@ -46,6 +46,7 @@ def run(args: argparse.Namespace) -> int:
         "date": date,
         "build": found.edition.build,
         "commit": source.repository.commit if source.repository else None,
+        "source_commit": source.git.commit if source.git else None,
         "dirty": is_dirty(source),
         "changed": found.changed,
         "published": found.published is not None,
@@ -60,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         output.print_json(answer)
     else:
         for name, value in answer.items():
-            print(f"{name:10} {_word(value) or 'none'}")
+            print(f"{name:14} {_word(value) or 'none'}")
     return 0
 
 

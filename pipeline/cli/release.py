@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING
 
 from pipeline.cli import options, output
 from pipeline.cli.confirm import add_confirmation, confirm
+from pipeline.cli.upkeep import remind_of_index
 
 if TYPE_CHECKING:
     from pipeline.plan.edition import Edition
@@ -90,9 +91,7 @@ def run(args: argparse.Namespace) -> int:
         if args.skip_build:
             confirm(args, f"Publish {manifest.tag} to {store.name}?")
         state = "published" if store.publish(ready.contents, ready.latest) else "unchanged"
-        if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-            with Path(summary).open("a", encoding="utf-8") as stream:
-                stream.write(f"# {manifest.tag}\n\n{ready.contents.notes}")
+        output.append_to_summary(f"# {manifest.tag}\n\n{ready.contents.notes}")
     return _report(args, request, manifest, state)
 
 
@@ -192,4 +191,6 @@ def _report(args: argparse.Namespace, request: Request, manifest: Manifest, stat
     if state == "published":
         for command in install_commands(manifest, site, store.name):
             print(f"  {command}")
+        if not os.environ.get("GITHUB_ACTIONS"):
+            remind_of_index(args, request.plan.recipe, store)
     return 0

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pipeline.cli.options import add_recipe, recipe_path
 from pipeline.cli.output import Stderr
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def add_store(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recipe", metavar="RECIPE", type=Path, help="the recipe file")
+    add_recipe(parser)
     parser.add_argument(
         "--from",
         dest="store",
@@ -28,7 +28,7 @@ def recipe_and_store(args: argparse.Namespace) -> tuple[Recipe, Store]:
     from pipeline.recipe.load import load_recipe
     from pipeline.release.stores import open_existing
 
-    file = load_recipe(args.recipe)
+    file = load_recipe(recipe_path(args))
     return file.recipe, open_existing(
         args.store, Stderr(), file.root, file.recipe.release.index_url
     )
@@ -37,4 +37,4 @@ def recipe_and_store(args: argparse.Namespace) -> tuple[Recipe, Store]:
 def remind_of_index(args: argparse.Namespace, recipe: Recipe, store: Store) -> None:
     """A folder's index has already followed; GitHub's is deployed by the workflow."""
     if not store.folder and recipe.release.pages:
-        Stderr().step(f"the index follows with: pipeline dispatch {args.recipe} --index-only")
+        Stderr().step(f"the index follows with: pipeline dispatch {recipe_path(args)} --index-only")

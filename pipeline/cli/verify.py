@@ -13,7 +13,6 @@ examples:
 from __future__ import annotations
 
 import argparse
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -67,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
         recipe=args.recipe,
         job=args.job,
     )
-    paths = [path for word in args.wheels for path in _expand(word)]
+    paths = [each for word in args.wheels for path in _expand(word) for each in _releases(path)]
     folders = [path for path in paths if _is_release(path)]
     if args.key and not folders:
         raise UsageError("--key checks a release's folder, and none was given")
@@ -90,7 +89,9 @@ def run(args: argparse.Namespace) -> int:
             render.markdown(each) if args.markdown else render.terminal(each, output.paint)
             for each in reports
         ]
-        print("\n\n".join([*(each.text() for each in releases), *texts]))
+        failed = sum(not each.ok for each in reports)
+        tally = [f"{failed} of {len(reports)} wheels failed"] if failed and len(reports) > 1 else []
+        print("\n\n".join([*(each.text() for each in releases), *texts, *tally]))
     if args.github:
         _tell_github(reports)
     return 0 if ok else 1
@@ -111,6 +112,12 @@ def _is_release(path: Path) -> bool:
     return any((path / name).is_file() for name in ("manifest.json", "SHA256SUMS"))
 
 
+def _releases(path: Path) -> list[Path]:
+    """A release's destination stands for the releases in it."""
+    folder = path if path.name == "releases" else path / "releases"
+    return sorted(filter(_is_release, folder.glob("*"))) or [path]
+
+
 def _wheels(path: Path) -> list[Path]:
     found = sorted(path.rglob("*.whl")) if path.is_dir() else [path]
     if not found:
@@ -123,6 +130,5 @@ def _tell_github(reports: list[Report]) -> None:
 
     for text in filter(None, map(render.annotations, reports)):
         output.Stderr().step(text)
-    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with Path(summary).open("a", encoding="utf-8") as stream:
-            stream.writelines(f"{render.markdown(report)}\n" for report in reports)
+    for report in reports:
+        output.append_to_summary(render.markdown(report))

@@ -48,7 +48,7 @@ class ReleaseSettings(Section):
     attest: Switch = key(True, "Whether the workflow attests each release with `actions/attest`.")
     pypi: Switch = key(False, "Whether the workflow also uploads to PyPI, by trusted publishing.")
     require_gpu_test: Switch = key(False, "Refuse a wheel whose `gpu-test` has not run.")
-    keep_prereleases: Annotated[int, Field(ge=0)] = key(
+    keep_prereleases: Annotated[int, Field(ge=1)] = key(
         10, "How many of the newest prereleases `pipeline prune` leaves."
     )
 

@@ -66,11 +66,7 @@ def begin(request: Request, progress: Progress) -> Resolution:
 
 def require_buildable(jobs: Sequence[Job], system: str, machine: str) -> None:
     """A release is all of its plan, so it never leaves a job out unasked."""
-    others = [
-        job.id
-        for job in jobs
-        if (system, machine) != ("Darwin" if job.flavor == "macos" else "Linux", job.machine)
-    ]
+    others = [job.id for job in jobs if not job.runs_on(system, machine)]
     if others:
         raise ReleaseError(
             f"this {system} {machine} machine cannot build {', '.join(others)}",

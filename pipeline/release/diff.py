@@ -140,14 +140,25 @@ def current_wheels(releases: Sequence[Release]) -> list[Wheel]:
     That is the newest one's wheels, and earlier ones for the jobs that it left out or had yanked.
     """
     found: list[Wheel] = []
+    planned: set[str] = set()
     wanted: set[str] | None = None
     for release in releases:
         manifest, served = release.manifest, release.served
         if wanted is None:
             if not served:
                 continue
-            wanted = {*manifest.omitted, *(wheel.job for wheel in manifest.wheels)}
-        found += [wheel for wheel in served if wheel.job in wanted]
+            planned = {*manifest.omitted, *(wheel.job for wheel in manifest.wheels)}
+            wanted = set(planned)
+        # A job that has left the recipe stays current until the one that replaces it is out.
+        awaited = wanted - {*manifest.omitted, *(wheel.job for wheel in manifest.wheels)}
+        replaced = [
+            wheel
+            for wheel in served
+            if wheel.job not in planned
+            and any(job.startswith(f"{wheel.flavor}-{wheel.machine}") for job in awaited)
+            and not any((w.flavor, w.machine) == (wheel.flavor, wheel.machine) for w in found)
+        ]
+        found += [*(wheel for wheel in served if wheel.job in wanted), *replaced]
         wanted -= {wheel.job for wheel in served}
     return found
 

@@ -59,12 +59,13 @@ def install_commands(manifest: Manifest, site: str | None, store: str) -> dict[s
     """Each command, with the jobs whose wheels it installs."""
     commands: dict[str, list[str]] = {}
     for wheel in manifest.wheels:
-        if site:
+        # pip pools its indexes, so PyPI's wheel could win over one with no local version.
+        if site and "+" in wheel.version:
             index = f"{site}/{manifest.index_path(wheel)}/"
             words = ["pip", "install", f"{wheel.distribution}=={wheel.version}"]
             words += ["--extra-index-url", index]
         else:
-            words = ["pipeline", "install", wheel.distribution, "--from", store]
+            words = ["pipeline", "install", wheel.distribution, "--from", site or store]
             words += ["--pre"] * manifest.prerelease
         commands.setdefault(shlex.join(words), []).append(wheel.job)
     return commands

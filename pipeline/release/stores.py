@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pipeline.errors import UsageError
+from pipeline.host.redact import redact
 from pipeline.progress import Progress
 from pipeline.release.folder import FolderStore
 from pipeline.release.store import Store
@@ -25,7 +26,7 @@ def open_store(
         return GitHubStore(client, progress, index_url)
     if not destination or "://" in destination or destination.startswith(("git@", "github.com/")):
         raise UsageError(
-            f"{destination!r} is neither a folder nor a GitHub repository",
+            f"{redact(destination)!r} is neither a folder nor a GitHub repository",
             "give a folder, github, or github:OWNER/REPO",
         )
     return FolderStore(Path(destination).expanduser(), progress, index_url)

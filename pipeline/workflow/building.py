@@ -106,6 +106,8 @@ def _matrix_job(
     plan: Plan, legs: Sequence[Mapping[str, object]], work: list[Block], hosted: bool, cached: bool
 ) -> Block:
     ours = {"JOB_ID": "${{ matrix.id }}", "PIPELINE_CACHE_DIR": _CACHE if cached else None}
+    if plan.recipe.source.git:
+        ours["PIPELINE_SOURCE_COMMIT"] = "${{ needs.plan.outputs.source_commit }}"
     return {
         "strategy": {"fail-fast": False, "matrix": {"include": [Inline(leg) for leg in legs]}},
         "runs-on": "${{ matrix.runner }}",

@@ -21,7 +21,8 @@ def plan_job(plan: Plan) -> Block:
         wanted.append("!inputs.index-only")
     if settings.nightly:
         wanted.append("(github.event_name != 'schedule' || steps.plan.outputs.changed == 'true')")
-    fixed = {name: f"${{{{ steps.plan.outputs.{name} }}}}" for name in ("date", "build", "commit")}
+    names = ["date", "build", "commit", *["source_commit"] * bool(plan.recipe.source.git)]
+    fixed = {name: f"${{{{ steps.plan.outputs.{name} }}}}" for name in names}
     return {
         "runs-on": UBUNTU,
         "timeout-minutes": 15,
@@ -36,7 +37,7 @@ def plan_job(plan: Plan) -> Block:
             "flavors": expression(*wanted, "env.FLAVORS || ''"),
         },
         "steps": [
-            steps.checkout(file, planned=False),
+            steps.checkout(file, planned=False, submodules=bool(plan.recipe.source.path)),
             *steps.install(file),
             {
                 "name": "Check that this workflow matches its recipe",

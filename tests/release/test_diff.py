@@ -84,6 +84,10 @@ def test_users_have_the_newest_wheel_of_each_job_that_is_not_yanked():
     ]
     assert current_wheels(history) == [newer, b]
 
+    # The recipe moved from one CUDA to another, and a release of other jobs came in between.
+    arm = wheel(machine="aarch64")
+    assert current_wheels([release([arm], omitted=[a]), release([dropped])]) == [arm, dropped]
+
 
 def test_the_command_takes_folders_tags_and_wheels(tmp_path):
     project = make_project(tmp_path / "project")

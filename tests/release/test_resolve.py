@@ -12,7 +12,8 @@ from pipeline.plan.edition import Edition
 from pipeline.recipe.release import ReleaseSettings
 from pipeline.release import cut
 from pipeline.release.folder import FolderStore
-from tests.support.command import git
+from tests.support.builds import PURE, write
+from tests.support.command import commit_all, git, pipeline
 from tests.support.releases import DATE, QUIET, make_project
 
 
@@ -62,6 +63,35 @@ def test_a_partial_or_yanked_release_does_not_stand_for_the_whole(tmp_path):
     assert begin(project) == (1, False)
     FolderStore(project.site, QUIET).set_yanked(f"demo-{DATE}", {cpu.name: ""})
     assert begin(project, flavors=["linux-cpu"]) == (1, False)
+
+
+def test_a_git_source_stays_at_the_commit_that_the_plan_saw(tmp_path):
+    upstream = write(tmp_path / "upstream", PURE)
+    planned = commit_all(upstream)
+    commit_all(upstream)
+    write(tmp_path, {"matrix/r.yml": "source: {git: upstream}\nflavors: linux-cpu"})
+
+    def source_commit(**env):
+        answer = pipeline("plan", "--json", cwd=tmp_path, env=env).stdout
+        return json.loads(answer)["source_commit"]
+
+    assert source_commit() == git(upstream, "rev-parse", "HEAD")
+    assert source_commit(PIPELINE_SOURCE_COMMIT=planned) == planned
+
+
+def test_a_destination_is_checked_as_its_releases_and_keeps_its_index(tmp_path):
+    project = make_project(tmp_path / "project")
+    project.build()
+    project.publish()
+    pipeline("verify", project.site)
+    next(project.site.glob("releases/*/NOTES.md")).write_text("changed")
+    assert "NOTES.md" in pipeline("verify", project.site, code=1).stdout
+
+    (tmp_path / "other/releases").mkdir(parents=True)
+    said = project.run("index", "--from", "site", "--out", tmp_path / "other", code=2).stderr
+    assert "whose index would be lost" in said
+    said = project.run("release", "--to", "https://me:hunter2@example.invalid/r", code=2).stderr
+    assert "hunter2" not in said
 
 
 def test_plan_answers_a_workflow(tmp_path):

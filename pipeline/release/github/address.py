@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from pipeline.errors import UsageError
+from pipeline.host.redact import redact
 from pipeline.process import ask
 
 PUBLIC_API = "https://api.github.com"
@@ -41,7 +42,7 @@ def find_address(destination: str, root: Path) -> Address:
     if named or (slug := os.environ.get("GITHUB_REPOSITORY", "")):
         match = re.fullmatch(_SLUG, slug, re.ASCII)
         if not match:
-            raise UsageError(f"{slug!r} is no repository", "write it as github:OWNER/REPO")
+            raise UsageError(f"{redact(slug)!r} is no repository", "write it as github:OWNER/REPO")
         owner, repo = match.groups()
     elif found := _remote(ask("git", "config", "remote.origin.url", cwd=root), _web_host(api)):
         owner, repo = found
