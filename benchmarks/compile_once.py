@@ -1,11 +1,11 @@
 """What a release matrix costs, beside stock cibuildwheel in the same image.
 
-    sudo .venv/bin/python -m benchmarks.compile_once
-    .venv/bin/python -m benchmarks.compile_once torch    # the first row, for examples/torch-ext
+    .venv/bin/python -m benchmarks.compile_once cache|shards|torch
 
-It needs what `scripts/test --full` needs, and an idle machine for about eight cold builds.
+It needs an idle machine, and the first two need what `scripts/test --full` needs.
 """
 
+import argparse
 import json
 import os
 import re
@@ -74,7 +74,8 @@ def stock(project: Project, image: str) -> tuple[float, float]:
     return first, whole
 
 
-def measure(project: Project) -> list[tuple[str, float, str]]:
+def prepare(project: Project) -> str:
+    """Make it the heavy project, with every download done; and name the image."""
     image = build_image(*PYTHONS)
     recipe = f"source: .\nimage: {image}\npython: {list(PYTHONS)}\n"
     project.write(PURE)
@@ -86,7 +87,11 @@ def measure(project: Project) -> list[tuple[str, float, str]]:
     shutil.copytree(HEAVY, project.root)
     project.set_recipe(recipe + f"flavors: {{linux-cuda: {{archs: '{ARCHS}'}}}}")
     commit_all(project.root)
-    stock_one, stock_four = stock(project, image)
+    return image
+
+
+def measure_cache(project: Project) -> list[tuple[str, float, str]]:
+    stock_one, stock_four = stock(project, prepare(project))
     cold = ours(project, "one Python, cold", *ONE)
     unchanged = ours(project, "nothing changed", *ONE)
     # A new commit in a new folder, so that no wheel can be reused.
@@ -96,25 +101,25 @@ def measure(project: Project) -> list[tuple[str, float, str]]:
     warm = ours(clone, "clean checkout, warm cache", *ONE)
     project.forget()
     four = ours(project, "four Pythons, cold")
-
-    shards, handed = [], str(project.root.with_name("shards"))
-    for shard in ("1/4", "2/4", "3/4", "4/4"):
-        project.forget()
-        shards.append(ours(project, f"shard {shard}", *ONE, "--shard", shard, "--out", handed))
-    project.forget()
-    link = ours(project, "link", *ONE, "--from-shards", handed)
     return [
         ("four Pythons against one, cold", four / cold, "at most 1.5"),
         ("stock cibuildwheel against ours, four Pythons, cold", stock_four / four, "at least 2.5"),
         ("ours against stock cibuildwheel, one Python, cold", cold / stock_one, "at most 1.2"),
         ("clean checkout with a warm cache against cold", warm / cold, "at most 0.15"),
         ("nothing changed against cold", unchanged / cold, "at most 0.03"),
-        (
-            "longest of four shards plus the link against cold",
-            (max(shards) + link) / cold,
-            "at most 0.45",
-        ),
     ]
+
+
+def measure_shards(project: Project) -> list[tuple[str, float, str]]:
+    prepare(project)
+    cold = ours(project, "one Python, cold", *ONE)
+    shards, handed = [], str(project.root.with_name("shards"))
+    for shard in ("1/4", "2/4", "3/4", "4/4"):
+        project.forget()
+        shards.append(ours(project, f"shard {shard}", *ONE, "--shard", shard, "--out", handed))
+    project.forget()
+    sharded = max(shards) + ours(project, "link", *ONE, "--from-shards", handed)
+    return [("longest of four shards plus the link against cold", sharded / cold, "at most 0.45")]
 
 
 def measure_torch(project: Project) -> list[tuple[str, float, str]]:
@@ -132,10 +137,14 @@ def measure_torch(project: Project) -> list[tuple[str, float, str]]:
 
 
 def main() -> None:
+    measures = {"cache": measure_cache, "shards": measure_shards, "torch": measure_torch}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=measures)
+    chosen = parser.parse_args().measure
     with tempfile.TemporaryDirectory() as folder:
         project = new_project(Path(folder, "heavy"))
         try:
-            rows = measure_torch(project) if sys.argv[1:] == ["torch"] else measure(project)
+            rows = measures[chosen](project)
         finally:
             project.forget()
     for title, ratio, target in rows:

@@ -1,4 +1,4 @@
-"""Time `gen-matrix` on a recipe of 256 jobs, beside one of a single job.
+"""Time `gen-matrix` on a recipe of 256 jobs, beside one of a single job; and `--help`.
 
 python benchmarks/gen_matrix.py
 """
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 RUNS = 7
@@ -48,6 +49,9 @@ def main():
         walls.append(wall)
         print(f"{name:9} {wall:.2f} s ({processor:.2f} s of processor), median of {RUNS}")
     print(f"ratio     {walls[1] / walls[0]:.2f}")
+    command = [Path(sys.executable).with_name("pipeline"), "--help"]
+    times = timeit.repeat(lambda: subprocess.check_output(command), number=1, repeat=RUNS)
+    print(f"--help    {statistics.median(times):.2f} s")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ case $PIPELINE_FLAVOR in
 linux-cuda)
     for file in src/*.cu; do
         # shellcheck disable=SC2086  # PIPELINE_GENCODE is several flags
-        nvcc -O2 -Xcompiler -fPIC --threads "$NVCC_THREADS" $PIPELINE_GENCODE \
+        nvcc -O2 -Xcompiler -fPIC $PIPELINE_GENCODE \
             -c "$file" -o "$objects/$(basename "$file").o"
     done
     # Stripped, since nvcc puts its process id in a symbol's name.

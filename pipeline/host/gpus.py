@@ -52,6 +52,11 @@ def find_devices() -> Devices:
         return Devices(fault=" ".join(error.message.split()))
 
 
+def distinct(gpus: Sequence[Gpu]) -> list[Gpu]:
+    """One of each compute capability, in order."""
+    return list({gpu.capability: gpu for gpu in gpus}.values())
+
+
 def parse_devices(answer: str, env: Mapping[str, str]) -> Devices:
     rows = _ROW.findall(answer)
     if not rows:

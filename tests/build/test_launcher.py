@@ -24,7 +24,7 @@ HUNGRY = """
 
 
 def compile_at_once(folder, files, jobs, room):
-    settings = {"sccache": None, "ccbin": None, "shard": None, "jobs": jobs}
+    settings = {"sccache": None, "ccbin": None, "shard": None, "jobs": jobs, "threads": 1}
     settings |= {"results": str(folder), "source": str(folder)}
     write(folder, {"cc": HUNGRY, "launcher.json": json.dumps(settings), "running/.keep": ""})
     command = [*launcher_command(Path(sys.executable)), folder, folder / "cc", "-c"]

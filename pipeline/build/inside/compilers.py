@@ -58,7 +58,8 @@ def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
         "toolchain": toolchain,
         "results": spec.results,
         "source": spec.source,
-        "jobs": int(env["MAX_JOBS"]) if env.get("MAX_JOBS", "").isdigit() else 1,
+        "jobs": _count(env, "MAX_JOBS"),
+        "threads": _count(env, "NVCC_THREADS"),
         "shard": spec.shard,
     }
     Path(spec.scratch, "launcher.json").write_text(json.dumps(settings), encoding="utf-8")
@@ -94,6 +95,10 @@ def cache_server(spec: Spec, inherited: dict[str, str]) -> Iterator[None]:
                     lines.write(subprocess.check_output(counts).strip() + b"\n")
                 subprocess.run([spec.sccache, "--stop-server"], stdout=subprocess.DEVNULL)
                 server.wait()
+
+
+def _count(env: dict[str, str], name: str) -> int:
+    return int(env[name]) if env.get(name, "").isdecimal() else 1
 
 
 def _which(name: str, env: dict[str, str]) -> str | None:

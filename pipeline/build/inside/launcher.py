@@ -49,6 +49,9 @@ def main() -> int:
             output = kernel.named.get("output", f"{source.stem}.o")
             return subprocess.call(["cc", "-c", "-x", "c", os.devnull, "-o", output])
 
+    if kernel and "threads" not in kernel.named and settings["threads"] > 1:
+        # Or the longest file runs on one core while the others stand idle.
+        arguments = [f"--threads={settings['threads']}", *arguments]
     cached = bool(single and settings["sccache"])
     kept = kernel if cached and kernel and kernel.understood else None
     code, seconds, by = 0, 0.0, "store"
@@ -101,7 +104,9 @@ def _compile(
             )
             code = done.returncode
             killed = code in (-9, 137) or (code and _KILLED.search(done.stderr))
-            if killed and allowed > 1:
+            lean = [word for word in command if not word.startswith("--threads=")]
+            if killed and (allowed > 1 or lean != command):
+                command, allowed = lean, max(allowed, 2)
                 (scratch / f"at-most-{allowed // 2}").touch()
                 print(f"short of memory: going on with {allowed // 2} jobs", file=sys.stderr)
             elif code and sccache and not killed:

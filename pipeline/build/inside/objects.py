@@ -68,6 +68,8 @@ class Command:
             flag, joined, value = word.partition("=")
             if word.startswith("-I") and flag != "-I":
                 flag, joined, value = "-I", "=", word[2:]
+            elif re.fullmatch("-t[0-9]+", word):
+                flag, joined, value = "-t", "=", word[2:]
             role = _ROLES.get(flag)
             if not role:
                 rest.append(word)

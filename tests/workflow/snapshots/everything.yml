@@ -49,6 +49,7 @@ jobs:
     steps:
       - uses: actions/checkout@1111111111111111111111111111111111111111
         with:
+          submodules: recursive
           persist-credentials: false
       - uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
         with:
