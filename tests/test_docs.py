@@ -54,7 +54,7 @@ def test_every_flag_and_whole_recipe_in_the_docs_is_real(tmp_path):
     commands = make_parser()._subparsers._group_actions[0].choices
     for page in PAGES:
         for name, rest in re.findall(
-            r"(?m)(?:^|`|\$ )pipeline ([a-z-]+)([^`\n|#]*)", page.read_text()
+            r"(?m)(?:^|`|\$ )pipeline ([a-z][a-z-]*)([^`\n|#]*)", page.read_text()
         ):
             assert name in commands, f"{page.name}: pipeline {name}"
             flags = set(re.findall(r"(?<= )--[a-z-]+", rest))

@@ -17,7 +17,7 @@ from zlib_ng import zlib_ng
 
 BLOCK = 1 << 20
 _WINDOW = 1 << 15
-_LEVEL = 7  # zlib-ng's 6 is 2% larger than zlib's default; 7 is close to it, and still faster
+_LEVEL = 7  # as small as zlib's default on CUDA code and within 3% on x86; 9 takes twice as long
 _ZIP64_FROM = (1 << 31) - 1  # some readers take the 32-bit fields as signed
 _ZIP64_MARK = 0xFFFFFFFF
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import zstandard.backend_c
 from hypothesis import given
 from hypothesis import strategies as st
+from zlib_ng import zlib_ng
 
 from pipeline.wheel.deflate import BLOCK, Entry, write_zip
 
@@ -38,7 +39,9 @@ def test_a_library_is_about_as_small_as_with_zlib_on_any_number_of_threads():
     data = Path(zstandard.backend_c.__file__).read_bytes()[: 4 * BLOCK]
     one, many = (zipped({"lib.so": data}, threads).getvalue() for threads in (1, 5))
     assert one == many
-    assert len(one) < 1.02 * len(zlib.compress(data))
+    # Cutting it into blocks costs next to nothing; zlib-ng itself is 3% behind on x86 code.
+    assert len(one) < 1.002 * len(zlib_ng.compress(data, 7))
+    assert len(one) < 1.03 * len(zlib.compress(data))
 
 
 def test_a_member_past_4_gib_in_bounded_memory(tmp_path):
