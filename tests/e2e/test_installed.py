@@ -39,7 +39,7 @@ def test_cuvec_is_released_from_a_wheel_and_from_a_git_url(project, tmp_path):
 
     user = tmp_path / "user"
     uv("venv", "--seed", "--python", find_python("3.12"), user)
-    pip = [user / "bin/pip", "--isolated", "install", "--extra-index-url", (site / "cu130").as_uri()]
+    pip = [user / "bin/pip", "install", "--extra-index-url", (site / "cu130").as_uri()]
     subprocess.run([*pip, "cuvec==6.0.1+cu130.20261225"], check=True)
     code = "import cuvec.cuvec_cpython, importlib.metadata as m; print(m.version('cuvec'))"
     said = subprocess.check_output([user / "bin/python", "-c", code], cwd=user, text=True)
