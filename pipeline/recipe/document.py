@@ -51,15 +51,20 @@ def parse(data: bytes, path: Path) -> Node:
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         problem = ", ".join(filter(None, (error.context, error.problem)))
-        fix = (
-            "indent with spaces; YAML allows no tabs there"
-            if r"'\t'" in problem
-            else "check the indentation, and quote a value that holds ': ' or starts with a symbol"
-        )
-        raise RecipeError(f"{path}:{mark.line + 1}: {problem}", fix) from None
+        raise RecipeError(f"{path}:{mark.line + 1}: {problem}", _remedy(problem, data)) from None
     except YAMLError as error:
         reason = str(error).splitlines()[0]
         raise RecipeError(f"{path} is not text: {reason}", "save it as UTF-8") from None
+
+
+def _remedy(problem: str, data: bytes) -> str:
+    if r"'\t'" in problem:
+        return "indent with spaces; YAML allows no tabs there"
+    if "'`'" in problem and b"```" in data:
+        return "remove the ``` lines of the Markdown that this was copied from"
+    if "\N{NO-BREAK SPACE}".encode() in data:
+        return "the file has no-break spaces, as text copied from a web page does; retype them"
+    return "check the indentation, and quote a value that holds ': ' or starts with a symbol"
 
 
 class _Reader:

@@ -70,6 +70,8 @@ def test_a_recipe_as_people_save_it_is_the_same_recipe(tmp_path, saved):
         ('"8.0;9.0+PTX"', "native", 8, "depends on the build machine", "name the archs"),
         ('"ON"', "{jobs}", 4, "expected one value", "quote it"),
         ("    cuda", "\tcuda", 7, "character", "spaces"),
+        ("source:", "```yaml\nsource:", 1, "character", "Markdown"),
+        ("torch: ", "torch:\xa0", 4, "expected ':'", "no-break spaces"),
         ("src", "!src", 1, "YAML tag", "quote"),
         ("src", "*src", 1, "no anchor", "quote"),
         ("src", "{pypi: cuvec}", 1, "must name one release", None),
