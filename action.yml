@@ -35,7 +35,8 @@ runs:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
         "$PYTHON" -m venv --clear "$RUNNER_TEMP/cuda-wheel-pipeline"
-        "$RUNNER_TEMP/cuda-wheel-pipeline/bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH"
+        "$RUNNER_TEMP/cuda-wheel-pipeline/bin/python" -m pip install --quiet \
+          --constraint "$GITHUB_ACTION_PATH/scripts/versions.txt" "$GITHUB_ACTION_PATH"
     - name: Verify
       shell: bash
       env:

@@ -4,6 +4,8 @@ name: ci
   push:
     branches: [main]
   pull_request: {}
+  schedule:
+    - cron: "17 4 * * 1"
 
 permissions: {}
 
@@ -28,6 +30,26 @@ jobs:
       # As root, because the full tests install packages and make network namespaces.
       - run: sudo env "PATH=$PATH" .ci/run
 
+  # Users who install with pip get the newest versions that pyproject.toml allows, not the lock's.
+  newest:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    permissions: {contents: read}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version: "3.11"
+      - name: Move the locks to the newest allowed versions
+        run: |
+          scripts/setup dev
+          scripts/lock --upgrade
+          git diff scripts/versions.txt
+      - run: sudo env "PATH=$PATH" .ci/run
+
   macos:
     runs-on: macos-15
     timeout-minutes: 45
@@ -40,7 +62,7 @@ jobs:
         with:
           python-version: "3.12"
       - name: Install
-        run: python -m venv .venv && .venv/bin/pip install -e '.[dev]'
+        run: scripts/setup dev
       - name: Run the tests that need no Linux toolchain
         run: >-
           .venv/bin/pytest -n auto tests/cuda tests/plan tests/recipe tests/workflow

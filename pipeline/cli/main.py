@@ -80,6 +80,24 @@ def _run(words: Sequence[str]) -> int:
     return code
 
 
+def _unexpected(error: Exception) -> PipelineError:
+    """Save the traceback of a bug, and return a short error that says where it is."""
+    import tempfile
+    import traceback
+
+    from pipeline.host.redact import redact
+
+    with tempfile.NamedTemporaryFile(
+        "w", errors="backslashreplace", prefix="pipeline-crash-", suffix=".txt", delete=False
+    ) as saved:
+        saved.write(redact("".join(traceback.format_exception(error))))
+    summary = redact(f"{type(error).__name__}: {error}").splitlines()[0][:200]
+    return PipelineError(
+        f"pipeline stopped unexpectedly: {summary}",
+        f"this is a bug; please report it with the traceback, which is saved in {saved.name}",
+    )
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     # A cancelled job cleans up just as Ctrl-C does.
@@ -97,6 +115,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
+    except Exception as error:
+        failure = _unexpected(error)
     output.print_error(failure)
     if "--json" in words:
         output.print_json({"ok": False, "error": failure.message, "fix": failure.fix})

@@ -5,23 +5,46 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from pipeline.build.packages import uv
 from pipeline.build.pythons import find_python
 from tests.support.command import ROOT, commit_all, pipeline
+from tests.support.github import GitHub
+from tests.support.releases import make_project
 
 
 def install(folder, requirement):
     uv("venv", "--python", sys.executable, folder)
-    uv("pip", "install", "--python", folder, requirement)
+    uv("pip", "install", "--python", folder, "-c", ROOT / "scripts/versions.txt", requirement)
     return folder / "bin/pipeline"
+
+
+def commit_tool(tool):
+    shutil.copytree(ROOT / "pipeline", tool / "pipeline", ignore=shutil.ignore_patterns("*.pyc"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tool)
+    return commit_all(tool)
+
+
+@pytest.mark.full
+def test_a_fresh_pip_install_with_no_lock_releases_to_github(tmp_path):
+    """It gets the newest versions that pyproject.toml allows, so a new release can break it."""
+    commit = commit_tool(tmp_path / "tool")
+    uv("venv", "--seed", "--python", sys.executable, tmp_path / "venv")
+    pip = [tmp_path / "venv/bin/pip", "install", "--quiet", "--no-compile"]
+    subprocess.run([*pip, f"git+file://{tmp_path}/tool@{commit}"], check=True)
+    project = make_project(tmp_path / "project")
+    wheels = project.build()
+    with GitHub() as github:
+        project.release(to="github", env=github.env, executable=tmp_path / "venv/bin/pipeline")
+        (published,) = github.published().values()
+    assert {wheel.name for wheel in wheels} <= published.keys()
 
 
 def test_cuvec_is_released_from_a_wheel_and_from_a_git_url(project, tmp_path):
     tool = tmp_path / "tool"
-    shutil.copytree(ROOT / "pipeline", tool / "pipeline", ignore=shutil.ignore_patterns("*.pyc"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, tool)
-    commit = commit_all(tool)
+    commit = commit_tool(tool)
     uv("build", "--wheel", "--out-dir", tmp_path / "built", tool)
     from_wheel = install(tmp_path / "a", next(tmp_path.glob("built/*.whl")))
     from_git = install(tmp_path / "b", f"git+file://{tool}@{commit}")

@@ -129,6 +129,16 @@ def test_the_locks_match_pyproject():
             assert locked[canonicalize_name(each.name)] in each.specifier
 
 
+def test_the_lock_of_scripts_setup_is_complete():
+    """When this fails, run scripts/lock."""
+    lock = ROOT / "scripts/versions.txt"
+    locked = set(re.findall(r"^([\w.-]+)==(\S+)", lock.read_text(), re.M))
+    flags = ["--extra", "dev", "--universal", "--python-version", "3.11", "--no-header"]
+    needed = uv("pip", "compile", ROOT / "pyproject.toml", "-c", lock, *flags)
+    assert set(re.findall(r"^([\w.-]+)==(\S+)", needed, re.M)) <= locked
+    assert pins(backend_lock()).items() <= locked
+
+
 @pytest.mark.parametrize("platform", ["x86_64-manylinux_2_28", "aarch64-manylinux_2_28", "macos"])
 def test_the_lock_is_complete_with_wheels_alone_for_each_runner(platform):
     lock = LOCKS / "dependencies.txt"
