@@ -57,7 +57,7 @@ def supply_toolkit(cuda: CudaVersion, progress: Progress) -> Toolkit:
         progress.step(f"fetching the CUDA {cuda} toolkit")
         fetch(folder, cuda)
 
-    folder = cached(f"cuda-{cuda}", [platform.machine(), "layout 1"], fill)
+    folder = cached(f"cuda-{cuda}", [platform.machine(), "layout 2"], fill)
     if cuda.major >= 13:
         packages = pip_versions(folder / "wheels")
     else:
@@ -94,6 +94,9 @@ def _from_pypi(folder: Path, cuda: CudaVersion) -> None:
         if not link.exists():
             link.symlink_to(library.name)
     (home / "lib64").symlink_to("lib")
+    # With -dlto, the device linker loads nvvm/lib64/libnvvm.so.
+    if not (home / "nvvm" / "lib64").exists():
+        (home / "nvvm" / "lib64").symlink_to("../lib")
     # No wheel has the stub that -lcuda links against.
     stubs = f"cuda-driver-dev_{_CONDA_SUBDIR[platform.machine()]}"
     conda_install(folder / "conda", [f"{stubs} >={cuda.major}.0,<{cuda.major}.{cuda.minor + 1}"])

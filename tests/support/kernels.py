@@ -26,7 +26,7 @@ extern "C" int launch_NAME() {
 _NO_KERNEL = "__device__ int counter; int host_only() { return 1; }"
 
 
-def _nvcc(cuda, name, key, *arguments, source=None):
+def nvcc(cuda, name, key, *arguments, source=None):
     quiet = SimpleNamespace(step=lambda text: None, warn=lambda text: None)
 
     def fill(folder):
@@ -47,13 +47,13 @@ def unit(archs, kernel="attention_fwd", *flags, cuda="13.0"):
     """An object file with one kernel of that name; with none for None."""
     source = _KERNEL.replace("NAME", kernel) if kernel else _NO_KERNEL
     gencode = Archs.parse(archs).gencode.split() if archs else []
-    return _nvcc(cuda, "unit.o", kernel or "empty", "-c", *gencode, *flags, source=source)
+    return nvcc(cuda, "unit.o", kernel or "empty", "-c", *gencode, *flags, source=source)
 
 
 def link(*units, archs=None, flags=(), cuda="13.0"):
     """`archs` are those of the device link, which matter only with -rdc."""
     gencode = Archs.parse(archs).gencode.split() if archs else []
-    return _nvcc(cuda, "libk.so", "", "-shared", "-Xlinker", "-s", *gencode, *flags, *units)
+    return nvcc(cuda, "libk.so", "", "-shared", "-Xlinker", "-s", *gencode, *flags, *units)
 
 
 def cuda_library(archs, *flags, cuda="13.0"):
