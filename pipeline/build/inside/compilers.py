@@ -12,9 +12,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from .objects import REPORT_VARIABLE
 from .spec import FOR_SCCACHE, Spec
 
 _HOST_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
+# nvcc runs its passes at the same time, and in one file their lists of headers would mix.
+_OWN_REPORT = f'[ -z "${REPORT_VARIABLE}" ] || {REPORT_VARIABLE}="${REPORT_VARIABLE}.$$"'
 
 
 def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
@@ -140,6 +143,7 @@ def _launcher(path: Path, real: str, spec: Spec) -> Path:
     launch = (*launcher_command(spec.venv / "bin" / "python"), spec.scratch, real)
     return _script(
         path,
+        f"{_OWN_REPORT}\n"
         f'[ -z "$PIPELINE_LAUNCHED" ] || exec {shlex.quote(real)} "$@"\n'
         f'exec {shlex.join(launch)} "$@"',
     )
@@ -159,10 +163,11 @@ def _ccbin(path: Path, spec: Spec, linker: str | None) -> Path:
     """
     compile_ = f'exec {shlex.quote(spec.nvcc_host or "")} "$@" -idirafter /usr/include'
     if spec.nvcc_host_links or not linker:
-        return _script(path, compile_)
+        return _script(path, f"{_OWN_REPORT}\n{compile_}")
     compiling = "-c|-E|-S|-M|-MM|--version|-dumpversion"
     return _script(
         path,
+        f"{_OWN_REPORT}\n"
         f"for word; do case $word in {compiling}) {compile_};; esac; done\n"
         f'exec {shlex.quote(linker)} "$@"',
     )

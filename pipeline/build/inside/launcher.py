@@ -63,7 +63,8 @@ def main() -> int:
         code, seconds, by = _compile([compiler, *arguments], sccache, scratch, settings["jobs"])
         if kept and not code:
             objects.keep(kept, sources[0], report, Path(settings["store"]))
-        report.unlink(missing_ok=True)
+        for each in objects.reports(report):
+            each.unlink()
 
     name = os.path.relpath(source, settings["source"])
     unit = {"name": source.name if name.startswith("..") else name, "seconds": seconds, "by": by}

@@ -103,9 +103,14 @@ def restore(command: Command, store: Path) -> bool:
     return True
 
 
+def reports(report: Path) -> list[Path]:
+    """The report, and those that the passes wrote beside it under their process ids."""
+    return [*report.parent.glob(report.name), *report.parent.glob(f"{report.name}.*")]
+
+
 def keep(command: Command, source: str, report: Path, store: Path) -> None:
     with suppress(OSError):  # no report, or one in which two passes' lines ran together
-        text = os.fsdecode(report.read_bytes()).replace("\\\n", " ")
+        text = os.fsdecode(b"".join(map(Path.read_bytes, reports(report)))).replace("\\\n", " ")
         words = {word.replace("\\ ", " ") for word in re.findall(r"(?:\\ |\S)+", text)}
         read = {word for word in words if not word.endswith(":") and not _NVCCS_OWN.search(word)}
         files = sorted({source, *read})
