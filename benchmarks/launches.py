@@ -17,14 +17,13 @@ from pathlib import Path
 _LAUNCH = """
 import ctypes, sys
 library = ctypes.CDLL(sys.argv[1])
-names = ("launch_attention_fwd", "launch_marlin_gemm")
-print([library[name]() for name in names if hasattr(library, name)])
+print([library[name]() for name in sys.argv[2:]])
 """
 
 
 def write(folder):
     import pipeline
-    from tests.support.kernels import H100
+    from tests.support.launches import H100
     from tests.support.wheels import pack
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -34,7 +33,13 @@ def write(folder):
         with tempfile.TemporaryDirectory() as work:
             wheel = pack(Path(work), {"pkg/libk.so": library})
             report = pipeline.verify(wheel, gpus="H100", driver="580")
-        predictions[name] = {"verdict": report.gpus.get("9.0"), "runs": report.ok}
+        exports = report.facts.binaries[0].exports.split()
+        predictions[name] = {
+            "verdict": report.gpus.get("9.0"),
+            "runs": report.ok,
+            "functions": sorted(each for each in exports if each.startswith("launch_")),
+            "errors": launch.errors,
+        }
     (folder / "predictions.json").write_text(json.dumps(predictions, indent=2))
 
 
@@ -42,10 +47,11 @@ def run(folder):
     wrong = 0
     for name, predicted in json.loads((folder / "predictions.json").read_text()).items():
         command = [sys.executable, "-c", _LAUNCH, (folder / f"{name}.so").resolve()]
+        command += predicted["functions"]
         errors = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-        agrees = predicted["runs"] == (not any(errors))
+        agrees = predicted["runs"] == (not any(errors)) and errors == predicted["errors"]
         wrong += not agrees
-        print(f"{name:28} {predicted['verdict']!s:8} {errors!s:12} {'' if agrees else 'WRONG'}")
+        print(f"{name:32} {predicted['verdict']!s:8} {errors!s:12} {'' if agrees else 'WRONG'}")
     return wrong > 0
 
 

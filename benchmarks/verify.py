@@ -58,6 +58,7 @@ def compare(wheel, rounds, tools=None):
     commands = {
         "floor": (sys.executable, "-c", FLOOR, wheel),
         "verify": (PIPELINE, "verify", "--json", wheel),
+        "gpu": (PIPELINE, "verify", "--json", "--gpu", "H100", wheel),
     } | ({"tools": ("sh", "-c", TOOLS, "sh", sys.executable, tools, wheel)} if tools else {})
     assert b'"native"' in subprocess.run(commands["verify"], capture_output=True).stdout
     subprocess.run(commands["floor"], check=True)
@@ -70,7 +71,8 @@ def compare(wheel, rounds, tools=None):
         f"{wheel.name.split('-')[0]:18} floor {median('floor'):.2f} s, verify"
         f" {median('verify'):.2f} s: {median('verify') / median('floor'):.2f}x the floor"
         f" ({median('verify', 1) / median('floor', 1):.2f}x in CPU time),"
-        f" peak {max(run['verify'][2] for run in runs):.0f} MB"
+        f" with --gpu {median('gpu') / median('floor'):.2f}x,"
+        f" peak {max(run[name][2] for run in runs for name in ('verify', 'gpu')):.0f} MB"
     )
     if tools:
         line += f"; tools {median('tools'):.2f} s: {median('tools') / median('verify'):.1f}x"

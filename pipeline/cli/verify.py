@@ -1,9 +1,11 @@
 """Say of any wheel where it will run, and why not, with no GPU and without installing it.
 
+NAME==VERSION fetches that version's wheels from where pip would; a URL fetches one wheel.
 Given a release's folder, check its files against its manifest and signature.
 
 examples:
   pipeline verify dist/*.whl
+  pipeline verify vllm==0.18.0 --gpu H100 --platform linux_x86_64 --python 3.12
   pipeline verify x.whl --archs "8.0;9.0;12.0+PTX"
   pipeline verify x.whl --gpu H100 --gpu "rtx 5090" --driver 580
   pipeline verify x.whl --recipe matrix/demo.yml --job linux-cuda-x86_64-cu130
@@ -25,7 +27,26 @@ if TYPE_CHECKING:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("wheels", metavar="WHEEL", nargs="+", help="a wheel, a pattern, or a folder or release")
+    add(
+        "wheels",
+        metavar="WHEEL",
+        nargs="+",
+        help="a wheel, a pattern, a folder or release, NAME==VERSION, or a wheel's URL",
+    )
+    add(
+        "--platform",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="only the wheels for it: linux, aarch64, win_amd64, manylinux_2_28_x86_64; repeatable",
+    )
+    add(
+        "--python",
+        metavar="VERSION",
+        action="append",
+        default=[],
+        help="only the wheels that this Python installs: 3.12, 3.14t; repeatable",
+    )
     add("--archs", metavar="LIST", help="demand these cubins, and PTX for +PTX")
     add(
         "--gpu",
@@ -52,8 +73,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from pipeline.api import expectation
+    from pipeline.download.inputs import Inputs
     from pipeline.gate import render
     from pipeline.gate.verify import verify_wheel
+    from pipeline.wheel.filters import WheelFilter
 
     if args.json and args.markdown:
         raise UsageError("--json and --markdown are two formats for one report", "give one")
@@ -66,63 +89,65 @@ def run(args: argparse.Namespace) -> int:
         recipe=args.recipe,
         job=args.job,
     )
-    paths = [each for word in args.wheels for path in _expand(word) for each in _releases(path)]
-    folders = [path for path in paths if _is_release(path)]
-    if args.key and not folders:
+    wheel_filter = WheelFilter.parse(args.platform, args.python)
+    inputs = Inputs(args.wheels, output.Stderr())
+    if args.key and not inputs.releases:
         raise UsageError("--key checks a release's folder, and none was given")
-    releases = []
-    if folders:
-        from pipeline.release.check import check_release
-
-        releases = [check_release(folder, key=args.key) for folder in folders]
     # A release's wheels were gated with their recipe's waivers, so they are gated again only
     # when there is a new question to put to them.
-    gated = [path for path in paths if path not in folders or expected != expectation()]
-    reports = [verify_wheel(wheel, expected) for path in gated for wheel in _wheels(path)]
+    wheels = inputs.wheels(
+        wheel_filter,
+        of_releases=expected != expectation(),
+        for_a_gpu=bool(expected.gpus or expected.archs),
+    )
+    releases = []
+    if inputs.releases:
+        from pipeline.release.check import check_release
+
+        releases = [check_release(folder, key=args.key) for folder in inputs.releases]
+
+    texts = _Texts(quiet=args.json)
+    for release in releases:
+        texts.print(release.text())
+    reports = []
+    entries = []
+    for path, url in wheels:
+        report = verify_wheel(path, expected)
+        reports.append(report)
+        if args.json:
+            entries.append(report.to_json() | ({"url": url} if url else {}))
+        elif args.markdown:
+            texts.print(render.markdown(report))
+        else:
+            texts.print(render.terminal(report, output.paint))
 
     ok = all(each.ok for each in reports) and all(each.ok for each in releases)
     if args.json:
         checked = {"releases": [each.to_json() for each in releases]} if releases else {}
-        output.print_json({"ok": ok, "wheels": [each.to_json() for each in reports], **checked})
-    else:
-        texts = [
-            render.markdown(each) if args.markdown else render.terminal(each, output.paint)
-            for each in reports
-        ]
-        failed = sum(not each.ok for each in reports)
-        tally = [f"{failed} of {len(reports)} wheels failed"] if failed and len(reports) > 1 else []
-        print("\n\n".join([*(each.text() for each in releases), *texts, *tally]))
+        output.print_json({"ok": ok, "wheels": entries, **checked})
+    elif len(reports) > 1:
+        if args.markdown:
+            texts.print(render.markdown_overview(reports))
+        else:
+            texts.print(render.terminal_overview(reports, output.paint))
+        if failed := sum(not each.ok for each in reports):
+            texts.print(f"{failed} of {len(reports)} wheels failed")
     if args.github:
         _tell_github(reports)
     return 0 if ok else 1
 
 
-def _expand(word: str) -> list[Path]:
-    """A pattern that no shell has expanded, as on Windows or in a workflow's input."""
-    if Path(word).exists() or "*" not in word:
-        return [Path(word)]
-    from glob import glob
+class _Texts:
+    """Prints each text as soon as it is ready, with an empty line between two."""
 
-    if found := glob(word, recursive=True):  # noqa: PTH207 - the pattern may be absolute
-        return sorted(map(Path, found))
-    raise UsageError(f"no file matches {word}", "build the wheels first, or correct the pattern")
+    def __init__(self, quiet: bool) -> None:
+        self._quiet = quiet
+        self._before = ""
 
-
-def _is_release(path: Path) -> bool:
-    return any((path / name).is_file() for name in ("manifest.json", "SHA256SUMS"))
-
-
-def _releases(path: Path) -> list[Path]:
-    """A release's destination stands for the releases in it."""
-    folder = path if path.name == "releases" else path / "releases"
-    return sorted(filter(_is_release, folder.glob("*"))) or [path]
-
-
-def _wheels(path: Path) -> list[Path]:
-    found = sorted(path.rglob("*.whl")) if path.is_dir() else [path]
-    if not found:
-        raise UsageError(f"{path} holds no wheel and no release")
-    return found
+    def print(self, text: str) -> None:
+        if not self._quiet:
+            print(self._before + text, flush=True)
+            self._before = "\n"
 
 
 def _tell_github(reports: list[Report]) -> None:

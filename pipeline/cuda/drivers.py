@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from pipeline.cuda.arch import Capability
 from pipeline.cuda.toolkits import CUBIN_DRIVER, TOOLKITS
 
 _NEWEST = TOOLKITS[max(TOOLKITS)].driver
 # The branches of CUDA 11.0 to 11.7, which are too old to build with but still met in wheels.
 _OLD_PTX = dict(enumerate(("450", "455", "460", "465", "470", "495", "510", "515")))
 _ZSTD = Version("550.54.14")
+# By capability, where it is not the driver of the first toolkit in our table that has the target.
+_FIRST_DRIVERS = {86: "455", 89: "520", 90: "520", 121: "580.65.06"}
 
 PACKAGE_FLOORS = {"nvidia-cublas": (Version("13.5"), Version("590"))}
 """From this version on, the package needs this driver, which is above its CUDA major's."""
@@ -62,6 +65,15 @@ def major_need(major: int, what: str) -> Need:
     """What any cubin or runtime library of that CUDA major version needs."""
     known = CUBIN_DRIVER.get(max(major, min(CUBIN_DRIVER)))
     return Need(known or _NEWEST, not known, f"{what} CUDA {major}")
+
+
+def gpu_need(gpu: Capability) -> Need | None:
+    """The first driver that knows the GPU. None where any driver for CUDA 11 does, or none does."""
+    cause = f"older drivers do not know GPUs of capability {gpu}"
+    if gpu.number in _FIRST_DRIVERS:
+        return Need(Version(_FIRST_DRIVERS[gpu.number]), False, cause)
+    first = next((each for each in TOOLKITS.values() if gpu.number in each.targets), None)
+    return Need(first.driver, False, cause) if first and first.version > min(TOOLKITS) else None
 
 
 def ptx_need(isa: tuple[int, int]) -> Need:

@@ -14,6 +14,8 @@ class NvidiaLibrary:
     """A pattern for its shared libraries' names, between `lib` and `.so`."""
     in_toolkit: bool = True
     """From CUDA 13 on, toolkit members lose the `-cuNN` suffix and share one folder."""
+    with_torch: bool = True
+    """Whether torch's CUDA builds install it, and load it."""
 
     def package(self, cuda_major: int) -> str:
         bare = self.in_toolkit and cuda_major >= 13
@@ -37,10 +39,10 @@ NVIDIA_LIBRARIES = {
         NvidiaLibrary("curand", "curand", "curand"),
         NvidiaLibrary("cusolver", "cusolver", r"cusolver(Mg)?"),
         NvidiaLibrary("cusparse", "cusparse", "cusparse"),
-        NvidiaLibrary("npp", "npp", r"npp(c|s|i[a-z]+)"),
-        NvidiaLibrary("nvfatbin", "nvfatbin", "nvfatbin"),
+        NvidiaLibrary("npp", "npp", r"npp(c|s|i[a-z]+)", with_torch=False),
+        NvidiaLibrary("nvfatbin", "nvfatbin", "nvfatbin", with_torch=False),
         NvidiaLibrary("nvjitlink", "nvjitlink", "nvJitLink"),
-        NvidiaLibrary("nvjpeg", "nvjpeg", "nvjpeg"),
+        NvidiaLibrary("nvjpeg", "nvjpeg", "nvjpeg", with_torch=False),
         NvidiaLibrary("nvtx", "nvtx", r"nvToolsExt|nvtx3interop"),
         NvidiaLibrary("cudnn", "cudnn", r"cudnn\w*", in_toolkit=False),
         NvidiaLibrary("nccl", "nccl", "nccl", in_toolkit=False),

@@ -7,6 +7,7 @@ from pipeline.cuda.arch import Capability
 from pipeline.cuda.coverage import BEST_FIRST, Verdict, combine
 from pipeline.cuda.drivers import Need, major_need, ptx_need, zstd_need
 from pipeline.cuda.libraries import cuda_majors
+from pipeline.wheel.demangle import plain_name
 from pipeline.wheel.facts import Binary, Code, Fatbin
 
 
@@ -14,6 +15,16 @@ class Coverage(NamedTuple):
     verdict: Verdict
     need: Need | None
     """None where nothing runs."""
+
+
+class Missing(NamedTuple):
+    """How much of a wheel's device code a GPU cannot load."""
+
+    fatbins: int
+    of: int
+    """All the fatbins that hold kernels."""
+    kernels: tuple[str, ...]
+    """Names with no template arguments, each once."""
 
 
 def loadable(fatbin: Fatbin, gpu: Capability) -> list[Code]:
@@ -26,6 +37,26 @@ def general(binary: Binary) -> Sequence[Fatbin]:
     """The fatbins that every GPU needs. Specialisations are only such beside general ones."""
     fatbins = binary.device.fatbins
     return [fatbin for fatbin in fatbins if not fatbin.special] or fatbins
+
+
+def unloadable(binary: Binary, gpu: Capability) -> list[Fatbin]:
+    return [fatbin for fatbin in general(binary) if not loadable(fatbin, gpu)]
+
+
+def left_out_on(fatbin: Fatbin, gpu: Capability) -> Sequence[str]:
+    """The kernels that are not in the entry that the driver loads there, which is the newest."""
+    codes = loadable(fatbin, gpu) if fatbin.left_out else []
+    return fatbin.left_out.get(max(codes), ()) if codes else ()
+
+
+def missing_on(binaries: Sequence[Binary], gpu: Capability) -> Missing:
+    short = [unloadable(binary, gpu) for binary in binaries]
+    symbols = (name for fatbins in short for fatbin in fatbins for name in fatbin.kernels)
+    return Missing(
+        sum(map(len, short)),
+        sum(len(binary.device.fatbins) for binary in binaries),
+        tuple(dict.fromkeys(map(plain_name, symbols))),
+    )
 
 
 def code_need(fatbin: Fatbin, code: Code) -> Need:

@@ -28,6 +28,8 @@ class Loader:
         self._at = {binary.installed: binary for binary in binaries}
         self._named: dict[str, list[Binary]] = defaultdict(list)
         self._users: dict[str, list[Binary]] = defaultdict(list)
+        self._scopes: dict[str, list[Binary]] = {}
+        self._exports: dict[str, frozenset[str]] = {}
         for binary in binaries:
             for name in _names(binary):
                 self._named[name].append(binary)
@@ -52,11 +54,13 @@ class Loader:
     def few_need(self, needed: str) -> bool:
         return 2 * len(self._users[posixpath.basename(needed)]) <= self._count
 
+    def is_side_part(self, binary: Binary) -> bool:
+        """Whether it is in a large package, and no import of a module would load it."""
+        return self.is_large and not any(each.is_module for each in (binary, *self.users(binary)))
+
     def is_plug_in(self, binary: Binary, needed: str) -> bool:
-        """Whether it is a side part of a large package: no import of a module would load it."""
-        loaders = (binary, *self.users(binary))
-        imported = any("PyInit_" in each.exports for each in loaders)
-        return self.is_large and self.few_need(needed) and not imported
+        """Whether it is a side part, and most of the package does without that library."""
+        return self.few_need(needed) and self.is_side_part(binary)
 
     def closure(self, binary: Binary) -> list[Binary]:
         """It, and all in the wheel that it loads."""
@@ -68,6 +72,30 @@ class Loader:
                     found[each.path] = each
                     queue.append(each)
         return queue
+
+    def scope(self, binary: Binary) -> list[Binary]:
+        """The wheel's binaries that may be loaded with it, and so may define its symbols."""
+        if binary.path not in self._scopes:
+            tops = (binary, *self.users(binary))
+            found = {each.path: each for top in tops for each in self.closure(top)}
+            self._scopes[binary.path] = list(found.values())
+        return self._scopes[binary.path]
+
+    def outside(self, binary: Binary) -> set[str]:
+        """The libraries that are loaded with it, and that are not in the wheel.
+
+        A library of the project's that no module or program loads is opened by its path, alone.
+        """
+        vendored = ".libs/" in binary.path
+        has_host = vendored or any(each.is_module or each.executable for each in self.users(binary))
+        loaded = self.scope(binary) if has_host else self.closure(binary)
+        needed = {name for each in loaded for name in each.needed}
+        return {name for name in needed if not self.named(name)}
+
+    def not_defined_by(self, library: Binary, symbols: list[str]) -> list[str]:
+        if symbols and library.path not in self._exports:
+            self._exports[library.path] = frozenset(library.exports.split("\n"))
+        return [symbol for symbol in symbols if symbol not in self._exports[library.path]]
 
     def folders(self, binary: Binary, needed: str) -> Iterator[str]:
         """Where it is looked for: by the binary, and by any that hand their path down to it."""

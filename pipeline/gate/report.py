@@ -13,7 +13,6 @@ from pipeline.gate.rules.linux import newest_glibc
 from pipeline.gate.rules.torch import bound_torch
 from pipeline.gate.subject import Subject
 from pipeline.gate.waivers import waiver_for
-from pipeline.wheel.demangle import demangle
 from pipeline.wheel.facts import Binary, WheelFacts
 
 
@@ -50,14 +49,6 @@ class Report:
             total.update(binary.device.sizes)
         return {name: total[name] for name in sorted(total, key=_target_order)}
 
-    def kernel_names(self) -> dict[str, set[str]]:
-        """Demangled, by member. Only a sample, unless the wheel was verified with `kernels`."""
-        return {
-            binary.path: {demangle(name) for f in binary.device.fatbins for name in f.kernels}
-            for binary in self.facts.binaries
-            if binary.device
-        }
-
     def to_json(self) -> dict[str, Any]:
         """The wheel's entry in `pipeline verify --json`."""
         subject, wheel = self.subject, self.facts
@@ -79,6 +70,10 @@ class Report:
             "torch": bound_torch(subject),
             **_targets(*wheel.binaries),
             **_coverage(subject.coverage),
+            "missing": {
+                str(gpu): {"fatbins": each.fatbins, "of": each.of, "kernels": list(each.kernels)}
+                for gpu, each in subject.missing.items()
+            },
             "min_driver": self.min_driver,
             "arch_bytes": self.arch_bytes,
             "features": {n: bool(p) for n, p in subject.proofs.items() if n not in unproved},
@@ -93,9 +88,7 @@ class Report:
                     **_targets(binary),
                     **_coverage(subject.by_binary.get(binary.path, {})),
                     "fatbins": binary.device.count,
-                    "kernels": sum(fatbin.kernel_count for fatbin in binary.device.fatbins)
-                    if binary.device.complete
-                    else None,
+                    "kernels": sum(len(fatbin.kernels) for fatbin in binary.device.fatbins),
                 }
                 for binary in wheel.binaries
             ],
@@ -104,6 +97,7 @@ class Report:
                     "rule": each.rule,
                     "severity": each.severity,
                     "path": each.path,
+                    "paths": list(each.paths),
                     "message": each.message,
                     "fix": each.fix,
                     "waiver": waiver_for(each, wheel.file) if each.severity == "error" else None,

@@ -10,11 +10,21 @@ from packaging.version import InvalidVersion, Version
 
 from pipeline.cuda.arch import Capability
 from pipeline.cuda.coverage import combine
-from pipeline.cuda.drivers import PACKAGE_FLOORS, Need, major_need
+from pipeline.cuda.drivers import PACKAGE_FLOORS, Need, gpu_need, major_need
 from pipeline.cuda.gpus import GPU_NAMES
 from pipeline.cuda.libraries import cuda_majors
-from pipeline.gate.coverage import Coverage, best, binary_coverage, highest, library_need
+from pipeline.gate.alternatives import recognise
+from pipeline.gate.coverage import (
+    Coverage,
+    Missing,
+    best,
+    binary_coverage,
+    highest,
+    library_need,
+    missing_on,
+)
 from pipeline.gate.findings import Severity
+from pipeline.gate.loader import Loader
 from pipeline.plan.expectation import Expectation
 from pipeline.wheel.facts import Binary, Dependency, WheelFacts
 from pipeline.wheel.features import find_evidence
@@ -57,6 +67,11 @@ class Subject:
         return [binary for binary in self.native if binary.format == "elf"]
 
     @cached_property
+    def loader(self) -> Loader:
+        """For the ELF binaries."""
+        return Loader(self.elves)
+
+    @cached_property
     def folders(self) -> set[str]:
         return {member.path.rpartition("/")[0] or "." for member in self.wheel.members}
 
@@ -75,12 +90,21 @@ class Subject:
         """By name: what is installed with the wheel, with no extra asked for."""
         return {each.name: each for each in self.wheel.metadata.dependencies if not each.extra}
 
+    @cached_property
+    def recognised(self) -> dict[str, list[Binary]]:
+        """By pattern: the alternatives that were not given, but that their names reveal."""
+        return recognise([each for each in self.wheel.binaries if not self._given_pattern(each)])
+
+    def _given_pattern(self, binary: Binary) -> str | None:
+        return next((p for p in self.expect.alternatives if path_matches(binary.path, p)), None)
+
     def choices(self, binaries: Iterable[Binary]) -> list[list[Binary]]:
         """The binaries in sets, of each of which one is loaded."""
+        patterns = {each.path: name for name, group in self.recognised.items() for each in group}
         sets: dict[str, list[Binary]] = {}
         for binary in binaries:
-            patterns = (p for p in self.expect.alternatives if path_matches(binary.path, p))
-            sets.setdefault(next(patterns, binary.path), []).append(binary)
+            name = self._given_pattern(binary) or patterns.get(binary.path, binary.path)
+            sets.setdefault(name, []).append(binary)
         return list(sets.values())
 
     @cached_property
@@ -102,20 +126,32 @@ class Subject:
             if binary.device
         }
 
+    def counted(self, choice: list[Binary], gpu: Capability) -> Binary:
+        """The alternative that does best on that GPU."""
+        coverages = [self.by_binary[binary.path][gpu] for binary in choice]
+        return choice[coverages.index(best(coverages))]
+
     @cached_property
     def coverage(self) -> dict[Capability, Coverage]:
         """Empty for a wheel with no device code."""
         whole = {}
         for gpu in self.gpus if self.device_choices else ():
-            parts = [
-                best(self.by_binary[binary.path][gpu] for binary in choice)
-                for choice in self.device_choices
-            ]
+            counted = [self.counted(choice, gpu) for choice in self.device_choices]
+            parts = [self.by_binary[binary.path][gpu] for binary in counted]
             need = highest(part.need for part in parts)
-            whole[gpu] = Coverage(
-                combine(part.verdict for part in parts), need and highest([need, self.host_need])
-            )
+            if need:
+                need = highest([need, self.host_need, gpu_need(gpu)])
+            whole[gpu] = Coverage(combine(part.verdict for part in parts), need)
         return whole
+
+    @cached_property
+    def missing(self) -> dict[Capability, Missing]:
+        """What each GPU whose verdict is `partial` lacks."""
+        return {
+            gpu: missing_on([self.counted(choice, gpu) for choice in self.device_choices], gpu)
+            for gpu, coverage in self.coverage.items()
+            if coverage.verdict == "partial"
+        }
 
     @cached_property
     def host_need(self) -> Need | None:
@@ -128,7 +164,7 @@ class Subject:
         for name, each in self.requires.items():
             if name.startswith("nvidia-") and (major := cuda_major_in(name)):
                 needs.append(major_need(major, f"it requires {name}, from"))
-            if name in PACKAGE_FLOORS and _lowest(each) >= PACKAGE_FLOORS[name][0]:
+            if name in PACKAGE_FLOORS and lowest_version(each) >= PACKAGE_FLOORS[name][0]:
                 needs.append(
                     Need(PACKAGE_FLOORS[name][1], False, f"it requires {each.requirement}")
                 )
@@ -164,7 +200,8 @@ class Subject:
         return found | {n: "its probe succeeds" if ok else None for n, ok in self.probed.items()}
 
 
-def _lowest(dependency: Dependency) -> Version:
+def lowest_version(dependency: Dependency) -> Version:
+    """The floor of a requirement; 0 where it has none."""
     floors = [Version("0")]
     for each in dependency.requirement.specifier:
         if each.operator in (">=", ">", "==", "~=", "==="):

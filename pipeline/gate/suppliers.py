@@ -12,6 +12,16 @@ _BROUGHT_BY = {
     "cusparse": ("cusolver",),
     "nvjitlink": ("cufft", "cusolver", "cusparse"),
 }
+# Common requirements that bring no shared library for other packages, not even through their own.
+_BRING_NOTHING = frozenset(
+    """
+    aiohttp astropy attrs cffi click cloudpickle colorama cython dill einops exceptiongroup filelock
+    fsspec h5py importlib-metadata importlib-resources jinja2 joblib jsonschema matplotlib ml-dtypes
+    msgpack networkx ninja numpy packaging pandas pillow platformdirs protobuf psutil pybind11
+    pydantic pytest pyyaml regex requests rich safetensors scikit-learn scipy setuptools six sympy
+    tabulate termcolor tomli tqdm typing-extensions wheel wrapt
+    """.split()  # noqa: SIM905
+)
 _SAYS_NOTHING = re.compile(r"nvidia|python|core|cuda|cu(da)?\d+x?")
 
 
@@ -30,6 +40,18 @@ def likely_suppliers(subject: Subject, needed: str) -> list[Dependency]:
     """Those that are always installed come first."""
     found = (each for each in subject.wheel.metadata.dependencies if resembles(needed, each.name))
     return sorted(found, key=lambda each: each.extra)
+
+
+def possible_suppliers(subject: Subject) -> list[str]:
+    """List the requirements that could bring any library, themselves or through their own.
+
+    That is all but those whose contents are known. Those named after a needed library come first.
+    """
+    known = {"torch", "cuda-toolkit", "cuda-pathfinder", *_BRING_NOTHING}
+    known |= {each.package(major) for each in NVIDIA_LIBRARIES.values() for major in (11, 12, 13)}
+    names = [name for name in subject.requires if name not in known]
+    needed = {name for binary in subject.native for name in binary.needed}
+    return sorted(names, key=lambda name: not any(resembles(each, name) for each in needed))
 
 
 def nvidia_major(subject: Subject, library: NvidiaLibrary, needed: str) -> int:

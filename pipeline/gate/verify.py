@@ -4,9 +4,21 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.gate.findings import Finding
+from pipeline.gate.findings import Finding, one_for_each_cause
 from pipeline.gate.report import Report
-from pipeline.gate.rules import archive, archs, cuda, libraries, linux, macos, recipe, tags, torch
+from pipeline.gate.rules import (
+    archive,
+    archs,
+    cuda,
+    device_code,
+    libraries,
+    linux,
+    macos,
+    recipe,
+    symbols,
+    tags,
+    torch,
+)
 from pipeline.gate.subject import Subject
 from pipeline.gate.waivers import waive
 from pipeline.plan.expectation import Expectation
@@ -14,17 +26,19 @@ from pipeline.wheel.read import read_wheel
 
 RULES: tuple[Callable[[Subject], Iterable[Finding]], ...] = (
     archs.arch_missing,
-    archs.no_device_code,
+    device_code.no_device_code,
     cuda.driver,
     cuda.cuda_major,
     libraries.unresolved_library,
+    symbols.undefined_symbol,
     cuda.vendored_driver,
-    libraries.runpath,
+    linux.runpath,
     torch.torch_abi,
     linux.glibc,
     tags.tag,
     linux.exec_stack,
     linux.page_size,
+    linux.static_tls,
     linux.cpu_baseline,
     macos.macos_path,
     macos.macos_target,
@@ -39,13 +53,12 @@ RULES: tuple[Callable[[Subject], Iterable[Finding]], ...] = (
 """Each is named as its rule is, with underscores."""
 
 
-def verify_wheel(
-    path: Path, expectation: Expectation | None = None, *, kernels: bool = False
-) -> Report:
-    """With `kernels`, every kernel's name is read. Raises UsageError if the file is no wheel."""
+def verify_wheel(path: Path, expectation: Expectation | None = None) -> Report:
+    """Raises UsageError if the file is no wheel."""
     expectation = expectation or Expectation()
-    kernels = kernels or any(waiver.kernels for waiver in expectation.allow)
-    return judge(Subject(read_wheel(path, kernels=kernels), expectation))
+    # Opening every cubin takes several times as long, so it is done where a GPU is demanded.
+    demands_gpus = bool(expectation.gpus or expectation.archs)
+    return judge(Subject(read_wheel(path, every_entry=demands_gpus), expectation))
 
 
 def with_probes(report: Report, succeeded: Mapping[str, bool]) -> Report:
@@ -56,5 +69,8 @@ def with_probes(report: Report, succeeded: Mapping[str, bool]) -> Report:
 def judge(subject: Subject) -> Report:
     found = dict.fromkeys(finding for rule in RULES for finding in rule(subject))
     findings = waive(found, subject.expect.allow, subject.wheel.file)
-    findings.sort(key=lambda finding: ("error", "warning", "note").index(finding.severity))
-    return Report(subject, tuple(findings))
+    # An error stays one for each member, since each has a waiver of its own.
+    errors = [finding for finding in findings if finding.severity == "error"]
+    others = one_for_each_cause(finding for finding in findings if finding.severity != "error")
+    others.sort(key=lambda finding: finding.severity == "note")
+    return Report(subject, (*errors, *others))

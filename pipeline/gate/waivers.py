@@ -12,7 +12,7 @@ from pipeline.gate.subject import path_matches
 from pipeline.plan.expectation import Waiver
 from pipeline.wheel.demangle import demangle, plain_name
 
-_MOST_KERNELS = 8
+_MOST_KERNELS = _MOST_PATHS = 8
 
 
 def waive(findings: Iterable[Finding], waivers: Sequence[Waiver], file: str) -> list[Finding]:
@@ -58,7 +58,7 @@ def _accepting(
         return whole, []
     accepting: dict[Waiver, None] = {}
     left = []
-    for kernel in (finding.kernels or ()) if fitting else ():
+    for kernel in finding.kernels if fitting else ():
         if waiver := next((each for each in fitting if _names(each, kernel)), None):
             accepting[waiver] = None
         else:
@@ -78,13 +78,18 @@ def _names(waiver: Waiver, kernel: str) -> bool:
 def waiver_for(finding: Finding, file: str) -> str:
     """The narrowest entry of `allow` that accepts it, in the next build too."""
     keys = {"rule": finding.rule}
-    if finding.path != file:
-        # Python's version, the date and repair's hashes differ from one wheel to the next.
-        varying = r"cpython-[^/]*(?=\.so$)|(?<=-)[0-9a-f]{8}(?=\.so)|(?<=-)[^/-]+(?=\.d[\w-]+/)"
-        keys["path"] = json.dumps(re.sub(varying, "*", re.sub(r"([*?[])", r"[\1]", finding.path)))
-    kernels = sorted(set(map(plain_name, finding.kernels or ())))
+    if finding.path != file and len(finding.paths) <= _MOST_PATHS:
+        patterns = list(dict.fromkeys(map(_pattern_for, finding.paths)))
+        keys["path"] = json.dumps(patterns if len(patterns) > 1 else patterns[0])
+    kernels = sorted(set(map(plain_name, finding.kernels)))
     if 0 < len(kernels) <= _MOST_KERNELS:
         keys["kernels"] = json.dumps(kernels)
     if finding.archs:
         keys["archs"] = f"[{', '.join(map(str, finding.archs))}]"
     return "{" + ", ".join(f"{key}: {value}" for key, value in keys.items()) + ", reason: WHY}"
+
+
+def _pattern_for(path: str) -> str:
+    # Python's version, the date and repair's hashes differ from one wheel to the next.
+    varying = r"cpython-[^/]*(?=\.so$)|(?<=-)[0-9a-f]{8}(?=\.so)|(?<=-)[^/-]+(?=\.d[\w-]+/)"
+    return re.sub(varying, "*", re.sub(r"([*?[])", r"[\1]", path))

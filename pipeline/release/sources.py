@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote, urljoin, urlsplit
-from urllib.request import url2pathname
 
 from pipeline.build.record import file_sha256
+from pipeline.download.client import LOGIN_FIX, Client, NotAvailable, blocks, local_path
 from pipeline.errors import PipelineError, UsageError
 from pipeline.host.offer import Offer
 from pipeline.host.redact import redact
@@ -45,7 +45,7 @@ class Source:
     def fetch(self, offer: Offer, folder: Path, progress: Progress) -> Path:
         """The wheel on this machine, with its digest checked. A download goes into `folder`."""
         if offer.url.startswith("file:"):
-            path = _path(offer.url)
+            path = local_path(offer.url)
         else:
             progress.step(f"downloading {offer.file}")
             self.download(offer, path := folder / offer.file)
@@ -75,14 +75,10 @@ def open_source(text: str, progress: Progress) -> Source:
         return _Site(text).open()
     if "://" in text and not text.startswith("file://"):
         raise UsageError(f"{redact(text)} is no folder and no http or https URL", _SOURCES)
-    folder = _path(text) if text.startswith("file://") else Path(text).expanduser()
+    folder = local_path(text) if text.startswith("file://") else Path(text).expanduser()
     if not text or not folder.exists():
         raise UsageError(f"there is no folder {redact(text)!r}", _SOURCES)
     return _Site(folder.resolve().as_uri()).open()
-
-
-def _path(url: str) -> Path:
-    return Path(url2pathname(urlsplit(url).path))
 
 
 class _Site:
@@ -93,14 +89,14 @@ class _Site:
             parts = urlsplit(url)
         except ValueError as error:
             raise UsageError(f"{redact(url)} is no URL", _SOURCES) from error
-        self._login = (
-            (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
-        )
+        self._client = Client()
+        self._client.take_login(url)
+        self._has_login = bool(parts.username)
         self._origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
         self._local = parts.scheme == "file"
         path = re.sub(rf"/(index\.html|{CATALOG}|{MANIFEST})$", "", parts.path)
         self._url = f"{self._origin}{quote(path, safe='/%+').rstrip('/')}/"
-        self._name = str(_path(self._url)) if self._local else self._url
+        self._name = str(local_path(self._url)) if self._local else self._url
         self._refusal = ""
 
     def open(self) -> Source:
@@ -122,13 +118,14 @@ class _Site:
             offers = offers_of([Release(manifest=manifest, urls=urls)])
             return self._source(offers, narrowed=True)
         if self._refusal:
-            fix = "if it is private, put a login in ~/.netrc or in the URL"
-            raise PipelineError(f"{self._name} answers {self._refusal}", fix)
+            raise PipelineError(f"{self._name} answers {self._refusal}", LOGIN_FIX)
         raise UsageError(f"{self._name} has no {CATALOG} and no {MANIFEST}", _SOURCES)
 
     def _source(self, offers: list[Offer], narrowed: bool) -> Source:
-        login = self._login and "the login is left out of this address: pip reads it from ~/.netrc"
-        return Source(self._name, offers, self._download, narrowed, login or None)
+        login = "the login is left out of this address: pip reads it from ~/.netrc"
+        return Source(
+            self._name, offers, self._download, narrowed, login if self._has_login else None
+        )
 
     def _anchored(self, release: Release, root: str) -> Release:
         urls = {}
@@ -141,57 +138,25 @@ class _Site:
 
     def _read(self, url: str) -> bytes | None:
         if self._local:
-            return read_document(_path(url)) if _path(url).is_file() else None
-        data = bytearray()
-        return bytes(data) if self._get(url, data.extend, MAX_DOCUMENT) is None else None
+            return read_document(local_path(url)) if local_path(url).is_file() else None
+        try:
+            with self._client.get(url) as response:
+                return b"".join(blocks(response, MAX_DOCUMENT))
+        except NotAvailable as error:
+            if error.needs_login:
+                self._refusal = self._refusal or error.status
+            return None
 
     def _download(self, offer: Offer, path: Path) -> None:
-        with path.open("wb") as stream:
-            if status := self._get(offer.url, stream.write, offer.size):
-                raise PipelineError(
-                    f"{offer.url} answers {status}",
-                    "if its repository is private, set GH_TOKEN and give --from github:OWNER/REPO",
-                )
-
-    def _get(self, url: str, write: Callable[[bytes], object], limit: int) -> str | None:
-        """None once all is written; the status, if the file is not there for us."""
-        import requests
-        from requests.adapters import HTTPAdapter, Retry
-
-        # requests drops the login by itself when a redirect leaves the host.
-        login = self._login if url.startswith(f"{self._origin}/") else None
-        retry = Retry(total=2, backoff_factor=0.5, status_forcelist=(500, 502, 503, 504))
         try:
-            with requests.Session() as session:
-                for scheme in ("http://", "https://"):
-                    session.mount(scheme, HTTPAdapter(max_retries=retry))
-                response = session.get(url, auth=login, stream=True, timeout=60)
-                status = f"{response.status_code} {response.reason}"
-                if response.status_code in (401, 403):
-                    self._refusal = self._refusal or status
-                if response.status_code in (401, 403, 404, 410):
-                    return status
-                response.raise_for_status()
-                for block in response.iter_content(1 << 20):
-                    if (limit := limit - len(block)) < 0:
-                        raise PipelineError(
-                            f"{url} is larger than it may be", "tell its maintainers"
-                        )
-                    write(block)
-        except requests.RequestException as error:
-            raise PipelineError(
-                f"cannot read {url}: {_first_cause(error)}", "check the address and the network"
-            ) from error
-        return None
+            with self._client.get(offer.url) as response, path.open("wb") as file:
+                file.writelines(blocks(response, offer.size))
+        except NotAvailable as error:
+            fix = "if its repository is private, set GH_TOKEN and give --from github:OWNER/REPO"
+            raise PipelineError(error.message, fix) from None
 
 
 def _places(release: Release, wheel: Wheel) -> tuple[str, str]:
     """The folders of a site that lead to this wheel."""
     manifest = release.manifest
     return f"{manifest.index_path(wheel)}/{wheel.distribution}/", f"releases/{manifest.tag}/"
-
-
-def _first_cause(error: BaseException) -> str:
-    while deeper := error.__cause__ or error.__context__:
-        error = deeper
-    return redact(str(error))

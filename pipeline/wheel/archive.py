@@ -92,7 +92,13 @@ def stored_bytes(file: IO[bytes], size: int, info: ZipInfo) -> Blob:
     if not agree and not flags & _SIZES_FOLLOW:
         raise Damaged("its header and the zip directory disagree on its CRC or size")
     start = info.header_offset + _LOCAL.size + name_size + extra_size
-    return archive.part(start, info.compress_size, "its data")
+    data = archive.part(start, info.compress_size, "its data")
+    if flags & _SIZES_FOLLOW:
+        # An installer that streams the wheel, as uv does, reads the CRC from after the data.
+        after = archive.peek(start + info.compress_size, 8)
+        if struct.pack("<I", info.CRC) not in (after[:4], after[4:]):
+            raise Damaged("its data descriptor and the zip directory disagree on its CRC")
+    return data
 
 
 def content(stored: Blob, info: ZipInfo) -> Iterator[bytes]:

@@ -3,13 +3,14 @@
 import ctypes
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 _LONGEST = 120
 # CUB and Thrust put the build's list of archs into a namespace that nobody writes.
 _UNWRITTEN = re.compile(r"\(anonymous namespace\)::|_GLOBAL__N\w*::|\w+_SM_[0-9_]+\w*::")
 
 
+@lru_cache(maxsize=1 << 16)
 def plain_name(symbol: str) -> str:
     """`flash::fwd` for `void flash::fwd<128>(Params)`: no template arguments and no parameters."""
     symbol = _without_prefix(symbol)

@@ -1,113 +1,187 @@
-"""A binary's device code: which of its fatbins hold kernels, and what each can be loaded from."""
+"""Find a binary's kernels, and the cubins and PTX from which each can be loaded."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from pipeline.wheel.blob import Blob
+from pipeline.wheel.blob import LARGEST_READ, Blob, Damaged
 from pipeline.wheel.facts import Code, DeviceCode, Fatbin
 from pipeline.wheel.fatbin import Entry, read_fatbins
-from pipeline.wheel.kernels import cuda_major, kernel_names
+from pipeline.wheel.kernels import read_kernels
 
-_SAMPLE = 32
+UNNAMED = "(kernels whose names cannot be read)"
+"""Stands for the kernels of a fatbin that cannot be opened, so that it still counts."""
+_BOMB_SIZE, _BOMB_RATIO = 1 << 30, 200
 
 
-@dataclass(eq=False)
-class _Found:
+@dataclass(frozen=True)
+class DeviceSections:
+    """The parts of a binary that have to do with its device code."""
+
+    linked: Sequence[Blob] = ()
+    relocatable: Sequence[Blob] = ()
+    constants: Blob | None = None
+    """The host's read-only data, which has the name of each kernel that it can launch."""
+    hidden: bool = False
+    """It may have fatbins that no section leads to."""
+
+    def host_names(self, kernel: str) -> bool:
+        return self._constants is None or f"{kernel}\0".encode() in self._constants
+
+    @cached_property
+    def _constants(self) -> bytes | None:
+        if self.constants is None or self.constants.size > LARGEST_READ:
+            return None
+        return self.constants.peek(0, self.constants.size)
+
+
+@dataclass
+class _Unit:
+    """One fatbin, as a rule one translation unit."""
+
     section: Blob
     relocatable: bool
     entries: list[Entry]
-    """The cheapest to read first: cubins, of which only the start is needed, and then PTX."""
-    codes: tuple[Code, ...]
-    kernels: list[str] | None = None
-    count: int = 0
-
-    def read(self, keep: int | None) -> bool:
-        """Whether it holds kernels."""
-        if self.kernels is None:
-            names = kernel_names(self.section, self.entries[0])
-            if not names and len(self.entries) > 1:
-                # A kernel may be compiled for some archs alone.
-                largest = max(self.entries[1:], key=lambda e: (e.code.kind == "cubin", e.size))
-                names = kernel_names(self.section, largest)
-            self.kernels, self.count = names[:keep], len(names)
-        return self.count > 0
+    """Its cubins and PTX."""
+    link_time: list[Code]
+    """Its entries for the device linker (-dlto), which the driver does not load."""
+    kernels: dict[str, frozenset[Code]] = field(default_factory=dict)
+    """Each kernel, with the code that holds it."""
+    cuda_major: int | None = None
 
 
-def read_device_code(sections: Mapping[str, Blob], *, all_kernels: bool = False) -> DeviceCode:
-    """Fatbins with the same targets get the same verdict, so one with kernels speaks for them all.
+def read_device_code(sections: DeviceSections, *, every_entry: bool = False) -> DeviceCode:
+    """One entry of each fatbin gives its kernels, unless `every_entry` asks for all of them.
 
-    The others are opened only where the targets differ, to count and name what a GPU would miss.
+    Entries differ only where the source puts a whole kernel under `#if __CUDA_ARCH__`. So reading
+    all can add to a fatbin's `kernels` and `left_out`, but does not change where it loads.
     """
-    groups: dict[tuple[Code, ...], list[_Found]] = defaultdict(list)
+    units = _units(sections)
+    for unit in units:
+        _read_unit(unit, sections, every_entry)
+    holders = [unit for unit in units if unit.kernels]
     sizes: Counter[Code] = Counter()
-    count = 0
-    for name, section in sections.items():
-        for entries in read_fatbins(section):
-            count += 1
-            for entry in entries:
-                sizes[entry.code] += entry.stored
-            if codes := tuple(sorted({entry.code for entry in entries})):
-                entries.sort(key=lambda entry: (entry.code.kind, entry.size))
-                groups[codes].append(_Found(section, name != ".nv_fatbin", entries, codes))
-
-    relocatable = "__nv_relfatbin" in sections
-    keep = None if all_kernels or relocatable else _SAMPLE
-    majors = {}
-    for codes, group in groups.items():
-        smallest_first = sorted(group, key=lambda found: found.entries[0].size)
-        if first := next((found for found in smallest_first if found.read(keep)), None):
-            ptx = [entry for entry in first.entries if entry.code.kind == "ptx"]
-            majors[codes] = cuda_major(first.section, (ptx or first.entries)[0])
-    alive = [found for codes in majors for found in groups[codes]]
-    if keep is None or len(majors) > 1:
-        for found in alive:
-            found.read(keep)
-
-    targets = {code for codes in majors for code in codes}
+    for entry in (entry for unit in units for entry in unit.entries):
+        sizes[entry.code] += entry.stored
+    code_sets = {codes for unit in holders for codes in unit.kernels.values()}
+    targets = sorted({code for codes in code_sets for code in codes})
     by_target: Counter[str] = Counter()
-    for code in sorted(targets):
+    for code in targets:
         by_target[str(code)] += sizes[code]
+    unchecked = _unchecked(sections, units)
+    _join_relocatable(holders)
     return DeviceCode(
-        fatbins=tuple(
-            Fatbin(
-                codes,
-                all(code.arch.suffix for code in found.codes),
-                majors[found.codes],
-                tuple((found.kernels or ())[: None if all_kernels else _SAMPLE]),
-                found.count,
-            )
-            for found, codes in _as_loaded([found for found in alive if found.count]).items()
-        ),
-        complete=all(found.kernels is not None for found in alive),
-        count=count,
+        fatbins=tuple(_fatbin(unit) for unit in holders if unit.kernels),
+        count=len(units),
         cubin=tuple(sorted({code.arch for code in targets if code.kind == "cubin"})),
         ptx=tuple(sorted({code.arch for code in targets if code.kind == "ptx"})),
         sizes=dict(by_target),
+        unchecked=unchecked,
     )
 
 
-def _as_loaded(fatbins: list[_Found]) -> dict[_Found, tuple[Code, ...]]:
+def _units(sections: DeviceSections) -> list[_Unit]:
+    units = []
+    for section in (*sections.linked, *sections.relocatable):
+        unpacked = 0
+        for entries in read_fatbins(section):
+            loadable = [entry for entry in entries if not entry.link_time]
+            link_time = [entry.code for entry in entries if entry.link_time]
+            units.append(_Unit(section, section in sections.relocatable, loadable, link_time))
+            unpacked += sum(entry.size for entry in loadable)
+        if unpacked > max(_BOMB_SIZE, _BOMB_RATIO * section.size):
+            raise Damaged(
+                f"its device code claims to unpack to {unpacked:,} bytes; the limit is"
+                f" {_BOMB_SIZE >> 30} GiB, or {_BOMB_RATIO} times its size if that is more"
+            )
+    return units
+
+
+def _read_unit(unit: _Unit, sections: DeviceSections, every_entry: bool) -> None:
+    everywhere = frozenset(entry.code for entry in unit.entries)
+    names_in: dict[Code, set[str]] = {}
+    names: dict[str, None] = {}
+    unreadable = False
+    # The smallest cubin is the cheapest to read, and if any cubin is empty it is that one.
+    for entry in sorted(unit.entries, key=lambda entry: (entry.code.kind, entry.size)):
+        kernels = read_kernels(unit.section, entry)
+        if kernels is None:
+            unreadable = True
+            continue
+        names_in.setdefault(entry.code, set()).update(kernels.names)
+        names |= dict.fromkeys(kernels.names)
+        unit.cuda_major = unit.cuda_major or kernels.cuda_major
+        if all(names_in.values()) and not every_entry:
+            break
+    if unreadable and not names:
+        names = {UNNAMED: None}
+    for name in names:
+        lacking = {code for code, held in names_in.items() if name not in held}
+        # A kernel that only some device passes see, and the host does not, is never launched.
+        if not lacking or name == UNNAMED or sections.host_names(name):
+            unit.kernels[name] = everywhere - lacking if lacking else everywhere
+
+
+def _unchecked(sections: DeviceSections, units: list[_Unit]) -> str | None:
+    """Say why there may be kernels that no verdict covers."""
+    if sections.hidden:
+        return "no section header says where its fatbins are, if it has any"
+    is_linked = any(unit.kernels and not unit.relocatable for unit in units)
+    for unit in units:
+        if unit.link_time and not unit.entries and not (unit.relocatable and is_linked):
+            return "it has link-time code (lto_NN) that the program must link as it runs"
+    return None
+
+
+def _join_relocatable(units: list[_Unit]) -> None:
     """With -rdc, a translation unit runs from the cubins of the fatbin that it was linked into.
 
-    Failing that, the driver links the cubins or the PTX in its relocatable fatbin. So the linked
-    fatbin is replaced by its parts, each of which gains the cubins that it went into.
+    Failing that, the driver links the cubins or the PTX in its relocatable fatbin. So each kernel
+    moves from the linked fatbin to its own, which gains the cubins that it went into.
     """
-    loaded = {found: found.codes for found in fatbins}
-    parts = [found for found in fatbins if found.relocatable]
-    homes = {
-        name: found
-        for found in (fatbins if parts else ())
-        if not found.relocatable and all(code.kind == "cubin" for code in found.codes)
-        for name in found.kernels or ()
-    }
+    parts = [unit for unit in units if unit.relocatable]
+    linked_into: dict[str, _Unit] = {}
+    for unit in units if parts else ():
+        if not unit.relocatable and all(entry.code.kind == "cubin" for entry in unit.entries):
+            linked_into |= dict.fromkeys(unit.kernels, unit)
+    moved: set[str] = set()
     for part in parts:
-        if linked := next((homes[name] for name in part.kernels or () if name in homes), None):
-            loaded.pop(linked, None)
-            gained = (
-                code
-                for code in linked.codes
-                if any(own.runs_on(code.arch.capability) for own in part.codes)
-            )
-            loaded[part] = tuple(sorted({*part.codes, *gained}))
-    return loaded
+        shared = [linked_into[name].kernels[name] for name in part.kernels if name in linked_into]
+        if shared:
+            linked = frozenset[Code]().union(*shared)
+        elif part.link_time and linked_into:
+            # Link-time optimisation leaves out the kernels that nothing launches.
+            linked = frozenset(entry.code for entry in next(iter(linked_into.values())).entries)
+        else:
+            continue
+        kinds = set(part.kernels.values())
+        made = {own: _made_from([*own, *part.link_time], linked) for own in kinds}
+        part.kernels = {name: own | made[own] for name, own in part.kernels.items()}
+        moved |= part.kernels.keys()
+    for name in moved & linked_into.keys():
+        del linked_into[name].kernels[name]
+
+
+def _made_from(inputs: list[Code], linked: frozenset[Code]) -> frozenset[Code]:
+    """Those of the linked cubins that the linker could make from one of these inputs."""
+    return frozenset(
+        cubin for cubin in linked if any(each.runs_on(cubin.arch.capability) for each in inputs)
+    )
+
+
+def _fatbin(unit: _Unit) -> Fatbin:
+    codes = frozenset[Code]().union(*set(unit.kernels.values()))
+    left_out: dict[Code, list[str]] = defaultdict(list)
+    for name, own in unit.kernels.items():
+        for code in codes - own:
+            left_out[code].append(name)
+    compiled = [*(entry.code for entry in unit.entries), *unit.link_time]
+    return Fatbin(
+        codes=tuple(sorted(codes)),
+        special=all(code.arch.suffix for code in compiled),
+        cuda_major=unit.cuda_major,
+        kernels=tuple(unit.kernels),
+        left_out=dict(left_out),
+        empty=tuple(entry.code for entry in unit.entries if entry.code not in codes),
+    )

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -30,7 +30,7 @@ class Code(NamedTuple):
 
 
 class Fatbin(NamedTuple):
-    """A fatbin that holds kernels: as a rule, one translation unit."""
+    """One that holds kernels: as a rule, those of one source file."""
 
     codes: tuple[Code, ...]
     """What the driver can load it from."""
@@ -38,21 +38,24 @@ class Fatbin(NamedTuple):
     """It was compiled for `a` and `f` targets alone."""
     cuda_major: int | None
     kernels: tuple[str, ...]
-    """Mangled names: the first few, unless all were asked for."""
-    kernel_count: int
+    """Mangled names."""
+    left_out: Mapping[Code, Sequence[str]]
+    """For some of `codes`, the kernels that the source leaves out with `#if __CUDA_ARCH__`."""
+    empty: tuple[Code, ...]
+    """The entries from which it leaves out every kernel. They are not among `codes`."""
 
 
 @dataclass(frozen=True)
 class DeviceCode:
     fatbins: tuple[Fatbin, ...] = ()
-    complete: bool = True
-    """False where all have the same targets, so that one was read and stands for the rest."""
     count: int = 0
     """Of all fatbins, with kernels or not."""
     cubin: tuple[Arch, ...] = ()
     ptx: tuple[Arch, ...] = ()
     sizes: Mapping[str, int] = field(default_factory=dict)
     """Bytes in the binary, by target such as `sm_90`."""
+    unchecked: str | None = None
+    """Why the binary may have kernels besides these."""
 
     def __bool__(self) -> bool:
         return bool(self.fatbins)
@@ -81,11 +84,17 @@ class Binary:
 
     versions: frozenset[tuple[str, str]] = frozenset()
     """ELF: the symbol versions needed, such as ("libc.so.6", "GLIBC_2.17")."""
-    unversioned: frozenset[str] = frozenset()
-    """ELF: the imports that the linker found in no versioned library."""
+    import_files: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """ELF: for each import that has a version, the library in which the linker found it."""
+    opens: frozenset[str] = frozenset()
+    """ELF: if it calls dlopen, the libraries that its constant strings name with no folder."""
+    static_tls: int = 0
+    """ELF: the bytes of thread-local storage that need a fixed place (initial-exec)."""
     stack: Literal["plain", "executable", "unmarked"] = "plain"
     page_size: int = 1 << 16
     """ELF: the largest pages that its segments can be mapped with, up to 64K."""
+    misaligned: bool = False
+    """ELF: a segment's address and offset do not agree with the alignment that it states."""
     x86_level: int = 1
 
     optional: frozenset[str] = frozenset()
@@ -98,6 +107,11 @@ class Binary:
         return posixpath.basename(self.path)
 
     @property
+    def is_module(self) -> bool:
+        """Whether Python can import it."""
+        return any(entry_point in self.exports for entry_point in ("PyInit", "PyModExport"))
+
+    @property
     def installed(self) -> str:
         """Its path once installed, from site-packages."""
         match = re.fullmatch(r"[^/]+\.data/(\w+)/(.*)", self.path)
@@ -105,6 +119,15 @@ class Binary:
             return self.path
         scheme = {"purelib": "", "platlib": "", "scripts": "../../../bin/"}
         return scheme.get(match[1], "../../../") + match[2]
+
+
+class ManualLoading(NamedTuple):
+    """What a Python file that loads libraries by hand seems to load."""
+
+    words: frozenset[str]
+    """The words of its source, in lower case."""
+    shares_symbols: bool
+    """It uses RTLD_GLOBAL, so that later libraries find the symbols of what it loads."""
 
 
 class Member(NamedTuple):
@@ -115,8 +138,7 @@ class Member(NamedTuple):
     """In hex; None when the member could not be read."""
     recorded_hash: str | None = None
     """Its digest by the algorithm that RECORD names for it, spelt as RECORD spells one."""
-    loads_nvidia: bool = False
-    """It is Python code that seems to load NVIDIA's libraries by hand."""
+    loads: ManualLoading | None = None
 
 
 class Fault(NamedTuple):

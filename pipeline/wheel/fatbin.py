@@ -11,10 +11,9 @@ from pipeline.wheel.facts import Code
 
 _MAGIC = 0xBA55ED50
 _ENTRY = struct.Struct("<H2xIQI4xHHI8xQ8xQ")
-_PTX, _CUBIN = 1, 2
-# Input to the device linker (-dlto), which the driver does not load.
-_LINK_TIME_IR = 8
-_ONLY_THIS_GPU, _THIS_FAMILY, _ZSTD, _LZ4 = 0x100000, 0x200000, 0x8000, 0x2000
+_PTX, _CUBIN, _LINK_TIME_IR = 1, 2, 8
+_ONLY_THIS_GPU, _THIS_FAMILY = 0x100000, 0x200000
+_LZ4, _ZSTD, _OBFUSCATED = 0x2000, 0x8000, 0x10000
 MOST_ENTRIES = 200_000
 
 
@@ -26,10 +25,13 @@ class Entry(NamedTuple):
     size: int
     """Once decompressed."""
     compression: Literal["zstd", "lz4"] | None
+    obfuscated: bool = False
+    link_time: bool = False
+    """It is input to the device linker (-dlto). Its `code` says PTX, whose GPUs it can serve."""
 
 
 def read_fatbins(section: Blob) -> Iterator[list[Entry]]:
-    """Each fatbin's cubins and PTX. Only headers are read."""
+    """Yield each fatbin's entries. Only headers are read."""
     at = total = 0
     while (at := _after_padding(section, at)) < section.size:
         magic, header, size = section.unpack("<I2xHQ", at, "a fatbin's header")
@@ -46,8 +48,7 @@ def read_fatbins(section: Blob) -> Iterator[list[Entry]]:
             if at == end:
                 break
             entry, at = _entry(section, at, end)
-            if entry:
-                entries.append(entry)
+            entries.append(entry)
         yield entries
 
 
@@ -62,19 +63,20 @@ def _after_padding(section: Blob, at: int) -> int:
     return at
 
 
-def _entry(section: Blob, at: int, end: int) -> tuple[Entry | None, int]:
+def _entry(section: Blob, at: int, end: int) -> tuple[Entry, int]:
     fields = _ENTRY.unpack(section.read(at, _ENTRY.size, "a fatbin's entry"))
     kind, header, padded, packed, minor, major, number, flags, size = fields
     start = at + header
     if header < 48 or start + padded > end:
         raise Damaged("an entry runs past the end of its fatbin")
-    if kind == _LINK_TIME_IR:
-        return None, start + padded
-    if kind not in (_PTX, _CUBIN):
+    if kind not in (_PTX, _CUBIN, _LINK_TIME_IR):
         raise Damaged(f"a fatbin has an entry of kind {kind}, which this tool does not know")
     if not 10 <= number < 1000:
         raise Damaged(f"a fatbin has an entry for sm_{number}, which cannot be an arch")
     code = _code(kind, number, flags & (_ONLY_THIS_GPU | _THIS_FAMILY | _ZSTD), major, minor)
+    obfuscated, link_time = bool(flags & _OBFUSCATED), kind == _LINK_TIME_IR
+    if obfuscated or link_time:
+        return Entry(code, start, padded, padded, None, obfuscated, link_time), start + padded
     if not flags & (_ZSTD | _LZ4):
         entry = Entry(code, start, padded, padded, None)
     elif 0 < packed <= padded:
@@ -90,7 +92,7 @@ def _entry(section: Blob, at: int, end: int) -> tuple[Entry | None, int]:
 def _code(kind: int, number: int, flags: int, major: int, minor: int) -> Code:
     suffix = "a" if flags & _ONLY_THIS_GPU else "f" if flags & _THIS_FAMILY else ""
     arch = Arch(Capability.from_number(number), suffix)
-    return Code("ptx" if kind == _PTX else "cubin", arch, (major, minor), bool(flags & _ZSTD))
+    return Code("cubin" if kind == _CUBIN else "ptx", arch, (major, minor), bool(flags & _ZSTD))
 
 
 def _starts_well(entry: Entry, head: bytes) -> bool:

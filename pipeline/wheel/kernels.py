@@ -1,136 +1,133 @@
-"""The kernels in a cubin or in PTX, from as little of it as will tell."""
+"""List the kernels in a cubin or in PTX."""
 
+import io
 import re
-import struct
 import threading
-from collections.abc import Iterator
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
 from pipeline.cuda.drivers import major_of_isa
-from pipeline.wheel.blob import LARGEST_READ, Blob, Damaged
+from pipeline.wheel.blob import LARGEST_READ, Blob, Damaged, Strings
+from pipeline.wheel.elf_tables import Elf, Section
 from pipeline.wheel.fatbin import Entry
 
-# Only a kernel has a bank of parameters, and so a section of this name.
-_PARAMETERS = re.compile(rb"\0\.nv\.constant0\.([^\0]+)")
-_PTX_ENTRY = re.compile(rb"\.entry\s+([\w$%]+)(?=[^\w$%])")
+_SHT_SYMTAB, _SHT_NOTE = 2, 7
+_STT_FUNC, _STO_CUDA_ENTRY = 2, 0x10
 _RELEASE = re.compile(rb"Cuda compilation tools, release (\d\d)\.")
-_STEP = 1 << 16
-_LARGEST_PTX = 1 << 30
-_LARGEST_NAMES = 32 << 20
+_PTX_ENTRY = re.compile(rb"\.entry\s+([\w$%]+)")
+# What stands before a kernel's definition on its line: not `.extern`, a comment or a file's name.
+_PTX_DEFINITION = re.compile(rb"\s*(\.(visible|weak)\s+)?")
+_STEP = 1 << 20
+_MOST_PTX_KERNELS = 200_000
 # An LZ4 block can only be decompressed whole, so threads take turns to keep memory bounded.
-_WHOLE = threading.Lock()
+_WHOLE_BLOCK = threading.Lock()
 
 
-def kernel_names(section: Blob, entry: Entry) -> list[str]:
-    chunks = _content(section, entry)
-    names = _in_ptx(chunks) if entry.code.kind == "ptx" else _in_cubin(chunks)
-    return [name.decode(errors="replace") for name in dict.fromkeys(names)]
+class Kernels(NamedTuple):
+    names: list[str]
+    """Mangled."""
+    cuda_major: int | None
+    """The major version of the toolkit that compiled them."""
 
 
-def cuda_major(section: Blob, entry: Entry) -> int | None:
-    """The major version of the toolkit that wrote the entry."""
-    if entry.code.kind == "ptx":
-        return major_of_isa(entry.code.isa)
-    seen = tail = b""
-    for count, chunk in enumerate(_content(section, entry)):
-        seen = seen or chunk
-        # Until the ELF ABI's version 8, e_version held the toolkit's; since, a note names it.
-        if seen[8:9] < b"\x08":
-            return int.from_bytes(seen[20:24], "little") // 10 or None
-        if match := _RELEASE.search(tail + chunk):
-            return int(match[1])
-        if count * _STEP > 2 * _LARGEST_NAMES:
-            break
-        tail = chunk[-64:]
+def read_kernels(section: Blob, entry: Entry) -> Kernels | None:
+    """Return None for an entry that may be sound, but that cannot be opened."""
+    if entry.obfuscated or entry.stored > LARGEST_READ:
+        return None
+    payload = section.part(entry.offset, entry.stored, "a fatbin's entry")
+    read = _read_ptx if entry.code.kind == "ptx" else _read_cubin
+    if entry.compression == "zstd":
+        unpacked = cast(IO[bytes], _ZstdFile(payload.read(0, payload.size, "an entry")))
+        return read(Blob(unpacked, 0, entry.size), entry)
+    if entry.compression == "lz4":
+        if entry.size > LARGEST_READ:
+            return None
+        with _WHOLE_BLOCK:
+            return read(_lz4(payload, entry.size), entry)
+    return read(payload, entry)
+
+
+def _read_cubin(cubin: Blob, entry: Entry) -> Kernels:
+    """A cubin is an ELF file, and its symbol table marks each kernel as an entry point."""
+    elf = Elf(cubin)
+    sections = elf.sections()
+    table = next((each for each in sections if each.kind == _SHT_SYMTAB), None)
+    if table is None or table.link >= len(sections):
+        raise Damaged(f"a cubin for {entry.code} has no symbol table")
+    strings = Strings(elf.content(sections[table.link], "a cubin's names"))
+    names = [
+        strings[name]
+        for name, info, other, section in elf.symbols(table.offset, table.size // elf.symbol_size)
+        if other & _STO_CUDA_ENTRY and info & 0xF == _STT_FUNC and section
+    ]
+    return Kernels(list(dict.fromkeys(names)), _cuda_major(elf, sections))
+
+
+def _cuda_major(elf: Elf, sections: list[Section]) -> int | None:
+    # Until the ELF ABI's version 8, e_version held the toolkit's version. Now a note names it.
+    if elf.abi_version < 8:
+        return int(elf.version // 10) or None
+    for section in [each for each in sections if each.kind == _SHT_NOTE][:4]:
+        if release := _RELEASE.search(elf.content(section, "a cubin's note")):
+            return int(release[1])
     return None
 
 
-def _in_cubin(chunks: Iterator[bytes]) -> list[bytes]:
-    """The sections' names come near the start, so the rest need not be decompressed."""
-    head = bytearray()
-
-    def read(offset: int, size: int) -> bytearray:
-        while len(head) < offset + size:
-            if offset + size > _LARGEST_NAMES or not (chunk := next(chunks, b"")):
-                raise Damaged("the names of a cubin's sections cannot be found")
-            head.extend(chunk)
-        return head[offset : offset + size]
-
-    if read(0, 4) != b"\x7fELF":
-        raise Damaged("a cubin is no ELF file")
-    if read(64, 11) == b"\0.shstrtab\0":
-        # As ptxas and nvlink lay it out: the names first, and the table that locates them last.
-        start = searched = 64
-        while (end := head.find(b"\0\0", searched)) < 0:
-            searched = len(head) - 1
-            read(len(head), 1)
-    else:
-        table, index = struct.unpack("<Q14xH", read(40, 24))
-        start, size = struct.unpack("<QQ", read(table + 64 * index + 24, 16))
-        end = start + len(read(start, size))
-    return [bytes(name) for name in _PARAMETERS.findall(head, start, end)]
-
-
-def _in_ptx(chunks: Iterator[bytes]) -> list[bytes]:
-    names: dict[bytes, None] = {}
-    tail, size, is_ptx = b"", 0, False
-    for chunk in chunks:
-        size += len(chunk)
-        if size > _LARGEST_PTX or len(names) > 200_000:
-            raise Damaged("its PTX is over the limit of 1 GiB or 200,000 kernels")
-        text = tail + chunk
-        is_ptx = is_ptx or b".version" in text
-        if not is_ptx and size > 16 * _STEP:
-            break
-        names |= dict.fromkeys(_PTX_ENTRY.findall(text))
-        tail = text[text.rfind(b"\n") + 1 :][-_STEP:]
-    if not is_ptx:
+def _read_ptx(ptx: Blob, entry: Entry) -> Kernels:
+    names: dict[str, None] = {}
+    has_version = False
+    unfinished_line = b""
+    for chunk in ptx.chunks(_STEP):
+        text = unfinished_line + chunk
+        end = text.rfind(b"\n") + 1
+        has_version = has_version or b".version" in text
+        for match in _PTX_ENTRY.finditer(text, 0, end):
+            line = text.rfind(b"\n", max(match.start() - 200, 0), match.start()) + 1
+            if _PTX_DEFINITION.fullmatch(text, line, match.start()):
+                names[match[1].decode()] = None
+        if len(names) > _MOST_PTX_KERNELS:
+            raise Damaged(f"its PTX has over {_MOST_PTX_KERNELS:,} kernels, which is the limit")
+        unfinished_line = text[end:][-_STEP:]
+    if not has_version:
         raise Damaged("an entry that claims to be PTX is not")
-    return list(names)
+    return Kernels(list(names), major_of_isa(entry.code.isa))
 
 
-def _content(section: Blob, entry: Entry) -> Iterator[bytes]:
-    payload = section.part(entry.offset, entry.stored, "a fatbin's entry")
-    if entry.compression == "zstd":
-        return _zstd(payload)
-    if entry.compression == "lz4":
-        return _lz4(payload, entry)
-    return payload.chunks(_STEP)
+class _ZstdFile:
+    """Compressed data, read as a file in constant memory. Seeking back starts over."""
+
+    def __init__(self, compressed: bytes) -> None:
+        self._compressed = compressed
+        self._position = 0
+        self._start_over()
+
+    def _start_over(self) -> None:
+        import zstandard
+
+        self._stream = zstandard.ZstdDecompressor().stream_reader(self._compressed)
+
+    def seek(self, position: int) -> None:
+        self._position = position
+
+    def read(self, size: int) -> bytes:
+        import zstandard
+
+        if self._position < self._stream.tell():
+            self._start_over()
+        try:
+            self._stream.seek(self._position)
+            data = self._stream.read(size)
+        except zstandard.ZstdError as error:
+            raise Damaged(f"a fatbin's entry cannot be decompressed: {error}") from None
+        if len(data) < size:
+            raise Damaged("a fatbin's entry unpacks to less than it declares")
+        return data
 
 
-class _Source:
-    """Chunks, as the file that zstandard reads from."""
-
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
-
-    def read(self, _: int) -> bytes:
-        return next(self._chunks, b"")
-
-
-def _zstd(payload: Blob) -> Iterator[bytes]:
-    import zstandard
-
-    source = cast(IO[bytes], _Source(payload.chunks(_STEP)))
-    try:
-        yield from zstandard.ZstdDecompressor().read_to_iter(source, _STEP, _STEP)
-    except zstandard.ZstdError as error:
-        raise Damaged(f"a fatbin's entry cannot be decompressed: {error}") from None
-
-
-def _lz4(payload: Blob, entry: Entry) -> Iterator[bytes]:
+def _lz4(payload: Blob, size: int) -> Blob:
     import lz4.block
 
-    if entry.size > min(LARGEST_READ, 256 * entry.stored):
-        raise Damaged(
-            f"an LZ4 entry for {entry.code} claims {entry.size:,} bytes; the limit is"
-            f" {LARGEST_READ >> 20} MiB, or 256 times its stored size"
-        )
     try:
-        with _WHOLE:
-            data = lz4.block.decompress(payload.read(0, payload.size, "an entry"), entry.size)
-            if entry.code.kind == "cubin":
-                data = data[:_LARGEST_NAMES]
+        data = lz4.block.decompress(payload.read(0, payload.size, "an entry"), size)
     except (lz4.block.LZ4BlockError, ValueError):
         raise Damaged("a fatbin's entry cannot be decompressed") from None
-    return (data[at : at + _STEP] for at in range(0, len(data), _STEP))
+    return Blob(io.BytesIO(data), 0, len(data))

@@ -18,6 +18,7 @@ _EXECUTE, _DYLIB, _BUNDLE = 2, 6, 8
 _LC_SYMTAB, _LC_ID, _LC_SIGNATURE, _LC_MIN_MACOS, _LC_BUILD = 0x2, 0xD, 0x1D, 0x24, 0x32
 _LC_WEAK, _LC_RPATH = 0x80000018, 0x8000001C
 _LC_LOADS = (0xC, 0x20, _LC_WEAK, 0x8000001F, 0x80000023)
+_MACOS = 1
 _CODE_DIRECTORY = 0xFADE0C02
 _HASHES = {1: "sha1", 2: "sha256", 3: "sha256", 4: "sha384"}
 
@@ -48,10 +49,6 @@ def _slice(path: str, blob: Blob) -> Binary | None:
     commands = list(_commands(blob.part(_THIN[magic], size, "the load commands"), count))
     last = dict(commands)
     imports, exports = _symbols(blob, last.get(_LC_SYMTAB), wide=_THIN[magic] == 32)
-    min_os = None
-    if versioned := last.get(_LC_BUILD) or last.get(_LC_MIN_MACOS):
-        minor, major = versioned.unpack("<xBH", 12 if _LC_BUILD in last else 8, "the OS version")
-        min_os = (major, minor)
     return Binary(
         path,
         "macho",
@@ -65,9 +62,22 @@ def _slice(path: str, blob: Blob) -> Binary | None:
         inherited=True,
         imports=frozenset(imports),
         exports="\n".join(exports),
-        min_os=min_os,
+        min_os=_oldest_macos(commands),
         signature=_signature(blob, last.get(_LC_SIGNATURE)),
     )
+
+
+def _oldest_macos(commands: list[tuple[int, Blob]]) -> tuple[int, int] | None:
+    """A library that also serves Mac Catalyst has a second command, with a version of iOS."""
+    for code, body in commands:
+        if code == _LC_MIN_MACOS:
+            minor, major = body.unpack("<xBH", 8, "the OS version")
+            return major, minor
+        if code == _LC_BUILD:
+            system, minor, major = body.unpack("<IxBH", 8, "the OS version")
+            if system == _MACOS:
+                return major, minor
+    return None
 
 
 def _commands(table: Blob, count: int) -> Iterator[tuple[int, Blob]]:

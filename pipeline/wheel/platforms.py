@@ -23,6 +23,10 @@ class Platform(NamedTuple):
         """The format of its binaries."""
         return _FORMATS.get(self.family)
 
+    def admits_glibc_before(self, version: tuple[int, int]) -> bool:
+        older = self.family == "manylinux" and (self.version or ()) < version
+        return older or self.family == "linux"
+
 
 def platforms(tags: Iterable[Tag]) -> set[Platform]:
     """Each system and machine that the tags name, with the old manylinux names translated."""

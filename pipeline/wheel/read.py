@@ -19,10 +19,10 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from pipeline.errors import UsageError
-from pipeline.wheel import archive, elf, macho, pe
+from pipeline.wheel import archive, elf, elf_tables, macho, pe
 from pipeline.wheel.blob import Blob, Damaged
-from pipeline.wheel.device import read_device_code
-from pipeline.wheel.facts import Binary, Fault, Member, WheelFacts
+from pipeline.wheel.device import DeviceSections, read_device_code
+from pipeline.wheel.facts import Binary, Fault, ManualLoading, Member, WheelFacts
 from pipeline.wheel.metadata import read_metadata
 
 LARGEST_METADATA = 32 << 20
@@ -34,6 +34,7 @@ _WORTH_A_THREAD = 1 << 18
 _THREADS = 2  # each may hold a binary in memory
 _LIBRARY = re.compile(r"\.(so[.0-9]*|dylib)$")
 _EXTENSION = re.compile(r"\.(cpython-[^/]+|abi3)\.so$|\.pyd$")
+_LOADING_CALLS = (b"CDLL(", b"LoadLibrary(", b"load_library(", b"RTLD_GLOBAL")
 
 
 class _Read(NamedTuple):
@@ -43,14 +44,14 @@ class _Read(NamedTuple):
     binary_fault: str | None = None
 
 
-def read_wheel(path: Path, *, kernels: bool = False) -> WheelFacts:
-    """With `kernels`, every kernel's name is read. Raises UsageError if the file is no wheel."""
+def read_wheel(path: Path, *, every_entry: bool = False) -> WheelFacts:
+    """With `every_entry`, all cubins and PTX are opened. Raises UsageError for what is no wheel."""
     if not path.is_file():
         raise UsageError(f"{path} is {'no file' if path.exists() else 'not there'}")
     name, version, build, tags = _parse_name(path)
     infos = archive.read_directory(path)
     folder = _dist_info(path, name, infos)
-    reader = _Reader(path, path.stat().st_size, archive.overlapping(infos), kernels)
+    reader = _Reader(path, path.stat().st_size, archive.overlapping(infos), every_entry)
     files = [info for info in infos if not info.filename.endswith("/")]
     by_name = {info.filename: info for info in files}
     with path.open("rb") as file, ThreadPoolExecutor(_THREADS) as pool:
@@ -116,7 +117,7 @@ class _Reader:
     path: Path
     size: int
     overlapping: set[ZipInfo]
-    kernels: bool
+    every_entry: bool
     algorithms: dict[str, str] = field(default_factory=dict)
     stopped: threading.Event = field(default_factory=threading.Event)
 
@@ -164,7 +165,7 @@ class _Reader:
             member = member._replace(
                 sha256=sha256.hexdigest(),
                 recorded_hash=f"{algorithm or 'sha256'}={spelt}",
-                loads_nvidia=member.path.endswith(".py") and _loads_nvidia(head),
+                loads=_manual_loading(head) if member.path.endswith(".py") else None,
             )
             if kept is None or self.stopped.is_set():
                 broken = _should_be_binary(member.path, head)
@@ -173,7 +174,7 @@ class _Reader:
             try:
                 for binary, sections in _parse(member.path, kept):
                     binaries.append(binary)
-                    device = read_device_code(sections, all_kernels=self.kernels)
+                    device = read_device_code(sections, every_entry=self.every_entry)
                     binaries[-1] = replace(binary, device=device)
             except Damaged as error:
                 return _Read(member, binaries, binary_fault=str(error))
@@ -195,7 +196,7 @@ def _ahead(chunks: Iterator[bytes], stack: ExitStack) -> Iterator[bytes]:
 
 
 def _is_binary(head: bytes) -> bool:
-    return head.startswith((elf.MAGIC, pe.MAGIC)) or macho.is_macho(head)
+    return head.startswith((elf_tables.MAGIC, pe.MAGIC)) or macho.is_macho(head)
 
 
 def _should_be_binary(path: str, head: bytes) -> bool:
@@ -205,9 +206,11 @@ def _should_be_binary(path: str, head: bytes) -> bool:
     return bool(_EXTENSION.search(path) or (_LIBRARY.search(path) and b"\0" in head))
 
 
-def _loads_nvidia(source: bytes) -> bool:
-    by_hand = b"CDLL(" in source or b"LoadLibrary(" in source
-    return by_hand and (b"nvidia" in source or b"RTLD_GLOBAL" in source)
+def _manual_loading(source: bytes) -> ManualLoading | None:
+    if not any(call in source for call in _LOADING_CALLS):
+        return None
+    words = set(re.findall(rb"[\w+-]+", source.lower()))
+    return ManualLoading(frozenset(map(bytes.decode, words)), b"RTLD_GLOBAL" in source)
 
 
 def _room_for(info: ZipInfo, stack: ExitStack) -> Blob:
@@ -216,9 +219,9 @@ def _room_for(info: ZipInfo, stack: ExitStack) -> Blob:
     return Blob(stack.enter_context(tempfile.TemporaryFile()), 0, info.file_size)
 
 
-def _parse(path: str, blob: Blob) -> Iterator[tuple[Binary, dict[str, Blob]]]:
+def _parse(path: str, blob: Blob) -> Iterator[tuple[Binary, DeviceSections]]:
     head = blob.peek(0, 8)
     if macho.is_macho(head):
-        yield from ((binary, {}) for binary in macho.read_macho(path, blob))
-    elif found := (elf.read_elf if head.startswith(elf.MAGIC) else pe.read_pe)(path, blob):
+        yield from ((binary, DeviceSections()) for binary in macho.read_macho(path, blob))
+    elif found := (elf.read_elf if head.startswith(elf_tables.MAGIC) else pe.read_pe)(path, blob):
         yield found

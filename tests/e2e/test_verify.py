@@ -6,6 +6,7 @@ import sys
 import pytest
 import yaml
 
+from tests.support.binaries import PLAIN, gcc_library
 from tests.support.command import PIPELINE, ROOT, pipeline
 from tests.support.kernels import RELEASE, cuda_library, link, unit
 from tests.support.wheels import pack
@@ -28,13 +29,40 @@ def test_the_report_names_gpus_driver_sizes_and_missing_kernels(partial):
     assert "A100, A30 8.0 native 580.65.06" in words
     assert "H100, H200, GH200 9.0 partial" in words
     assert "lowest driver: 580.65.06" in words
+    assert "lowest glibc: 2." in words
     assert "device code: sm_80" in words
     assert "error: libk.so cannot run on RTX 50 (12.0)" in words
     assert "first: ops::marlin_gemm<128>" in words
     assert "allow: {rule: arch-missing" in words
     table = pipeline("verify", partial, "--markdown").stdout
-    assert "| H100, H200, GH200 | 9.0 | partial | 580.65.06 |" in table
+    assert "| H100, H200, GH200 | 9.0 | partial | 580.65.06 | 1 of 2 files: marlin" in table
     assert r"marlin\_gemm\<128\>" in table
+
+
+def test_several_wheels_end_in_one_table(sound, partial):
+    text = pipeline("verify", sound, partial, "--gpu", "A100,H100", code=1).stdout
+    assert [line.split() for line in text.splitlines()[-7:]] == [
+        ["wheel", "8.0", "9.0", "result"],
+        [sound.name, "native", "native", "passed"],
+        [partial.name, "native", "partial", "failed"],
+        [],
+        ["8.0", "A100;", "9.0", "H100"],
+        [],
+        ["1", "of", "2", "wheels", "failed"],
+    ]
+    assert "| native | partial |" in pipeline("verify", sound, partial, "--markdown").stdout
+
+
+def test_errors_with_one_cause_are_printed_once_and_waived_by_file(tmp_path):
+    library = gcc_library("libk.so", PLAIN, "-Wl,-z,execstack")
+    wheel = pack(tmp_path, {f"pkg/lib{n}.so": library for n in range(3)})
+    text = pipeline("verify", wheel, code=1).stdout
+    assert text.count("[exec-stack]") == 1
+    assert all(f"pkg/lib{n}.so" in text for n in range(3))
+    (waiver,) = (line.partition("allow:")[2] for line in text.splitlines() if "allow:" in line)
+    recipe = tmp_path / "r.yml"
+    recipe.write_text(f"source: .\nstamp: none\nflavors:\n  linux-cpu:\n    allow: [{waiver}]\n")
+    assert "3 waived findings" in pipeline("verify", wheel, "--recipe", recipe).stdout
 
 
 def test_json_covers_each_wheel(sound, partial):
@@ -64,6 +92,10 @@ def test_a_job_demands_all_that_it_promises(sound, partial, tmp_path):
         (["--driver", "13.0"], "no driver version"),
         (["--job", "x"], "no recipe"),
         (["missing-1-py3-none-any.whl"], "not there"),
+        (["dist"], "give dist==VERSION"),
+        (["--platform", "solaris"], "no platform"),
+        (["--platform", "aarch64"], "no wheel is for that"),
+        (["--python", "2"], "no Python version"),
         (["nowhere/*.whl"], "no file matches"),
     ],
 )
@@ -85,7 +117,9 @@ def test_a_members_name_stays_text(tmp_path):
 def test_verify_does_not_pay_for_recipes_or_github(sound):
     done = pipeline("verify", sound, env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "packaging" in done.stderr
-    assert not [name for name in ("pydantic", "ghapi", "elftools") if name in done.stderr]
+    assert not [
+        name for name in ("pydantic", "ghapi", "elftools", "requests") if name in done.stderr
+    ]
 
 
 def test_the_action_annotates_and_keeps_its_inputs_as_text(sound, partial, tmp_path):

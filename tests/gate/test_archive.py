@@ -1,10 +1,13 @@
 import base64
 import contextlib
 import hashlib
+import io
 import os
 import struct
 import warnings
 import zipfile
+import zlib
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -48,6 +51,20 @@ def with_field(wheel, local, central, value):
 def test_a_damaged_member(tmp_path, local, central, value, words):
     wheel = with_field(pack(tmp_path, MODULE), local, central, value)
     assert words in only(pipeline.verify(wheel), "archive").message
+
+
+def test_a_wheel_that_was_written_to_a_pipe_has_its_crcs_after_the_data(tmp_path):
+    wheel = pack(tmp_path, MODULE)
+    written = io.BytesIO()
+    pipe = SimpleNamespace(write=written.write, flush=written.flush)
+    with zipfile.ZipFile(wheel) as source, zipfile.ZipFile(pipe, "w") as archive:
+        for name in source.namelist():
+            archive.writestr(name, source.read(name))
+    wheel.write_bytes(written.getvalue())
+    assert pipeline.verify(wheel).findings == ()
+    crc = struct.pack("<I", zlib.crc32(MODULE["pkg/a.py"].encode()))
+    wheel.write_bytes(written.getvalue().replace(crc, bytes(4), 1))
+    assert "data descriptor" in only(pipeline.verify(wheel), "archive").message
 
 
 @pytest.mark.parametrize("name", ["../evil.py", "/etc/evil", "pkg/../../evil", "..\\evil", "C:/x"])

@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 from pipeline.cuda.arch import Capability
 from pipeline.cuda.coverage import combine, verdict_from_json
 from pipeline.cuda.gpus import GPU_NAMES
-from tests.support.binaries import gcc_library
-from tests.support.kernels import H100, RELEASE, cuda_library, link, unit
+from tests.support.binaries import PLAIN, gcc_library
+from tests.support.kernel_kinds import KINDS, unit_of
+from tests.support.kernels import RELEASE, cuda_library, link, unit
+from tests.support.launches import H100
 from tests.support.wheels import found, only
 
 NO_B200 = RELEASE.replace("10.0;", "")
@@ -114,6 +116,105 @@ def test_every_library_counts_but_only_the_best_alternative(gate):
     assert "no library matches" in gate(files, alternatives="x*").findings[-1].message
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "recognised"),
+    [
+        ("libk_cuda118.so", "libk_cuda130.so", True),
+        ("cu12/_core.so", "cu13/_core.so", True),
+        ("libk_cu12.so", "libother_cu13.so", False),
+        ("libk_sm80.so", "libk_sm90.so", False),
+        ("libk118.so", "libk130.so", False),
+    ],
+)
+def test_builds_for_several_cuda_versions_are_alternatives_with_no_flag(gate, old, new, recognised):
+    files = {f"pkg/{old}": cuda_library("80"), f"pkg/{new}": cuda_library(RELEASE)}
+    report = gate(files, gpus="H100")
+    assert report.gpus["9.0"] == ("native" if recognised else "partial")
+    assert any("taken as alternatives" in each.message for each in report.findings) == recognised
+
+
+def test_siblings_that_one_module_links_are_no_alternatives(gate):
+    files = {"libk_cu12.so": cuda_library("80"), "libk_cu13.so": cuda_library(RELEASE)}
+    both = gcc_library("m.so", PLAIN, *map(gcc_library, files), "-Wl,-rpath,$ORIGIN")
+    assert gate(files | {"m.so": both}).gpus["9.0"] == "partial"
+
+
+def test_a_kernel_that_the_source_leaves_out_for_a_gpu_is_a_warning_there(gate):
+    code = f"""{KINDS["trivial"]}
+        #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 900
+        __global__ void fp8_gemm() {{}}
+        #endif
+        #if __CUDA_ARCH__ == 900
+        __global__ void unknown_to_the_host() {{}}
+        #endif"""
+    files = lib(link(unit_of(code, "everywhere", "80;90;100")))
+    report = gate(files, gpus="A100")
+    assert only(report, "arch-missing", "warning").message.endswith("left out: fp8_gemm")
+    assert report.gpus == gate(files).gpus
+    assert gate(files, gpus="H100").findings == ()
+
+
+def test_a_file_whose_source_leaves_out_every_kernel_has_no_code_for_that_gpu(gate):
+    files = lib(H100["guarded-from-10.0"].build())
+    assert "#if __CUDA_ARCH__" in only(gate(files, gpus="H100"), "arch-missing").fix
+    assert gate(files).gpus["9.0"] == "partial"
+
+
+def test_a_partial_gpu_says_how_much_it_lacks(gate):
+    missing = gate(one_unit_without_b200()).to_json()["missing"]
+    lacks = {"fatbins": 1, "of": 2, "kernels": ["ops::marlin_gemm"]}
+    assert missing == {"10.0": lacks, "10.3": lacks}
+
+
+def test_the_driver_is_never_older_than_the_gpu(gate):
+    files = lib(cuda_library("80;90;120", cuda="12.8"))
+    drivers = gate(files).to_json()["drivers"]
+    assert (drivers["9.0"], drivers["12.0"], drivers["12.1"]) == (
+        "525.60.13",
+        "570.26",
+        "580.65.06",
+    )
+    assert "whatever the wheel" in only(gate(files, gpus="5090", driver="535"), "driver").message
+    assert gate(files, gpus="H100", driver="535").ok
+
+
+@pytest.mark.parametrize(
+    ("needed", "requires", "severity"),
+    [
+        ("libz.so.1", "numpy", "error"),
+        ("libcuda.so.1", "numpy", "warning"),
+        ("libnvinfer.so.10", "numpy", "warning"),
+        ("libnvrtc.so.12", "numpy", None),
+        ("libz.so.1", "libpkg-cu12", None),
+    ],
+)
+def test_a_name_that_says_cuda_needs_kernels_from_somewhere(gate, needed, requires, severity):
+    files = lib(gcc_library("libk.so", PLAIN, gcc_library(needed)))
+    findings = gate(files, name="pkg_cu128", requires=[requires]).findings
+    severities = [each.severity for each in findings if each.rule == "no-device-code"]
+    assert severities == ([severity] if severity else [])
+
+
+def test_a_fatbin_that_cannot_be_opened_still_counts(gate):
+    obfuscated = patched(link(unit("90"), unit("compute_100", "marlin_gemm")), 42, b"\x01")
+    report = gate(lib(obfuscated))
+    assert report.gpus["9.0"] == "partial"
+    assert "cannot be opened" in only(report, "no-device-code", "note").message
+
+
+def test_a_library_with_no_section_headers_is_unchecked(gate):
+    data = bytearray(cuda_library("80").read_bytes())
+    data[40:48], data[60:64] = bytes(8), bytes(4)
+    assert "unchecked" in only(gate(lib(data)), "no-device-code", "note").message
+    assert not gate(lib(data), gpus="A100").ok
+
+
+def test_a_kernel_that_link_time_optimisation_leaves_out_is_not_missing(gate):
+    unused = unit_of(f"{KINDS['trivial']} __global__ void unused() {{}}", "used", "90", "lto")
+    report = gate(lib(link(unused, archs="90", flags=("-dlto",))), gpus="H100")
+    assert (report.gpus["9.0"], report.findings) == ("native", ())
+
+
 def test_a_cuda_flavor_needs_device_code_and_a_cpu_flavor_has_none(gate):
     cpu, cuda = lib(gcc_library("libk.so")), lib(cuda_library("80"))
     assert "libk.so" in only(gate(cpu, keys={}), "no-device-code").message
@@ -204,7 +305,8 @@ def test_a_waiver_of_kernels_leaves_the_others_failing(gate):
 
 def test_the_waiver_that_a_failure_prints_accepts_it(gate):
     files = {
-        "pkg/_C[x].cpython-311-x86_64-linux-gnu.so": link(unit(RELEASE), unit("80", "marlin_gemm"))
+        "pkg/lib[x].so": link(unit(RELEASE), unit("80", "marlin_gemm")),
+        "pkg/_C[x].cpython-311-x86_64-linux-gnu.so": gcc_library("c.so", "void PyInit__C() {}"),
     }
     errors = [each for each in gate(files, keys={}).to_json()["findings"] if each["waiver"]]
     assert {each["rule"] for each in errors} == {"arch-missing", "tag"}

@@ -1,7 +1,6 @@
 import pytest
 
-from pipeline.cache import cached
-from tests.support.binaries import PLAIN, gcc_library, zig_library
+from tests.support.binaries import PLAIN, gcc_library, versioned_library, zig_library
 from tests.support.kernels import cuda_library
 from tests.support.wheels import found, only
 
@@ -80,6 +79,52 @@ def test_a_package_may_load_its_requirements_libraries_by_hand(gate):
     assert only(gate(files, requires=["nvidia-cublas"]), UNRESOLVED, "warning")
     assert only(gate(files), UNRESOLVED)
     assert gate(needing("librmm.so", "liblogger.so"), requires=["librmm-cu13"]).ok
+
+
+def test_a_library_that_a_requirement_might_bring_is_unchecked_unless_the_wheel_is_ours(gate):
+    for needed in ("libcublas.so.12", "libfoo.so.1"):
+        report = gate(needing(needed), requires=["libraft-cu12"])
+        assert "unchecked" in only(report, UNRESOLVED, "warning").message
+    ours = gate(needing("libfoo.so.1"), requires=["libraft-cu12"], keys={}, flavor="linux-cpu")
+    assert only(ours, UNRESOLVED)
+
+
+def test_torch_brings_most_of_nvidias_libraries_but_not_all(gate):
+    assert gate(needing("libc10.so", "libcublas.so.13"), requires=["torch"]).findings == ()
+    report = gate(needing("libc10.so", "libnppicc.so.13"), requires=["torch"])
+    assert "nvidia-npp" in only(report, UNRESOLVED).fix
+    beside = needing("libc10.so", name="libops.so") | needing("libcublas.so.13")
+    assert "if torch has" in only(gate(beside, requires=["torch"]), UNRESOLVED, "warning").message
+
+
+def test_files_with_one_cause_share_a_finding(gate):
+    files = needing("librmm.so", name="liba.so") | needing("librmm.so", "liblog.so", name="libb.so")
+    finding = only(gate(files, requires=["librmm-cu12"]), UNRESOLVED, "warning")
+    assert finding.paths == ("pkg/liba.so", "pkg/libb.so")
+    assert "librmm.so and liblog.so" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("symbol", "needed", "ok"),
+    [
+        ("PyModule_Create2", [], True),
+        ("strlen", [], True),
+        ("_ZN2at5emptyEv", ["libc10.so"], True),
+        ("_ZN5flash7run_fwdEv", ["libc10.so"], False),
+        ("cudaMalloc", ["libz.so.1"], False),
+        ("deflate", ["libz.so.1"], True),
+    ],
+)
+def test_a_library_from_outside_is_trusted_only_with_symbols_like_its_own(gate, symbol, needed, ok):
+    requires = ["torch"] if "libc10.so" in needed else []
+    report = gate(needing(*needed, code=calling(symbol)), requires=requires)
+    assert found(report) == (set() if ok else {"undefined-symbol"})
+
+
+def test_a_package_may_share_a_librarys_symbols_by_hand(gate):
+    files = needing(code=calling("answer")) | {"pkg/libcore.so": gcc_library("libcore.so")}
+    assert "RTLD_GLOBAL" in only(gate(files), "undefined-symbol", "warning").message
+    assert only(gate(files, keys={}, flavor="linux-cpu"), "undefined-symbol")
 
 
 def test_a_large_package_may_have_plug_ins_but_its_modules_must_load(gate):
@@ -179,9 +224,7 @@ def test_a_torch_extension_pins_its_torch_and_has_its_jobs_label(gate):
 
 
 def versioned(soname, version):
-    text = f"{version} {{ global: answer; }};"
-    script = cached("test-map", text, lambda folder: (folder / "map").write_text(text)) / "map"
-    system = gcc_library(soname, PLAIN, f"-Wl,--version-script={script}")
+    system = versioned_library(soname, version)
     return {"pkg/libk.so": gcc_library("libk.so", calling("answer"), system)}
 
 

@@ -41,6 +41,23 @@ def test_a_library_from_outside_fails(gate, install_name, words):
     assert words in only(report, "macos-path").message
 
 
+def test_an_rpath_that_leads_nowhere(gate):
+    def with_rpath(folder):
+        library = loading("@rpath/libomp.dylib", "-rpath", f"@loader_path/{folder}")
+        return gate({"pkg/libk.dylib": library, "pkg/extension/libomp.dylib": omp()}, tag=TAG)
+
+    assert "@loader_path/extensions leads" in only(with_rpath("extensions"), "macos-path").message
+    assert with_rpath("extension").findings == ()
+
+
+def test_the_ios_version_of_a_catalyst_library_is_no_macos_version(gate):
+    data = zig_library("libk.dylib", "x86_64-macos.14.0").read_bytes()
+    for_macos, for_catalyst = (b"\x32\0\0\0\x20\0\0\0" + system for system in (b"\1", b"\6"))
+    tag = "py3-none-macosx_11_0_x86_64"
+    assert only(gate({"libk.dylib": data}, tag=tag), "macos-target")
+    assert gate({"libk.dylib": data.replace(for_macos, for_catalyst)}, tag=tag).findings == ()
+
+
 def test_two_openmp_runtimes(gate):
     assert only(gate({"a/libomp.dylib": omp(), "b/libomp.dylib": omp()}, tag=TAG), "macos-path")
     report = gate({"a/libomp.dylib": omp()}, tag=TAG, requires=["torch"])

@@ -46,8 +46,26 @@ def test_a_spare_binary_is_a_warning_only_where_its_path_says_so(gate):
     ],
 )
 def test_an_extension_must_suit_every_python_of_its_tag(gate, suffix, tag, ok):
-    report = gate({f"pkg/_C.{suffix}.so": gcc_library("libk.so")}, tag=f"{tag}-linux_x86_64")
+    path, tag = f"pkg/_C.{suffix}.so", f"{tag}-linux_x86_64"
+    report = gate({path: gcc_library("libk.so", "void PyInit__C(void) {}")}, tag=tag)
     assert found(report) == (set() if ok else {"tag"})
+    assert gate({path: gcc_library("libk.so")}, tag=tag).findings == ()  # it is opened by its path
+
+
+@pytest.mark.parametrize(
+    ("inner", "severity"),
+    [
+        ("cp312-cp312-linux_x86_64", "warning"),
+        ("cp312-cp312-manylinux2014_x86_64", "warning"),
+        ("py3-none-any", "warning"),
+        ("cp312-cp312-manylinux_2_34_x86_64", "error"),
+        ("cp312-cp312-linux_aarch64", "error"),
+        ("cp311-cp311-linux_x86_64", "error"),
+    ],
+)
+def test_a_tag_in_wheel_is_harmless_if_it_fits_all_that_the_name_does(gate, inner, severity):
+    report = gate({WHEEL: f"Tag: {inner}\n"}, tag="cp312-cp312-manylinux_2_28_x86_64")
+    assert only(report, "tag", severity).path == WHEEL
 
 
 def test_a_wheel_must_be_its_jobs(gate):

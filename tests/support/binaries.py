@@ -20,6 +20,13 @@ def gcc_library(name, code=PLAIN, *flags, language="c"):
     return cached("test-library", [name, code, flags, language], fill) / name
 
 
+def versioned_library(name, version, function="answer"):
+    """A library whose one function has that symbol version."""
+    text = f"{version} {{ global: {function}; }};"
+    script = cached("test-map", text, lambda folder: (folder / "map").write_text(text)) / "map"
+    return gcc_library(name, PLAIN.replace("answer", function), f"-Wl,--version-script={script}")
+
+
 def zig_library(name, target, code=PLAIN, *flags):
     """For a target such as `aarch64-macos.12.0`, `aarch64-linux-gnu` or `x86_64-windows-gnu`."""
     site = cached("test-tool", "zig", lambda site: pip_install(site, "ziglang==0.14.1"))

@@ -47,6 +47,7 @@ KINDS = {
         } }""",
     "no_parameters": """
         extern "C" __global__ void NAME_idle() {}
+        extern "C" void start_NAME_idle() { NAME_idle<<<1, 1>>>(); }
         static __global__ void NAME(int *out) { *out = 128; }""",
 }
 _LAUNCH = """
@@ -60,6 +61,7 @@ extern "C" int launch_NAME() {
     return host == 128 ? 0 : -1;
 }
 """
+TOOLKITS = ("12.8", "13.0")
 MODES = {
     "plain": (),
     "compressed": ("-Xfatbin", "-compress-all"),
@@ -83,8 +85,9 @@ def kind_unit(kind, archs, mode="plain", cuda="13.0"):
     return unit_of(KINDS[kind], f"k_{kind}", archs, mode, cuda)
 
 
-def every_kind(archs, mode="plain", cuda="13.0"):
+def every_kind(mode, cuda):
     """A library with one translation unit of each kind."""
+    archs = "8.0;9.0;12.0+PTX"
     units = [kind_unit(kind, archs, mode, cuda) for kind in KINDS]
     flags = ("-dlto",) if mode == "lto" else MODES[mode]
     return link(*units, archs=archs, flags=flags, cuda=cuda)

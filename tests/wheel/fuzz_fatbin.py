@@ -12,10 +12,10 @@ import atheris
 
 with atheris.instrument_imports(include=["pipeline.wheel"]):
     from pipeline.wheel.blob import Blob, Damaged
-    from pipeline.wheel.device import read_device_code
+    from pipeline.wheel.device import DeviceSections, read_device_code
     from pipeline.wheel.elf import read_elf
 
-from tests.support.kernels import H100
+from tests.support.launches import H100
 
 
 def blob(data):
@@ -24,15 +24,16 @@ def blob(data):
 
 def one_input(data):
     with contextlib.suppress(Damaged):
-        read_device_code({".nv_fatbin": blob(data)})
-        read_device_code({".nv_fatbin": blob(data), "__nv_relfatbin": blob(data)})
+        read_device_code(DeviceSections([blob(data)]), every_entry=True)
+        read_device_code(DeviceSections([blob(data)], [blob(data)]))
 
 
 if __name__ == "__main__":
     corpus = Path(sys.argv[1])
     corpus.mkdir(exist_ok=True)
     for name in ("compress-speed", "compress-size", "compute_80", "sm_90a", "rdc-ptx"):
-        for section, content in read_elf("k.so", blob(H100[name].build().read_bytes()))[1].items():
-            (corpus / f"{name}{section}").write_bytes(content.peek(0, content.size))
+        _, sections = read_elf("k.so", blob(H100[name].build().read_bytes()))
+        for number, section in enumerate([*sections.linked, *sections.relocatable]):
+            (corpus / f"{name}-{number}").write_bytes(section.peek(0, section.size))
     atheris.Setup(sys.argv, one_input)
     atheris.Fuzz()

@@ -13,10 +13,11 @@ from macholib.MachO import MachO
 from pipeline.wheel import device, elf, fatbin, macho, pe
 from pipeline.wheel.blob import Blob, Damaged
 from pipeline.wheel.demangle import demangle, plain_name
-from pipeline.wheel.kernels import cuda_major, kernel_names
+from pipeline.wheel.kernels import read_kernels
 from pipeline.wheel.read import read_wheel
 from tests.support.binaries import PLAIN, gcc_library, universal, zig_library
-from tests.support.kernels import H100, RELEASE, cuda_library, link, unit
+from tests.support.kernels import cuda_library
+from tests.support.launches import H100
 from tests.support.real_wheels import real_wheel
 
 
@@ -71,7 +72,7 @@ def test_macho_facts_are_those_of_macholib(tmp_path):
 
 def test_a_dll_has_a_machine_and_fatbins():
     binary, found = pe.read_pe("k.dll", blob(dll().read_bytes()))
-    assert (binary.machine, binary.executable, list(found)) == ("x86_64", False, [".nv_fatbin"])
+    assert (binary.machine, binary.executable, len(found.linked)) == ("x86_64", False, 1)
     assert pe.read_pe("notes.txt", blob(b"MZ is a postcode")) is None
 
 
@@ -79,30 +80,13 @@ def test_a_java_class_is_no_universal_binary():
     assert not macho.is_macho(b"\xca\xfe\xba\xbe\0\0\0\x34")
 
 
-def test_a_cubin_is_opened_only_when_a_verdict_depends_on_it(monkeypatch):
-    opened = []
-    real = device.kernel_names
-
-    def counting(section, entry):
-        opened.append(names := real(section, entry))
-        return names
-
-    monkeypatch.setattr(device, "kernel_names", counting)
-    alike = sections(link(unit(RELEASE), unit(RELEASE, "marlin_gemm")))
-    assert not device.read_device_code(alike).complete
-    assert sum(map(bool, opened)) == 1
-    everything = device.read_device_code(alike, all_kernels=True)
-    assert [len(each.kernels) for each in everything.fatbins] == [1, 1]
-
-
 @pytest.mark.parametrize("mode", ["none", "speed", "size"])
 def test_cubins_and_ptx_name_the_same_kernels(mode):
-    (section,) = sections(H100[f"compress-{mode}"].build()).values()
+    (section,) = sections(H100[f"compress-{mode}"].build()).linked
     entries = list(fatbin.read_fatbins(section))[-1]
     assert len(entries) == 7
     for entry in entries:
-        assert kernel_names(section, entry) == ["_ZN3ops13attention_fwdILi128EEEvPi"]
-        assert cuda_major(section, entry) == 13
+        assert read_kernels(section, entry) == (["_ZN3ops13attention_fwdILi128EEEvPi"], 13)
 
 
 @pytest.mark.parametrize(
@@ -125,11 +109,11 @@ def test_a_name_that_would_demangle_to_gigabytes_is_cut_short():
 
 
 def read_fatbins(data):
-    device.read_device_code({".nv_fatbin": blob(data)}, all_kernels=True)
+    device.read_device_code(device.DeviceSections([blob(data)]), every_entry=True)
 
 
 def fatbins_of(library):
-    return sections(library)[".nv_fatbin"].peek(0, 1 << 20)
+    return sections(library).linked[0].peek(0, 1 << 20)
 
 
 SAMPLES = {

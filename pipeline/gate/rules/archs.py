@@ -6,14 +6,15 @@ from dataclasses import replace
 
 from pipeline.cuda.arch import TEGRA, Arch, Capability
 from pipeline.cuda.gpus import GPU_NAMES, describe_gpu
-from pipeline.gate.coverage import best, general, loadable
+from pipeline.gate.coverage import general, left_out_on, loadable, unloadable
 from pipeline.gate.findings import Finding, Severity, listed
-from pipeline.gate.subject import Subject, cuda_major_in, path_matches
-from pipeline.wheel.demangle import demangle
+from pipeline.gate.subject import Subject, path_matches
+from pipeline.wheel.demangle import demangle, plain_name
 from pipeline.wheel.facts import Binary, Fatbin
 
 _RULE = "arch-missing"
 _KINDS = ("cubin", "ptx")
+_HOST_CHECKS = "none is needed if the host code checks the GPU before it launches these kernels"
 
 
 def arch_missing(subject: Subject) -> Iterator[Finding]:
@@ -28,10 +29,7 @@ def arch_missing(subject: Subject) -> Iterator[Finding]:
             f"the wheel has no kernels, so none for {listed(map(describe_gpu, sorted(demanded)))}",
             "see in the build's log whether it found nvcc, or fell back to the CPU",
         )
-    for pattern in expect.alternatives:
-        if not any(path_matches(binary.path, pattern) for binary in subject.wheel.binaries):
-            message = f"no library matches {pattern}, which is given as alternatives"
-            yield Finding(_RULE, "note", subject.wheel.file, message, "correct the pattern")
+    yield from _alternatives(subject)
     for choice in subject.device_choices:
         failed: set[Capability] = set()
         for arch in expect.archs.cubin:
@@ -40,7 +38,7 @@ def arch_missing(subject: Subject) -> Iterator[Finding]:
             yield from found
         for arch in expect.archs.ptx:
             yield from _unless_one_passes([_ptx(binary, arch) for binary in choice])
-        counted = {gpu: _counted(subject, choice, gpu) for gpu in subject.gpus}
+        counted = {gpu: subject.counted(choice, gpu) for gpu in subject.gpus}
         for gpu in sorted(set(expect.gpus) - failed):
             yield from _gpu(subject, counted[gpu], gpu)
         for binary in choice:
@@ -48,40 +46,23 @@ def arch_missing(subject: Subject) -> Iterator[Finding]:
             others = [gpu for gpu in mine if gpu not in demanded and gpu >= min(GPU_NAMES)]
             yield from _partial(subject, binary, others, "note" if demanded else "warning")
             yield from _special(subject, binary, [g for g in mine if g in demanded or not demanded])
+            yield from _left_out(binary, [gpu for gpu in mine if gpu in demanded])
 
 
-def no_device_code(subject: Subject) -> Iterator[Finding]:
-    """A build that half finds its toolkit falls back to the CPU, exits 0, and is published."""
-    rule, wanted = "no-device-code", subject.expect.device_code
-    holders = [binary for binary in subject.wheel.binaries if binary.device]
-    if wanted and not holders:
-        names = listed(binary.name for binary in subject.wheel.binaries)
-        yield Finding(
-            rule,
-            "error",
-            subject.wheel.file,
-            f"this CUDA wheel has no device code: no kernel in {names or 'it, and no binary'}",
-            "see in the build's log whether it found nvcc, or fell back to the CPU;"
-            " if it rightly has no kernels, set expect: {device-code: off}",
-        )
-    if wanted is None and not holders and cuda_major_in(subject.label):
-        message = f"the wheel is labelled {subject.label}, and has no kernels"
-        fix = "if it should have some, see whether its build fell back to the CPU"
-        yield Finding(rule, "warning", subject.wheel.file, message, fix)
-    for binary in holders if wanted is False else ():
-        message = f"{binary.name} holds device code, and this wheel is to have none"
-        yield Finding(rule, "error", binary.path, message, "turn CUDA off in this flavor's build")
-    loose = [
-        m.path for m in subject.wheel.members if m.path.endswith((".cubin", ".fatbin", ".ptx"))
-    ]
-    if loose:
-        message = f"unchecked: device code in {len(loose)} files that the program loads by itself"
-        yield Finding(rule, "note", loose[0], message, "test it on a GPU")
-
-
-def _counted(subject: Subject, choice: Sequence[Binary], gpu: Capability) -> Binary:
-    coverages = [subject.by_binary[binary.path][gpu] for binary in choice]
-    return choice[coverages.index(best(coverages))]
+def _alternatives(subject: Subject) -> Iterator[Finding]:
+    for pattern in subject.expect.alternatives:
+        if not any(path_matches(binary.path, pattern) for binary in subject.wheel.binaries):
+            message = f"no library matches {pattern}, which is given as alternatives"
+            yield Finding(_RULE, "note", subject.wheel.file, message, "correct the pattern")
+    for pattern, group in subject.recognised.items():
+        if any(binary.device for binary in group):
+            message = (
+                f"the {len(group)} libraries {pattern} differ only in their CUDA version, so"
+                " they are taken as alternatives: the best one counts for each GPU"
+            )
+            fix = "none, if the package loads one; if it loads all, name each in --alternatives"
+            first, *others = (binary.path for binary in group)
+            yield Finding(_RULE, "note", first, message, fix, also_in=tuple(others))
 
 
 def _unless_one_passes(results: Sequence[Finding | None]) -> list[Finding]:
@@ -98,11 +79,11 @@ def _unless_one_passes(results: Sequence[Finding | None]) -> list[Finding]:
 def _cubin(binary: Binary, arch: Arch) -> Finding | None:
     gpu = arch.capability
     fix = f"add {arch} to that target's archs"
-    unloadable = [fatbin for fatbin in general(binary) if not loadable(fatbin, gpu)]
+    short = unloadable(binary, gpu)
     no_cubin = [f for f in general(binary) if not any(c.kind == "cubin" for c in loadable(f, gpu))]
-    if unloadable:
-        finding = _cannot_run(binary, unloadable, [gpu], "error")
-        return replace(finding, archs=(arch,), kernels=_all_kernels(binary, no_cubin))
+    if short:
+        finding = _cannot_run(binary, short, [gpu], "error")
+        return replace(finding, archs=(arch,), kernels=_kernels(no_cubin))
     if no_cubin:
         text = f"has no cubin for {describe_gpu(gpu)}: {_count(binary, no_cubin)} only PTX for it"
         return _finding("error", binary, no_cubin, [arch], text, f"{fix}, as a real arch")
@@ -134,7 +115,7 @@ def _ptx(binary: Binary, arch: Arch) -> Finding | None:
 def _gpu(subject: Subject, binary: Binary, gpu: Capability) -> Iterator[Finding]:
     verdict = subject.by_binary[binary.path][gpu].verdict
     if verdict in ("partial", "none"):
-        short = [fatbin for fatbin in general(binary) if not loadable(fatbin, gpu)]
+        short = unloadable(binary, gpu)
         yield _cannot_run(binary, short, [gpu], "error")
     elif verdict == "jit":
         slow = [f for f in binary.device.fatbins if any(c.kind == "ptx" for c in loadable(f, gpu))]
@@ -149,7 +130,7 @@ def _partial(
     shorts = {}
     for gpu in gpus:
         if subject.coverage[gpu].verdict == "partial":
-            short = [fatbin for fatbin in general(binary) if not loadable(fatbin, gpu)]
+            short = unloadable(binary, gpu)
             if short:
                 shorts[gpu] = short
     same: dict[tuple[int, ...], list[Capability]] = defaultdict(list)
@@ -174,8 +155,26 @@ def _special(subject: Subject, binary: Binary, gpus: Sequence[Capability]) -> It
             f"has specialised code that does not load on {listed(map(describe_gpu, short))}:"
             f" {_count(binary, unused)} only a or f targets"
         )
-        fix = "none is needed if the host code checks the GPU before it launches these kernels"
-        yield _finding("warning", binary, unused, list(map(Arch, short)), text, fix)
+        yield _finding("warning", binary, unused, list(map(Arch, short)), text, _HOST_CHECKS)
+
+
+def _left_out(binary: Binary, gpus: Sequence[Capability]) -> Iterator[Finding]:
+    """NCCL has its FP8 kernels only from sm_90 on, and its host code checks the GPU."""
+    kernels: dict[str, None] = {}
+    short: dict[Capability, None] = {}
+    for gpu in gpus:
+        for fatbin in binary.device.fatbins:
+            if names := left_out_on(fatbin, gpu):
+                kernels |= dict.fromkeys(names)
+                short[gpu] = None
+    if kernels:
+        message = (
+            f"{binary.name} has kernels that its source leaves out for"
+            f" {listed(map(describe_gpu, short))}, with #if __CUDA_ARCH__"
+            f"\nleft out: {listed(map(plain_name, kernels))}"
+        )
+        archs = tuple(map(Arch, short))
+        yield Finding(_RULE, "warning", binary.path, message, _HOST_CHECKS, archs, tuple(kernels))
 
 
 def _cannot_run(
@@ -188,6 +187,8 @@ def _cannot_run(
     fix = f"add {listed(gpus, 12)} to that target's archs"
     if ptx := [code for code in short[0].codes if code.kind == "ptx"]:
         fix += f"; {ptx[0]} PTX does not run on {gpus[0]}"
+    if all(any(code.runs_on(gpus[0]) for code in fatbin.empty) for fatbin in short):
+        fix = "move the #if __CUDA_ARCH__ into the kernel's body, unless the host checks the GPU"
     return _finding(severity, binary, short, list(map(Arch, gpus)), text, fix)
 
 
@@ -221,11 +222,8 @@ def _finding(
     message = f"{binary.name} {text}\nfirst: {first}  has {held}"
     if more:
         message += f"\nalso:  {', '.join(more)}"
-    kernels = _all_kernels(binary, fatbins)
-    return Finding(_RULE, severity, binary.path, message, fix, tuple(archs), kernels)
+    return Finding(_RULE, severity, binary.path, message, fix, tuple(archs), _kernels(fatbins))
 
 
-def _all_kernels(binary: Binary, fatbins: Sequence[Fatbin]) -> tuple[str, ...] | None:
-    if binary.device.complete and all(len(f.kernels) == f.kernel_count for f in fatbins):
-        return tuple(name for fatbin in fatbins for name in fatbin.kernels)
-    return None
+def _kernels(fatbins: Sequence[Fatbin]) -> tuple[str, ...]:
+    return tuple(name for fatbin in fatbins for name in fatbin.kernels)

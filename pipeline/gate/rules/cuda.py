@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from packaging.version import Version
 
 from pipeline.cuda.arch import TEGRA, Arch, Capability
-from pipeline.cuda.drivers import Need, spell_driver
+from pipeline.cuda.drivers import Need, gpu_need, spell_driver
 from pipeline.cuda.gpus import describe_gpu
 from pipeline.cuda.libraries import (
     NVIDIA_LIBRARIES,
@@ -50,6 +50,13 @@ def driver(subject: Subject) -> Iterator[Finding]:
         for arch in expect.archs.ptx:
             if found := [(n, b.path) for b in choice if (n := _ptx_need(b, arch))]:
                 short.setdefault(min(found)[::-1], {})[arch] = True
+    for gpu in expect.gpus:
+        # Only for a GPU that was named: a recipe's driver is a promise about its older GPUs too.
+        first_driver = gpu_need(gpu)
+        if expect.driver and first_driver and first_driver.met_by(have) is False:
+            message = f"{describe_gpu(gpu)} needs driver {first_driver}, whatever the wheel"
+            fix = "ask about the driver that the GPU's machine has"
+            yield Finding("driver", "error", subject.wheel.file, message, fix, (Arch(gpu),))
     for (path, need), archs in short.items():
         if (met := need.met_by(have)) is not True:
             promised = met is False and expect.driver and (not archs or any(archs.values()))

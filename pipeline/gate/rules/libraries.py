@@ -1,5 +1,6 @@
 """Whether the loader will find what each Linux binary needs, and nothing else in its place."""
 
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,14 +16,21 @@ from pipeline.cuda.libraries import (
     plain_soname,
 )
 from pipeline.gate.findings import Finding, Severity, listed
-from pipeline.gate.loader import Loader, anchored
 from pipeline.gate.policy import policy_for
 from pipeline.gate.subject import Subject
-from pipeline.gate.suppliers import declares, likely_suppliers, nvidia_major, resembles
+from pipeline.gate.suppliers import (
+    declares,
+    likely_suppliers,
+    nvidia_major,
+    possible_suppliers,
+    resembles,
+)
+from pipeline.gate.symbols import DRIVER_FUNCTION
 from pipeline.wheel.facts import Binary
 
 _RULE = "unresolved-library"
 _NOWHERE = "that is not in the wheel, its requirements or its platform's policy"
+_REQUIRE_NVIDIA = "require NVIDIA's package for it, with its folder in the RUNPATH, from $ORIGIN"
 # These come with a network card, a desktop, a database or another maker's GPU. Projects put what
 # needs them into plug-ins, which are loaded only on machines that have them.
 _OF_THE_SITE = re.compile(
@@ -33,7 +41,7 @@ _OF_THE_SITE = re.compile(
     r"|udev|pq|odbc|mysqlclient|mariadb|fbclient|clntsh|mimerapi|gssapi_krb5|jvm"
     r"|av(codec|device|filter|format|util)|sw(scale|resample)|nvinfer\w*|nvonnxparser|gst[\w.-]+)\.so[.\d]*"
 )
-_DRIVER_FUNCTION = re.compile(r"cu(?!File|Obj|Tensor(?!Map)|DNN|BLAS|FFT)[A-Z][a-z]\w+")
+_IN_EVERY_PYTHON = re.compile(r"lib(c|m|dl|pthread|util)\.so\.\d|ld-linux.*|ld64\.so.*")
 _IN_LIBRT = re.compile(r"shm_(open|unlink)|timer_(create|delete|[gs]ettime)|(aio|mq)_[a-z]+(64)?")
 
 
@@ -45,17 +53,11 @@ class _Trouble(NamedTuple):
 
 def unresolved_library(subject: Subject) -> Iterator[Finding]:
     """The wheel imports on the machine that built it, and on none that lacks its libraries."""
-    loader = Loader(subject.elves)
-    found: dict[str, list[Finding]] = {}
+    found = _needed(subject)
     for binary in subject.elves:
-        troubles: dict[_Trouble, list[str]] = defaultdict(list)
-        for needed in binary.needed:
-            if trouble := _trouble(subject, loader, binary, needed):
-                troubles[trouble].append(needed)
-        found[binary.path] = [
-            Finding(_RULE, severity, binary.path, f"{binary.name} needs {listed(n)}: {cause}", fix)
-            for (severity, cause, fix), n in troubles.items()
-        ] + list(_symbols(subject, loader, binary))
+        found[binary.path] += _symbols(subject, binary)
+        found[binary.path] += _version_needs(subject, binary)
+        found[binary.path] += _opened_by_name(subject, binary)
     for choice in subject.choices(subject.elves):
         spared = any(all(f.severity != "error" for f in found[each.path]) for each in choice)
         for finding in (finding for binary in choice for finding in found[binary.path]):
@@ -66,8 +68,27 @@ def unresolved_library(subject: Subject) -> Iterator[Finding]:
         yield Finding(_RULE, "note", subject.wheel.file, message, "import it on a clean machine")
 
 
-def _trouble(subject: Subject, loader: Loader, binary: Binary, needed: str) -> _Trouble | None:
-    job, doubtful = subject.expect.job, subject.doubtful
+def _needed(subject: Subject) -> dict[str, list[Finding]]:
+    """By binary: a finding for each reason why the loader may not find what it needs."""
+    possible = possible_suppliers(subject)
+    libraries: dict[_Trouble, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for binary in subject.elves:
+        for needed in binary.needed:
+            if trouble := _trouble(subject, binary, needed, possible):
+                libraries[trouble][binary.path].append(needed)
+    found: dict[str, list[Finding]] = {binary.path: [] for binary in subject.elves}
+    for (severity, cause, fix), by_path in libraries.items():
+        every = listed((name for names in by_path.values() for name in names), 8)
+        shared = f"several files need {every}: {cause}"
+        for path, names in by_path.items():
+            message = f"{path.rpartition('/')[2]} needs {listed(names, 8)}: {cause}"
+            found[path].append(Finding(_RULE, severity, path, message, fix, shared=shared))
+    return found
+
+
+def _trouble(subject: Subject, binary: Binary, needed: str, possible: list[str]) -> _Trouble | None:
+    """`possible` are the requirements that could bring anything."""
+    job, doubtful, loader = subject.expect.job, subject.doubtful, subject.loader
     if _in_policy(subject, needed) or loader.find(binary, needed):
         return None
     if is_driver(needed):
@@ -75,11 +96,11 @@ def _trouble(subject: Subject, loader: Loader, binary: Binary, needed: str) -> _
             cause = "drivers in containers may have only the name with a version"
             return _Trouble("warning", cause, "link against a stub whose soname ends in .so.1")
         return None
-    library = nvidia_library(needed)
-    if library and (_links_torch(loader, binary) or (job and job.torch)):
-        return None  # importing torch has loaded the libraries of its own CUDA
+    if _loaded_by_torch(subject, binary, needed):
+        return None
     if copies := loader.named(needed):
-        cause = f"its RUNPATH does not reach {copies[0].path}, which must be loaded first"
+        folder = posixpath.dirname(copies[0].path) or "the wheel's top folder"
+        cause = f"its RUNPATH does not reach {folder}, so that must be loaded first"
         return _Trouble(doubtful, cause, "add that folder to its RUNPATH, from $ORIGIN")
     if job and any(fnmatchcase(needed, p + end) for p in job.left_to_machine for end in ("", ".*")):
         return _Trouble("note", "the recipe leaves that to the user's machine", "tell your users")
@@ -94,17 +115,39 @@ def _trouble(subject: Subject, loader: Loader, binary: Binary, needed: str) -> _
         for folder in loader.folders(binary, needed)
         if folder not in subject.folders or folder.startswith("nvidia/")
     }
-    if library:
-        return _nvidia(subject, library, needed, outside)
-    if plain_soname(needed) != needed and not likely_suppliers(subject, needed):
+    # With a recipe, what cannot be checked is an error, and the error's own words say more.
+    unchecked = _unchecked(possible) if possible and not job else None
+    if library := nvidia_library(needed):
+        trouble = _nvidia(subject, library, needed, outside)
+    elif reached := _reached_in_requirement(subject, needed, outside):
+        return reached
+    elif alike := likely_suppliers(subject, needed):
+        how = "only an extra requires it" if alike[0].extra else "must be loaded first"
+        fix = "add that package's folder to its RUNPATH, from $ORIGIN"
+        return unchecked or _Trouble(doubtful, f"{alike[0].name} may have that, and {how}", fix)
+    elif plain_soname(needed) != needed:
         return _Trouble("error", "the wheel has lost that vendored library", "repair it again")
-    return _by_requirements(subject, binary, needed, outside) or _by_machine(
-        subject, loader, binary, needed
-    )
+    else:
+        trouble = _by_machine(subject, binary, needed)
+    return unchecked if unchecked and trouble and trouble.severity == "error" else trouble
+
+
+def _unchecked(possible: list[str]) -> _Trouble:
+    cause = f"unchecked: whether a requirement ({listed(possible, 3)}) brings and loads that"
+    return _Trouble("warning", cause, "import the wheel in a fresh environment")
 
 
 def _in_policy(subject: Subject, needed: str) -> bool:
     return any(policy_for(p).supplies(needed) for p in subject.platforms if p.format == "elf")
+
+
+def _loaded_by_torch(subject: Subject, binary: Binary, needed: str) -> bool:
+    """Importing torch loads the libraries of its own CUDA."""
+    library, job = nvidia_library(needed), subject.expect.job
+    if not library or not library.with_torch:
+        return False
+    linking = (binary, *subject.loader.users(binary))
+    return bool(job and job.torch) or any(is_torch(n) for each in linking for n in each.needed)
 
 
 def _nvidia(
@@ -115,72 +158,60 @@ def _nvidia(
     fix = f"require {library.package(major)}, with {folder} in its RUNPATH, from $ORIGIN"
     if declared and folder in outside:
         return None
-    finders: list[str] = [name for name in ("torch", "cuda-pathfinder") if name in subject.requires]
-    finders += [each.path for each in subject.wheel.members if declared and each.loads_nvidia]
+    links_torch = any(is_torch(name) for binary in subject.elves for name in binary.needed)
+    uses_torch = links_torch or "torch" in subject.requires
+    finders = ["torch"] if library.with_torch and uses_torch else []
+    finders += ["cuda-pathfinder"] if "cuda-pathfinder" in subject.requires else []
+    for member in subject.wheel.members if declared else ():
+        if member.loads and (member.loads.shares_symbols or "nvidia" in member.loads.words):
+            finders.append(member.path)
     if finders:
-        return _Trouble(subject.doubtful, f"it loads only if {finders[0]} has loaded that", fix)
+        cause = f"it loads only if {finders[0]} has loaded that"
+        return _Trouble(subject.doubtful, cause, _REQUIRE_NVIDIA)
     if declared:
         return _Trouble("error", f"its RUNPATH does not reach {folder}", fix)
     extras = (each.name for each in subject.wheel.metadata.dependencies if each.extra)
     if any(name.startswith(("nvidia-", "cuda-toolkit")) for name in extras):
-        return _Trouble(subject.doubtful, "only an extra requires NVIDIA's libraries", fix)
+        cause = "only an extra requires NVIDIA's libraries"
+        return _Trouble(subject.doubtful, cause, _REQUIRE_NVIDIA)
     return _Trouble("error", _NOWHERE, fix)
 
 
-def _by_requirements(
-    subject: Subject, binary: Binary, needed: str, outside: set[str]
-) -> _Trouble | None:
+def _reached_in_requirement(subject: Subject, needed: str, outside: set[str]) -> _Trouble | None:
     alike = likely_suppliers(subject, needed)
-    tops = {folder.partition("/")[0] for folder in outside} - {".."}
+    tops = {folder.partition("/")[0] for folder in outside} - {"..", "nvidia"}
     reached = [each.name for each in alike if outside and not each.extra] or [
-        name for name in subject.requires if any(resembles(top, name) for top in tops - {"nvidia"})
+        name for name in subject.requires if any(resembles(top, name) for top in tops)
     ]
-    if reached:
-        cause = f"unchecked: whether {listed(reached)} has that where the RUNPATH points"
-        return _Trouble("note", cause, "import the wheel in a fresh environment")
-    fix = "add that package's folder to its RUNPATH, from $ORIGIN"
-    if alike:
-        how = "only an extra requires it" if alike[0].extra else "must be loaded first"
-        return _Trouble(subject.doubtful, f"{alike[0].name} may have that, and {how}", fix)
-    # A requirement that supplies one of its libraries has requirements of its own.
-    others = (n for n in binary.needed if not _in_policy(subject, n) and not nvidia_library(n))
-    for other in (name for name in others if not is_torch(name)):
-        if found := [each for each in likely_suppliers(subject, other) if not each.extra]:
-            cause = f"it loads only if {found[0].name} brings that and has loaded it"
-            return _Trouble(subject.doubtful, cause, fix)
-    return None
+    if not reached:
+        return None
+    cause = f"unchecked: whether {listed(reached)} has that where the RUNPATH points"
+    return _Trouble("note", cause, "import the wheel in a fresh environment")
 
 
-def _by_machine(subject: Subject, loader: Loader, binary: Binary, needed: str) -> _Trouble:
+def _by_machine(subject: Subject, binary: Binary, needed: str) -> _Trouble:
     fix = "vendor it with auditwheel repair, or require a package that has it"
     if "torch" in subject.requires and needed == "libgomp.so.1":
         return _Trouble("warning", "it loads only if torch or the machine has that", fix)
     found_for_it = "cuda-pathfinder" in subject.requires and needed.startswith(("libcu", "libnv"))
-    of_the_site = _OF_THE_SITE.fullmatch(needed) and loader.few_need(needed)
-    if found_for_it or of_the_site or loader.is_plug_in(binary, needed):
+    of_the_site = _OF_THE_SITE.fullmatch(needed) and subject.loader.few_need(needed)
+    if found_for_it or of_the_site or subject.loader.is_plug_in(binary, needed):
         return _Trouble(subject.doubtful, "this part loads only on machines that have that", fix)
     return _Trouble("error", _NOWHERE, fix)
 
 
-def _links_torch(loader: Loader, binary: Binary) -> bool:
-    return any(is_torch(name) for each in (binary, *loader.users(binary)) for name in each.needed)
-
-
-def _symbols(subject: Subject, loader: Loader, binary: Binary) -> Iterator[Finding]:
+def _symbols(subject: Subject, binary: Binary) -> Iterator[Finding]:
     """A shared library links with symbols left undefined, so a lost -l shows only at import."""
-    driver = sorted(filter(_DRIVER_FUNCTION.fullmatch, binary.imports))
+    driver = sorted(filter(DRIVER_FUNCTION.fullmatch, binary.imports))
+    realtime = []
     # glibc 2.34 took librt into libc.
-    old_glibc = any(
-        each.family == "linux" or (each.family == "manylinux" and (each.version or ()) < (2, 34))
-        for each in subject.platforms
-    )
-    realtime = sorted(filter(_IN_LIBRT.fullmatch, binary.unversioned)) if old_glibc else []
+    if any(each.admits_glibc_before((2, 34)) for each in subject.platforms):
+        realtime = sorted(filter(_IN_LIBRT.fullmatch, binary.imports - binary.import_files.keys()))
     for symbols, library, flag in ((driver, "libcuda", "-lcuda"), (realtime, "librt", "-lrt")):
-        if not symbols:
-            continue
-        loaded = [each for top in (binary, *loader.users(binary)) for each in loader.closure(top)]
+        loaded = subject.loader.scope(binary) if symbols else []
         names = {plain_soname(name).partition(".so")[0] for each in loaded for name in each.needed}
-        symbols = [s for s in symbols if not any(s in b.exports.split("\n") for b in loaded)]
+        for each in loaded:
+            symbols = subject.loader.not_defined_by(each, symbols)
         if symbols and library not in names:
             # Most Pythons, and torch, happen to have librt loaded.
             likely = library == "librt" and any(map(is_torch, binary.needed))
@@ -189,19 +220,42 @@ def _symbols(subject: Subject, loader: Loader, binary: Binary) -> Iterator[Findi
             yield Finding(_RULE, severity, binary.path, message, f"link it with {flag}")
 
 
-def runpath(subject: Subject) -> Iterator[Finding]:
-    """An empty or relative entry loads libraries from wherever the user happens to be."""
-    fix = "set its RUNPATH to folders from $ORIGIN alone, with patchelf or CMAKE_INSTALL_RPATH"
-    for binary in subject.elves:
-        loose = [entry for entry in binary.search if not anchored(binary, entry)]
-        relative = [entry or "an empty entry" for entry in loose if not entry.startswith("/")]
-        if relative and binary.needed:
-            message = (
-                f"{binary.name} loads libraries from the current folder: its RUNPATH has"
-                f" {listed(relative)}"
-            )
-            yield Finding("runpath", "error", binary.path, message, fix)
-        system = re.compile(r"(/usr)?/lib(64)?(/\w+-linux-\w+)?/?")
-        if built := [e for e in loose if e.startswith("/") and not system.fullmatch(e)]:
-            message = f"{binary.name} searches the build machine's folders: {listed(built, 2)}"
-            yield Finding("runpath", "warning", binary.path, message, fix)
+def _version_needs(subject: Subject, binary: Binary) -> Iterator[Finding]:
+    """`patchelf --remove-needed` leaves the need for a library's versions behind."""
+    unlinked = {file for file, _ in binary.versions} - set(binary.needed)
+    for each in subject.loader.scope(binary) if unlinked else ():
+        unlinked -= set(each.needed)
+    files = [
+        file
+        for file in sorted(unlinked)
+        if not _IN_EVERY_PYTHON.fullmatch(file) and not _loaded_by_torch(subject, binary, file)
+    ]
+    if files:
+        message = (
+            f"{binary.name} needs symbol versions of {listed(files)}, and does not link that:"
+            " unless something has loaded it first, the loader aborts the whole process"
+        )
+        fix = "keep it in NEEDED, or also run patchelf --clear-symbol-version on its symbols"
+        yield Finding(_RULE, "error", binary.path, message, fix)
+
+
+def _opened_by_name(subject: Subject, binary: Binary) -> Iterator[Finding]:
+    """dlopen does not look beside the library that calls it, unless its RUNPATH says so."""
+    loader = subject.loader
+    for name in sorted(binary.opens):
+        copies = loader.named(name)
+        loaded = (each.path for each in loader.scope(binary))
+        if not copies or copies[0].path in loaded or loader.find(binary, name):
+            continue
+        if _in_policy(subject, name) or is_driver(name):
+            continue
+        message = (
+            f"{binary.name} seems to open {name} by name, and its RUNPATH does not reach"
+            f" {copies[0].path}"
+        )
+        # With dladdr it can learn its own folder. Or the package may load the other one first.
+        stem = name.partition(".")[0].lower()
+        by_hand = (member.loads.words for member in subject.wheel.members if member.loads)
+        may_work = "dladdr" in binary.imports or any(stem in words for words in by_hand)
+        fix = "add that folder to its RUNPATH, from $ORIGIN"
+        yield Finding(_RULE, "warning" if may_work else "error", binary.path, message, fix)

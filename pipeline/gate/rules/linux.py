@@ -4,10 +4,14 @@ import re
 from collections.abc import Iterator
 
 from pipeline.gate.findings import Finding, listed
+from pipeline.gate.loader import anchored
 from pipeline.gate.policy import Policy, policies, policy_for
 from pipeline.gate.subject import Subject
 from pipeline.wheel.facts import Binary
 from pipeline.wheel.platforms import Platform
+
+_SPARE_STATIC_TLS = 1664
+_SYSTEM_FOLDER = re.compile(r"(/usr)?/lib(64)?(/\w+-linux-\w+)?/?")
 
 
 def glibc(subject: Subject) -> Iterator[Finding]:
@@ -46,6 +50,7 @@ def glibc(subject: Subject) -> Iterator[Finding]:
                 binary.path,
                 f"{binary.name} needs {listed(newest.values())}, which {claimed} does not promise",
                 f"build it in a {claimed} image, or tag the wheel {earned}",
+                shared=f"several files need a newer system than {claimed} promises: {earned}",
             )
 
 
@@ -70,6 +75,25 @@ def _allowed(version: str, tag: Platform, policy: Policy) -> bool:
     return beyond_the_data or _listed_in(version, policy)
 
 
+def runpath(subject: Subject) -> Iterator[Finding]:
+    """An empty or relative entry loads libraries from wherever the user happens to be."""
+    fix = "set its RUNPATH to folders from $ORIGIN alone, with patchelf or CMAKE_INSTALL_RPATH"
+    for binary in subject.elves:
+        loose = [entry for entry in binary.search if not anchored(binary, entry)]
+        relative = [entry or "an empty entry" for entry in loose if not entry.startswith("/")]
+        if relative and binary.needed:
+            message = (
+                f"{binary.name} loads libraries from the current folder: its RUNPATH has"
+                f" {listed(relative)}"
+            )
+            yield Finding("runpath", "error", binary.path, message, fix)
+        if built := [e for e in loose if e.startswith("/") and not _SYSTEM_FOLDER.fullmatch(e)]:
+            said = "the build machine's folders"
+            message = f"{binary.name} searches {said}: {listed(built, 2)}"
+            shared = f"several files search {said}"
+            yield Finding("runpath", "warning", binary.path, message, fix, shared=shared)
+
+
 def exec_stack(subject: Subject) -> Iterator[Finding]:
     """From 2.41 on, glibc refuses to load a library that asks for an executable stack."""
     fix = "link it with -Wl,-z,noexecstack, or run patchelf --clear-execstack on it"
@@ -86,9 +110,19 @@ def exec_stack(subject: Subject) -> Iterator[Finding]:
 
 
 def page_size(subject: Subject) -> Iterator[Finding]:
-    """Grace kernels use 64K pages, where a 4K-aligned library is "not page-aligned"."""
+    """A library that was stripped after patchelf is "not page-aligned", and does not load.
+
+    Grace kernels use 64K pages, where a 4K-aligned library does not load either.
+    """
+    # From 2.35 on, glibc asks only that a segment fits the machine's pages.
+    strict = any(each.admits_glibc_before((2, 35)) for each in subject.platforms)
     for binary in subject.elves:
-        if binary.machine == "aarch64" and binary.page_size < 1 << 16:
+        if binary.page_size < 1 << 12 or (binary.misaligned and strict and not binary.executable):
+            where = "" if binary.page_size < 1 << 12 else " before glibc 2.35"
+            message = f"{binary.name} has a segment that is not aligned, so it does not load{where}"
+            fix = "strip it before patchelf changes it, and never after"
+            yield Finding("page-size", "error", binary.path, message, fix)
+        elif binary.machine == "aarch64" and binary.page_size < 1 << 16:
             yield Finding(
                 "page-size",
                 "error",
@@ -97,6 +131,30 @@ def page_size(subject: Subject) -> Iterator[Finding]:
                 " load with 64K pages, as on Grace",
                 "link it with -Wl,-z,max-page-size=65536, and patch it with --page-size 65536",
             )
+
+
+def static_tls(subject: Subject) -> Iterator[Finding]:
+    """dlopen fails with "cannot allocate memory in static TLS block"."""
+    loader = subject.loader
+    fix = "compile it without -ftls-model=initial-exec, or make its thread-local variables smaller"
+    for binary in subject.elves:
+        users = loader.users(binary)
+        # A program's own libraries get their room as it starts.
+        of_a_program = binary.executable or (users and all(each.executable for each in users))
+        if of_a_program or not binary.static_tls:
+            continue
+        together = (loader.closure(top) for top in (binary, *users) if not top.executable)
+        total = max(sum(each.static_tls for each in loaded) for loaded in together)
+        if total <= _SPARE_STATIC_TLS // 2:
+            continue
+        message = f"{binary.name} needs {binary.static_tls:,} bytes of static TLS"
+        if total > binary.static_tls:
+            message += f" ({total:,} with the libraries that load with it)"
+        message += f", and glibc keeps about {_SPARE_STATIC_TLS:,} for all that a process opens"
+        # An allocator is meant for LD_PRELOAD.
+        preloaded = not users and not loader.not_defined_by(binary, ["malloc"])
+        fails = total > _SPARE_STATIC_TLS and not preloaded
+        yield Finding("static-tls", "error" if fails else "warning", binary.path, message, fix)
 
 
 def cpu_baseline(subject: Subject) -> Iterator[Finding]:

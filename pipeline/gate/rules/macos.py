@@ -13,6 +13,7 @@ from pipeline.wheel.facts import Binary
 _SYSTEM = ("/usr/lib/", "/System/")
 _OPENMP = re.compile(r"lib(omp|iomp5)(\.\d+)?\.dylib")
 _REPAIR = "bundle it with delocate-wheel, or link it statically"
+_ADD_RPATH = "give it a path to the wheel's copy, from @loader_path"
 
 
 def _slices(subject: Subject) -> list[Binary]:
@@ -34,7 +35,8 @@ def macos_path(subject: Subject) -> Iterator[Finding]:
                 if trouble := _trouble(subject, loader, binary, needed):
                     message = f"{_name(subject, binary)} loads {needed}, {trouble[1]}"
                     severity = "warning" if needed in binary.optional else trouble[0]
-                    yield Finding("macos-path", severity, binary.path, message, _REPAIR)
+                    fix = _ADD_RPATH if loader.named(needed) else _REPAIR
+                    yield Finding("macos-path", severity, binary.path, message, fix)
         copies = [each.path for each in binaries if _OPENMP.fullmatch(plain_soname(each.name))]
         fix = "link everything against one copy"
         if len(copies) > 1:
@@ -60,6 +62,9 @@ def _trouble(
         return None
     doubtful = subject.doubtful
     if copies := loader.named(needed):
+        if dead := _dead_rpaths(subject, binary):
+            cause = f"its rpath {listed(dead, 2)} leads to no folder of the wheel"
+            return "error", f"which is {copies[0].path}, and {cause}"
         return doubtful, f"which leads to {copies[0].path} only if that is loaded first"
     if is_torch(name) or (_OPENMP.fullmatch(name) and any(map(_is_torch_path, binary.needed))):
         return None if "torch" in subject.requires else (doubtful, "and does not require torch")
@@ -77,6 +82,18 @@ def _trouble(
     absolute = [entry for entry in binary.search if entry.startswith("/")]
     where = f", and is looked for in {listed(absolute, 2)}" if absolute else ""
     return "error", f"which is not in the wheel{where}"
+
+
+def _dead_rpaths(subject: Subject, binary: Binary) -> list[str]:
+    """List the rpaths that point into the wheel's own package, where it has no such folder."""
+    package = binary.installed.partition("/")[0]
+    dead = []
+    for entry in binary.search:
+        folder = anchored(binary, entry) or ""
+        exists = any(f"{each}/".startswith(f"{folder}/") for each in subject.folders)
+        if folder.startswith(f"{package}/") and not exists:
+            dead.append(entry)
+    return dead
 
 
 def _is_torch_path(needed: str) -> bool:

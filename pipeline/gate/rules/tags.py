@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from packaging.tags import Tag
 from packaging.utils import canonicalize_name, canonicalize_version
@@ -9,7 +10,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 from pipeline.gate.findings import Finding, Severity, listed
 from pipeline.gate.subject import Subject
 from pipeline.wheel.facts import Binary
-from pipeline.wheel.platforms import platforms
+from pipeline.wheel.platforms import Platform, platforms
 
 _SYSTEMS = {"elf": "Linux", "macho": "macOS", "pe": "Windows"}
 _FOR_ONE_PYTHON = re.compile(r"(.*)\.(?:cpython-|cp)(3[0-9]+t?)[dm]*(?:-[\w-]+)?\.(?:so|pyd)")
@@ -52,14 +53,42 @@ def _metadata(subject: Subject) -> Iterator[Finding]:
             f"the file's name says {listed(sorted(map(str, wheel.tags)), 2)}, and WHEEL says"
             f" {listed(sorted(map(str, metadata.tags)), 2) or 'no tag'}"
         )
-        yield Finding("tag", "warning" if named & inside else "error", wheel_file, message, fix)
+        harmless = bool(named & inside) or all(_is_covered(each, inside) for each in named)
+        yield Finding("tag", "warning" if harmless else "error", wheel_file, message, fix)
     if wheel.build != metadata.build and wheel_file not in unread:
         message = f"the file's name has the build tag {wheel.build}, and WHEEL has {metadata.build}"
         yield Finding("tag", "warning", wheel_file, message, fix)
 
 
-def _meaning(tags: Iterable[Tag]) -> set[object]:
-    return {(each.interpreter, each.abi, where) for each in tags for where in platforms([each])}
+class _Claim(NamedTuple):
+    interpreter: str
+    abi: str
+    platform: Platform
+
+
+def _meaning(tags: Iterable[Tag]) -> set[_Claim]:
+    return {_Claim(tag.interpreter, tag.abi, where) for tag in tags for where in platforms([tag])}
+
+
+def _is_covered(named: _Claim, inside: set[_Claim]) -> bool:
+    """Whether a tag in WHEEL fits every machine that this tag of the file's name does."""
+    fitting_pythons = ((named.interpreter, named.abi), ("py3", "none"))
+    for inner in inside:
+        if (inner.interpreter, inner.abi) in fitting_pythons and _is_as_wide(
+            inner.platform, named.platform
+        ):
+            return True
+    return False
+
+
+def _is_as_wide(inner: Platform, named: Platform) -> bool:
+    if inner.family == "any":
+        return True
+    if (inner.format, inner.machine) != (named.format, named.machine):
+        return False
+    if "linux" in (inner.family, named.family):  # it says nothing of the C library
+        return True
+    return inner.family == named.family and (inner.version or ()) <= (named.version or ())
 
 
 def _machines(subject: Subject) -> Iterator[Finding]:
@@ -112,7 +141,8 @@ def _pythons(subject: Subject) -> Iterator[Finding]:
     """Python looks only for the suffixes of its own version, and of abi3."""
     modules: dict[str, dict[str, Binary]] = {}
     for binary in subject.native:
-        if match := _FOR_ONE_PYTHON.fullmatch(binary.path):
+        # A library that is opened by its path loads under any name, unless it calls into Python.
+        if (match := _FOR_ONE_PYTHON.fullmatch(binary.path)) and _uses_python(binary):
             modules.setdefault(match[1], {})[match[2]] = binary
     tags = sorted({(each.interpreter, each.abi) for each in subject.wheel.tags})
     for versions in modules.values():
@@ -120,15 +150,23 @@ def _pythons(subject: Subject) -> Iterator[Finding]:
             one = re.fullmatch(r"cp(3[0-9]+t?)[dm]*", interpreter if abi == "none" else abi)
             if not one or one[1] not in versions:
                 version, binary = next(iter(versions.items()))
+                picks_one = len(versions) > 1 and not one
+                imported = binary.is_module or binary.format == "pe"
                 yield Finding(
                     "tag",
-                    "warning" if len(versions) > 1 and not one else "error",
+                    "error" if imported and not picks_one else "warning",
                     binary.path,
                     f"{binary.name} loads only in Python 3.{version[1:]}, in a wheel tagged"
                     f" {interpreter}-{abi}",
                     f"tag the wheel cp{version}, or build the module for the limited API",
                 )
                 break
+
+
+def _uses_python(binary: Binary) -> bool:
+    if binary.format == "pe":  # whose symbols are not read
+        return any(name.lower().startswith("python3") for name in binary.needed)
+    return binary.is_module or any(name.startswith(("Py", "_Py")) for name in binary.imports)
 
 
 def _job(subject: Subject) -> Iterator[Finding]:

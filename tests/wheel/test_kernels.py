@@ -1,0 +1,69 @@
+"""The kernels and targets that we find, against those that NVIDIA's cuobjdump finds."""
+
+import zipfile
+from pathlib import Path
+
+import pytest
+from elftools.elf.elffile import ELFFile
+
+from pipeline.wheel.read import read_wheel
+from tests.support.cuobjdump import kernels_by_target, our_kernels_by_target
+from tests.support.kernel_kinds import KINDS, MODES, TOOLKITS, every_kind
+from tests.support.real_wheels import real_wheel
+from tests.support.wheels import pack
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("cuda", TOOLKITS)
+def test_every_kind_of_kernel(tmp_path, cuda, mode):
+    library = every_kind(mode, cuda)
+    theirs = kernels_by_target(library)
+    assert {"sm_80", "sm_90", "sm_120"} <= theirs.keys()
+    assert all(any(f"k_{kind}" in name for name in theirs["sm_90"]) for kind in KINDS)
+    wheel = pack(tmp_path, {"libk.so": library})
+    for every_entry in (False, True):
+        (binary,) = read_wheel(wheel, every_entry=every_entry).binaries
+        assert our_kernels_by_target(binary) == theirs
+
+
+def slow(*names):
+    return [pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("bitsandbytes", "bitsandbytes-windows", "ctranslate2", "cupy-cuda13x", "pysiglib-cuda"),
+        *("sgl-flash-mla", "torchao", "torchao-0.13", "torchaudio", "torchvision"),
+        *slow("cupy-cuda12x-windows", "nvidia-cusparse-cu12", "nvidia-nccl-cu13"),
+        *slow("onnxruntime-gpu", "transformer-engine-cu13", "vllm"),
+    ],
+)
+def test_a_published_wheel(tmp_path, name):
+    wheel = real_wheel(name)
+    binaries = read_wheel(wheel, every_entry=True).binaries
+    assert any(binary.device for binary in binaries)
+    for binary, quickly_read in zip(binaries, read_wheel(wheel).binaries, strict=True):
+        with zipfile.ZipFile(wheel) as archive:
+            path = Path(archive.extract(binary.path, tmp_path))
+        theirs = kernels_by_target(path)
+        if binary.path == "vllm/_C.abi3.so":
+            theirs = without_what_the_host_cannot_launch(theirs, path)
+        assert our_kernels_by_target(binary) == theirs, binary.path
+        assert where_it_loads(quickly_read) == where_it_loads(binary), binary.path
+        path.unlink()
+
+
+def where_it_loads(binary):
+    return [fatbin.codes for fatbin in binary.device.fatbins]
+
+
+def without_what_the_host_cannot_launch(kernels, path):
+    """Two templates exist only below sm_80, and the host code has no name to launch them by."""
+    with path.open("rb") as file:
+        constants = ELFFile(file).get_section_by_name(".rodata").data()
+    unnamed = {
+        name for name in kernels["sm_75"] - kernels["sm_80"] if name.encode() not in constants
+    }
+    assert len(unnamed) == 2
+    return {target: names - unnamed for target, names in kernels.items()}
