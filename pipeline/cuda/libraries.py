@@ -50,6 +50,12 @@ NVIDIA_LIBRARIES = {
         NvidiaLibrary("nvshmem", "nvshmem", "nvshmem_host", in_toolkit=False),
     )
 }
+# NVIDIA's packages require one another.
+BROUGHT_BY = {
+    "cublas": ("cudnn", "cusolver"),
+    "cusparse": ("cusolver",),
+    "nvjitlink": ("cufft", "cusolver", "cusparse"),
+}
 
 
 def nvidia_library(soname: str) -> NvidiaLibrary | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -46,11 +46,13 @@ class Inputs:
         """Find them all now. Each download is made when its turn comes, and deleted after it."""
         places = [path for path in self._paths if of_releases or path not in self.releases]
         paths = [wheel for place in places for wheel in _wheels_in(place)]
-        kept = _filtered([path.name for path in paths], wheel_filter)
+        kept = [path for path in paths if wheel_filter.admits(path.name)]
+        if paths and not kept:
+            raise _none_fits(path.name for path in paths)
         links = []
         for name in self._published_names:
             links += self._links(name, wheel_filter, for_a_gpu)
-        return self._fetch([path for path in paths if path.name in kept], links)
+        return self._fetch(kept, links)
 
     @cached_property
     def _published(self) -> Published:
@@ -59,13 +61,15 @@ class Inputs:
         return Published(self._progress)
 
     def _links(self, name: str, wheel_filter: WheelFilter, for_a_gpu: bool) -> list[Link]:
-        links = self._published.find(name)
-        kept = _filtered([link.file for link in links], wheel_filter)
-        for_macos = {file for file in kept if "-macosx_" in file}
-        if for_a_gpu and for_macos and for_macos != kept and not wheel_filter.platforms:
+        found = self._published.find(name, wheel_filter)
+        links = [link for link in found if wheel_filter.admits(link.file, link.requires_python)]
+        if not links:
+            raise _none_fits(link.file for link in found)
+        with_cuda = [link for link in links if "-macosx_" not in link.file]
+        if for_a_gpu and with_cuda and with_cuda != links and not wheel_filter.platforms:
             self._progress.step("leaving out the wheels for macOS, which has no CUDA")
-            kept -= for_macos
-        return [link for link in links if link.file in kept]
+            return with_cuda
+        return links
 
     def _fetch(self, paths: list[Path], links: list[Link]) -> Iterator[LocalWheel]:
         yield from map(LocalWheel, paths)
@@ -77,12 +81,9 @@ class Inputs:
                 yield LocalWheel(path, link.shown_url)
 
 
-def _filtered(files: list[str], wheel_filter: WheelFilter) -> set[str]:
-    kept = set(filter(wheel_filter.admits, files))
-    if files and not kept:
-        message = "no wheel is for that --platform and --python"
-        raise UsageError(message, f"choose among {listed(files, 12)}")
-    return kept
+def _none_fits(files: Iterable[str]) -> UsageError:
+    fix = f"the wheels are {listed(files, 12)}"
+    return UsageError("no wheel is for that --platform and --python", fix)
 
 
 def _expand(word: str) -> list[Path]:

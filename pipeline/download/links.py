@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote
 
@@ -14,6 +14,7 @@ from pipeline.download.client import Client, NotAvailable, blocks, local_path, s
 from pipeline.download.pip_settings import PipSettings
 from pipeline.errors import PipelineError, UsageError
 from pipeline.progress import Progress
+from pipeline.wheel.filters import WheelFilter
 
 _LARGEST_PAGE = 64 << 20
 _ON_THE_WEB = ("http", "https")
@@ -30,15 +31,14 @@ class Link:
     digests: Mapping[str, str]
     """By algorithm, in hex."""
     yanked: bool = False
+    requires_python: str | None = None
 
     @property
     def shown_url(self) -> str:
         return shown(self.url)
 
 
-def link_to(
-    url: str, digests: Mapping[str, str] | None = None, yanked: bool = False
-) -> Link | None:
+def link_to(url: str) -> Link | None:
     """Return None if the address does not end in a wheel's name."""
     parts = split(url)
     file = unquote(parts.path).replace("\\", "/").rpartition("/")[2]
@@ -48,11 +48,15 @@ def link_to(
         return None
     if not file.isprintable():
         return None
-    return Link(url, file, name, version, digests or dict(parse_qsl(parts.fragment)), yanked)
+    return Link(url, file, name, version, dict(parse_qsl(parts.fragment)))
 
 
 def find_links(
-    wanted: Requirement, settings: PipSettings, client: Client, progress: Progress
+    wanted: Requirement,
+    wheel_filter: WheelFilter,
+    settings: PipSettings,
+    client: Client,
+    progress: Progress,
 ) -> list[Link]:
     """List the wheels of the newest version that fits, with all of its variants, such as +cu130."""
     name = canonicalize_name(wanted.name)
@@ -69,7 +73,9 @@ def find_links(
         except PipelineError as error:
             progress.warn(error.message)
             failures.append(error)
-    if chosen := _newest(links, wanted):
+    fitting = [link for link in links if wheel_filter.admits(link.file, link.requires_python)]
+    # If the filter leaves none, the caller shows what there is.
+    if chosen := _newest(fitting, wanted) or _newest(links, wanted):
         return _each_once(chosen)
     if failures:
         raise PipelineError(f"found no wheel of {wanted}: {failures[0].message}", failures[0].fix)
@@ -117,8 +123,12 @@ def _links_on(page: bytes, url: str, is_json: bool) -> list[Link]:
             files = ProjectPage.from_html("", page, url).packages
     except (ValueError, UnsupportedRepoVersionError):
         raise PipelineError(f"{shown(url)} is no page of a package index") from None
-    links = (link_to(file.url, file.digests, file.is_yanked) for file in files)
-    return [link for link in links if link]
+    links = []
+    for file in files:
+        if link := link_to(file.url):
+            link = replace(link, yanked=file.is_yanked, requires_python=file.requires_python)
+            links.append(replace(link, digests=file.digests or link.digests))
+    return links
 
 
 def _newest(links: list[Link], wanted: Requirement) -> list[Link]:

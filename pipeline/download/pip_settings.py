@@ -41,7 +41,7 @@ def read_pip_settings() -> PipSettings:
         client_cert=values.get("client-cert"),
         trusted_hosts=tuple(values.get("trusted-host", "").split()),
         proxy=values.get("proxy"),
-        timeout=timeout,
+        timeout=timeout if timeout > 0 else PipSettings.timeout,
     )
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import tempfile
 import time
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from pipeline.download.links import Link, find_links, link_to
 from pipeline.download.pip_settings import read_pip_settings
 from pipeline.errors import PipelineError, UsageError
 from pipeline.progress import Progress
+from pipeline.wheel.filters import WheelFilter
 
 _LARGEST_WHEEL = 16 << 30
 _SECONDS_BETWEEN_REPORTS = 5
@@ -26,7 +28,7 @@ class Published:
         self._settings = read_pip_settings()
         self._client = Client(self._settings)
 
-    def find(self, text: str) -> list[Link]:
+    def find(self, text: str, wheel_filter: WheelFilter) -> list[Link]:
         """`text` is a wheel's URL, or a requirement such as `name==1.0` or `name @ URL`."""
         if text.lower().startswith(("http://", "https://", "file://")):
             return [_link_at(text)]
@@ -38,7 +40,7 @@ class Published:
         if wanted.url:
             return [_link_at(wanted.url)]
         self._progress.step(f"looking for the wheels of {wanted}")
-        return find_links(wanted, self._settings, self._client, self._progress)
+        return find_links(wanted, wheel_filter, self._settings, self._client, self._progress)
 
     @contextmanager
     def fetch(self, link: Link) -> Iterator[Path]:
@@ -52,6 +54,9 @@ class Published:
                 path = Path(folder, link.file)
                 self._download(link, path)
             _check_digest(link, path)
+            if not zipfile.is_zipfile(path):
+                fix = "open it in a browser: it may be a page that asks for a login"
+                raise PipelineError(f"{link.shown_url} gives something that is no wheel", fix)
             yield path
 
     def _download(self, link: Link, path: Path) -> None:

@@ -98,10 +98,13 @@ class Loader:
         return [symbol for symbol in symbols if symbol not in self._exports[library.path]]
 
     def folders(self, binary: Binary, needed: str) -> Iterator[str]:
-        """Where it is looked for: by the binary, and by any that hand their path down to it."""
+        """Where it is looked for: by the binary, and by any that hand their path down to it.
+
+        A binary that has a RUNPATH takes no path from another.
+        """
         yield from _folders(binary)
         for user in self.users(binary):
-            if user.inherited or needed in user.needed:
+            if (user.inherited and binary.inherited) or needed in user.needed:
                 yield from _folders(user)
 
     def find(self, binary: Binary, needed: str) -> Binary | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -88,7 +89,15 @@ class Subject:
     @cached_property
     def requires(self) -> dict[str, Dependency]:
         """By name: what is installed with the wheel, with no extra asked for."""
-        return {each.name: each for each in self.wheel.metadata.dependencies if not each.extra}
+        merged: dict[str, Dependency] = {}
+        for each in self.wheel.metadata.dependencies:
+            if not each.extra:
+                merged[each.name] = _both(merged[each.name], each) if each.name in merged else each
+        return merged
+
+    @cached_property
+    def demanded(self) -> set[Capability]:
+        return {*self.expect.gpus, *(arch.capability for arch in self.expect.archs.all)}
 
     @cached_property
     def recognised(self) -> dict[str, list[Binary]]:
@@ -198,6 +207,17 @@ class Subject:
         """For each feature, what proves it; None where it is off."""
         found = {name: find_evidence(self.wheel, e) for name, e in self.expect.evidence.items()}
         return found | {n: "its probe succeeds" if ok else None for n, ok in self.probed.items()}
+
+
+def _both(first: Dependency, second: Dependency) -> Dependency:
+    """Two lines for one package. Under different markers only one may apply: the weaker counts."""
+    if str(first.requirement.marker) != str(second.requirement.marker):
+        unmarked = [each for each in (first, second) if each.requirement.marker is None]
+        return unmarked[0] if unmarked else min(first, second, key=lowest_version)
+    requirement = copy(first.requirement)
+    requirement.extras = first.requirement.extras | second.requirement.extras
+    requirement.specifier = first.requirement.specifier & second.requirement.specifier
+    return first._replace(requirement=requirement)
 
 
 def lowest_version(dependency: Dependency) -> Version:

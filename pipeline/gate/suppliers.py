@@ -2,16 +2,10 @@
 
 import re
 
-from pipeline.cuda.libraries import NVIDIA_LIBRARIES, NvidiaLibrary, cuda_majors
-from pipeline.gate.subject import Subject
+from pipeline.cuda.libraries import BROUGHT_BY, NVIDIA_LIBRARIES, NvidiaLibrary, cuda_majors
+from pipeline.gate.subject import Subject, cuda_major_in
 from pipeline.wheel.facts import Dependency
 
-# NVIDIA's packages require one another.
-_BROUGHT_BY = {
-    "cublas": ("cudnn", "cusolver"),
-    "cusparse": ("cusolver",),
-    "nvjitlink": ("cufft", "cusolver", "cusparse"),
-}
 # Common requirements that bring no shared library for other packages, not even through their own.
 _BRING_NOTHING = frozenset(
     """
@@ -54,6 +48,12 @@ def possible_suppliers(subject: Subject) -> list[str]:
     return sorted(names, key=lambda name: not any(resembles(each, name) for each in needed))
 
 
+def cuda_packages(subject: Subject) -> list[str]:
+    """The requirements that may hold the wheel's kernels, as libcuml-cu12 does for cuml-cu12."""
+    names = possible_suppliers(subject)
+    return [name for name in names if cuda_major_in(name) and not name.startswith("nvidia-")]
+
+
 def nvidia_major(subject: Subject, library: NvidiaLibrary, needed: str) -> int:
     """The CUDA major version whose package is meant to supply it."""
     majors = cuda_majors(needed) or (11, 12, 13)
@@ -64,7 +64,7 @@ def nvidia_major(subject: Subject, library: NvidiaLibrary, needed: str) -> int:
 
 def declares(subject: Subject, library: NvidiaLibrary, major: int) -> bool:
     """Whether installing the wheel installs that library."""
-    names = (library.name, *_BROUGHT_BY.get(library.name, ()))
+    names = (library.name, *BROUGHT_BY.get(library.name, ()))
     if toolkit := subject.requires.get("cuda-toolkit"):
         versions = (f"{major}.{minor}.{patch}" for minor in range(10) for patch in range(4))
         fits = any(version in toolkit.requirement.specifier for version in versions)

@@ -52,7 +52,7 @@ class _Unit:
 
 
 def read_device_code(sections: DeviceSections, *, every_entry: bool = False) -> DeviceCode:
-    """One entry of each fatbin gives its kernels, unless `every_entry` asks for all of them.
+    """One or two entries of a fatbin give its kernels, unless `every_entry` asks for all of them.
 
     Entries differ only where the source puts a whole kernel under `#if __CUDA_ARCH__`. So reading
     all can add to a fatbin's `kernels` and `left_out`, but does not change where it loads.
@@ -103,8 +103,11 @@ def _read_unit(unit: _Unit, sections: DeviceSections, every_entry: bool) -> None
     names_in: dict[Code, set[str]] = {}
     names: dict[str, None] = {}
     unreadable = False
-    # The smallest cubin is the cheapest to read, and if any cubin is empty it is that one.
-    for entry in sorted(unit.entries, key=lambda entry: (entry.code.kind, entry.size)):
+    # If the source leaves all kernels out of some cubins, the oldest or the smallest is one.
+    ordered = sorted(unit.entries, key=lambda entry: (entry.code.kind, entry.size))
+    oldest = min((entry.code for entry in ordered), default=None)
+    ordered[1:] = sorted(ordered[1:], key=lambda entry: entry.code != oldest)
+    for entry in ordered:
         kernels = read_kernels(unit.section, entry)
         if kernels is None:
             unreadable = True
@@ -112,7 +115,7 @@ def _read_unit(unit: _Unit, sections: DeviceSections, every_entry: bool) -> None
         names_in.setdefault(entry.code, set()).update(kernels.names)
         names |= dict.fromkeys(kernels.names)
         unit.cuda_major = unit.cuda_major or kernels.cuda_major
-        if all(names_in.values()) and not every_entry:
+        if oldest in names_in and all(names_in.values()) and not every_entry:
             break
     if unreadable and not names:
         names = {UNNAMED: None}

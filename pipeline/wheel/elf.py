@@ -2,7 +2,6 @@
 
 import re
 import struct
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
@@ -10,7 +9,7 @@ from pipeline.wheel.blob import Blob, Damaged
 from pipeline.wheel.device import DeviceSections
 from pipeline.wheel.elf_dynamic import Dynamic
 from pipeline.wheel.elf_tables import Elf, Section, Segment, round_up
-from pipeline.wheel.facts import Binary
+from pipeline.wheel.facts import Binary, ThreadStorage
 
 _MACHINES = {3: "i686", 21: "ppc64", 22: "s390x", 40: "armv7l", 62: "x86_64", 183: "aarch64"} | {
     243: "riscv64",
@@ -23,7 +22,7 @@ _PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_NOTE, _PT_TLS, _PT_GNU_STACK = 1, 2, 3, 4
 _SHT_NOBITS = 8
 _NT_GNU_PROPERTY, _X86_ISA_1_NEEDED = 5, 0xC0008002
 _LIBRARY_SUFFIX = re.compile(rb"\.so[.0-9]{0,20}\0")
-_NAME_BEFORE_SUFFIX = re.compile(rb"\0([\w.+-]+)\Z")
+_NAME_BEFORE_SUFFIX = re.compile(rb"([\0 :])([\w.+-]+)\Z")
 _LONGEST_NAME = 255
 _STEP = 1 << 20
 
@@ -59,7 +58,7 @@ def read_elf(path: str, blob: Blob) -> tuple[Binary, DeviceSections] | None:
         binary = _with_dynamic(binary, Dynamic(elf, dynamic, loads), segments)
     device = _device_sections(blob, sections)
     if "dlopen" in binary.imports and device.constants:
-        binary = replace(binary, opens=frozenset(_library_names(device.constants)))
+        binary = _with_library_names(binary, device.constants)
     return binary, device
 
 
@@ -113,7 +112,7 @@ def _with_dynamic(binary: Binary, dynamic: Dynamic, segments: list[Segment]) -> 
     is_library = dynamic.soname is not None or _named_as_library(binary.path)
     needs = dynamic.version_needs.values()
     symbols = dynamic.symbols()
-    tls_size = sum(each.memory_size for each in segments if each.kind == _PT_TLS)
+    tls = next((each for each in segments if each.kind == _PT_TLS), None)
     return replace(
         binary,
         executable=binary.executable or dynamic.is_program or (has_interpreter and not is_library),
@@ -125,17 +124,32 @@ def _with_dynamic(binary: Binary, dynamic: Dynamic, segments: list[Segment]) -> 
         imports=frozenset(symbols.imports),
         import_files={name: file for name, file in symbols.imports.items() if file},
         exports="\n".join(symbols.exports),
-        static_tls=tls_size if symbols.has_static_tls else 0,
+        defined_versions=dynamic.defined_versions,
+        tls=ThreadStorage(
+            size=tls.memory_size if tls else 0,
+            align=tls.align if tls else 1,
+            is_static=symbols.has_static_tls,
+            static_imports=tuple(symbols.static_tls_imports),
+        ),
     )
 
 
-def _library_names(constants: Blob) -> Iterator[str]:
-    """List the constant strings that are a library's file name, with no folder."""
+def _with_library_names(binary: Binary, constants: Blob) -> Binary:
+    """Find the constant strings that end in a library's file name, with no folder."""
+    whole, tails = set(), set()
+    joins_paths = False
     before = b"\0"
     for chunk in constants.chunks(_STEP):
         data = before + chunk
+        joins_paths = joins_paths or b"%s/%s\0" in data
         for suffix in _LIBRARY_SUFFIX.finditer(data):
             start = max(suffix.start() - _LONGEST_NAME, 0)
-            if name := _NAME_BEFORE_SUFFIX.search(data, start, suffix.start()):
-                yield (name[1] + suffix[0][:-1]).decode()
+            if match := _NAME_BEFORE_SUFFIX.search(data, start, suffix.start()):
+                name = (match[2] + suffix[0][:-1]).decode()
+                if match[1] == b"\0":
+                    whole.add(name)
+                else:  # the linker stores a name once, as the tail of a message that ends in it
+                    tails.add(name)
         before = data[-2 * _LONGEST_NAME :]
+    opens = frozenset() if joins_paths else frozenset(whole)
+    return replace(binary, opens=opens, may_open=frozenset(whole | tails))

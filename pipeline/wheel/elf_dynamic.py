@@ -17,9 +17,11 @@ _DT_NEEDED, _DT_PLTRELSZ, _DT_HASH, _DT_STRTAB, _DT_SYMTAB = 1, 2, 4, 5, 6
 _DT_RELA, _DT_RELASZ, _DT_STRSZ, _DT_SONAME, _DT_RPATH = 7, 8, 10, 14, 15
 _DT_REL, _DT_RELSZ, _DT_PLTREL, _DT_JMPREL, _DT_RUNPATH = 17, 18, 20, 23, 29
 _DT_GNU_HASH, _DT_VERSYM, _DT_FLAGS_1, _DT_VERNEED = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB, 0x6FFFFFFE
+_DT_VERDEF = 0x6FFFFFFC
 _DF_1_PIE = 0x08000000
 _STB_LOCAL, _STB_WEAK, _VER_FLG_WEAK = 0, 2, 2
 _MOST_ENTRIES = 1 << 14
+_MOST_VERSIONS = 1024
 _ROWS_AT_ONCE = 1 << 16
 _PAGE = 1 << 12
 # By ELF machine: the relocation that gives a thread's variable a fixed place (initial-exec TLS).
@@ -38,6 +40,8 @@ class Symbols(NamedTuple):
     exports: list[str]
     has_static_tls: bool
     """Whether its own thread-local variables need a fixed place."""
+    static_tls_imports: list[str]
+    """The thread-local variables of other libraries for which it needs a fixed place."""
 
 
 class Dynamic:
@@ -94,16 +98,26 @@ class Dynamic:
                 needs[index & 0x7FFF] = VersionNeed(self._strings[file], self._strings[name], weak)
         return needs
 
+    @property
+    def defined_versions(self) -> frozenset[str]:
+        if _DT_VERDEF not in self._tags:
+            return frozenset()
+        names = set()
+        for at, (first_name,) in self._linked_list(self._table(_DT_VERDEF), "12xII"):
+            (name,) = self._elf.blob.unpack(self._elf.order + "I", at + first_name, "a version")
+            names.add(self._strings[name])
+        return frozenset(names)
+
     def symbols(self) -> Symbols:
         if _DT_SYMTAB not in self._tags:
-            return Symbols({}, [], False)
+            return Symbols({}, [], False, [])
         used, thread_local = self._relocated_symbols()
         count = max(self._hashed_symbol_count(), max(used, default=0) + 1)
         rows = self._elf.symbols(self._table(_DT_SYMTAB), count)
         versions = array("H", bytes(2 * count))
         if _DT_VERSYM in self._tags:
             versions = self._numbers("H", self._table(_DT_VERSYM), count, "the symbols' versions")
-        imports, exports = {}, []
+        imports, exports, static_tls_imports = {}, [], []
         has_static_tls = 0 in thread_local
         for index, (name, info, _, section) in enumerate(rows):
             binding = info >> 4
@@ -115,17 +129,21 @@ class Dynamic:
             elif name and binding != _STB_WEAK and index in used:
                 need = self.version_needs.get(versions[index] & 0x7FFF)
                 imports[self._strings[name]] = need.file if need else None
-        return Symbols(imports, exports, has_static_tls)
+                if index in thread_local:
+                    static_tls_imports.append(self._strings[name])
+        return Symbols(imports, exports, has_static_tls, static_tls_imports)
 
     def _linked_list(self, at: int, layout: str) -> Iterator[tuple[int, list[int]]]:
         """Each record's offset and fields. Its last field is the distance to the next."""
-        for _ in range(512):
+        for _ in range(_MOST_VERSIONS):
             *fields, step = self._elf.blob.unpack(self._elf.order + layout, at, "a symbol version")
             yield at, fields
             if not step:
                 return
             at += step
-        raise Damaged("it has a list of over 512 symbol versions, which is the limit")
+        raise Damaged(
+            f"it has a list of over {_MOST_VERSIONS:,} symbol versions, which is the limit"
+        )
 
     def _hashed_symbol_count(self) -> int:
         """The symbol table has no stated size: it ends with its hash table's last symbol."""

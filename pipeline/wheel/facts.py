@@ -61,6 +61,16 @@ class DeviceCode:
         return bool(self.fatbins)
 
 
+class ThreadStorage(NamedTuple):
+    """An ELF file's thread-local variables. Static ones (initial-exec) need a fixed place."""
+
+    size: int = 0
+    align: int = 1
+    is_static: bool = False
+    static_imports: tuple[str, ...] = ()
+    """The variables of other libraries that it uses as static."""
+
+
 @dataclass(frozen=True)
 class Binary:
     """A library or a program; or one slice of a universal Mach-O file."""
@@ -88,8 +98,11 @@ class Binary:
     """ELF: for each import that has a version, the library in which the linker found it."""
     opens: frozenset[str] = frozenset()
     """ELF: if it calls dlopen, the libraries that its constant strings name with no folder."""
-    static_tls: int = 0
-    """ELF: the bytes of thread-local storage that need a fixed place (initial-exec)."""
+    may_open: frozenset[str] = frozenset()
+    """ELF: those, and names that may be a part of a message or of a longer path."""
+    defined_versions: frozenset[str] = frozenset()
+    """ELF: the symbol versions that it offers."""
+    tls: ThreadStorage = field(default_factory=ThreadStorage)
     stack: Literal["plain", "executable", "unmarked"] = "plain"
     page_size: int = 1 << 16
     """ELF: the largest pages that its segments can be mapped with, up to 64K."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import parse_wheel_filename
 
@@ -32,19 +33,24 @@ class WheelFilter:
         wanted = (each for name in _words(platform_names) for each in _parse_platform(name))
         return cls(tuple(wanted), tuple(map(_parse_python, _words(python_names))))
 
-    def admits(self, file: str) -> bool:
+    def admits(self, file: str, requires_python: str | None = None) -> bool:
         try:
             tags = parse_wheel_filename(file)[3]
+            supported = SpecifierSet(requires_python or "")
         except ValueError:
-            return True  # reading it will say what is wrong with its name
-        return any(self._fits_platform(tag) and self._fits_python(tag) for tag in tags)
+            return True  # reading it will say what is wrong
+        return any(self._fits_platform(tag) and self._fits_python(tag, supported) for tag in tags)
 
     def _fits_platform(self, tag: Tag) -> bool:
         pairs = ((own, wanted) for own in platforms([tag]) for wanted in self.platforms)
         return not self.platforms or any(_installs_on(own, wanted) for own, wanted in pairs)
 
-    def _fits_python(self, tag: Tag) -> bool:
-        return not self.pythons or any(tag in _tags_of(each, tag.platform) for each in self.pythons)
+    def _fits_python(self, tag: Tag, supported: SpecifierSet) -> bool:
+        for python in self.pythons:
+            is_supported = any(f"3.{python.minor}.{micro}" in supported for micro in (0, 99))
+            if is_supported and tag in _tags_of(python, tag.platform):
+                return True
+        return not self.pythons
 
 
 def _words(texts: Iterable[str]) -> list[str]:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from email.message import Message
 from email.parser import HeaderParser
 
@@ -64,7 +64,7 @@ def read_metadata(folder: str, tags: frozenset[Tag], load: Callable[[str], str |
     )
 
 
-def _can_apply(requirement: Requirement, tags: Iterable[Tag]) -> bool:
+def _can_apply(requirement: Requirement, tags: Collection[Tag]) -> bool:
     """Whether its marker holds on a platform of the wheel's, whatever machine is asking."""
     targets = [each for each in platforms(tags) if each.format]
     if requirement.marker is None or not targets:
@@ -79,12 +79,18 @@ def _can_apply(requirement: Requirement, tags: Iterable[Tag]) -> bool:
             "python_full_version": f"3.{minor}.0",
         }
         for each in targets
-        for minor in range(8, 20)
+        for minor in _python_minors(tags)
     )
     try:
         return any(map(requirement.marker.evaluate, environments))
     except (ValueError, KeyError):  # a comparison or a variable that has no meaning
         return True
+
+
+def _python_minors(tags: Iterable[Tag]) -> Iterable[int]:
+    """12, for a cp312 wheel. An abi3 or py3 wheel may be installed on any."""
+    matches = [re.match(r"cp3([0-9]{1,2})", tag.abi) for tag in tags]
+    return {int(match[1]) for match in matches if match} if all(matches) else range(8, 20)
 
 
 def _record(text: str | None) -> dict[str, tuple[str, str]] | None:

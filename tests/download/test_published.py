@@ -85,6 +85,13 @@ def test_filters(tmp_path, index):
     assert x86 in pipeline("verify", "my-pkg==1.0", "--platform", "windows", code=2).stderr
 
 
+def test_a_range_takes_the_newest_version_that_the_python_installs(tmp_path, index):
+    old = add(tmp_path, "1.0", "cp311-cp311-linux_x86_64")
+    add(tmp_path, "2.0")
+    add(tmp_path, "3.0", "py3-none-any", attributes='data-requires-python="&gt;=3.13"')
+    assert checked("my-pkg>0", "--python", "3.11") == [old.name]
+
+
 def test_pips_file_of_settings_is_followed_and_a_variable_overrides_it(tmp_path, index):
     served = add(tmp_path, "1.0").name
     on_disk = add(tmp_path / "disk", "1.0+disk").name
@@ -121,6 +128,8 @@ def test_a_url_is_fetched_and_held_to_its_digest(tmp_path, index):
     assert (entry["file"], entry["url"]) == (wheel.name, url)
     assert checked(f"my-pkg @ {url}#sha256={entry['sha256']}", wheel.as_uri()) == [wheel.name] * 2
     assert "its link describes" in pipeline("verify", f"{url}#sha256=00", code=1).stderr
+    wheel.write_text("<html>Please log in")
+    assert f"{url} gives something that is no" in pipeline("verify", url, code=1).stderr
     assert "404" in pipeline("verify", url.replace("1.0", "2.0"), code=1).stderr
     assert "a wheel's name" in pipeline("verify", f"{index}/simple/", code=2).stderr
 

@@ -92,7 +92,7 @@ def test_a_job_demands_all_that_it_promises(sound, partial, tmp_path):
         (["--driver", "13.0"], "no driver version"),
         (["--job", "x"], "no recipe"),
         (["missing-1-py3-none-any.whl"], "not there"),
-        (["dist"], "give dist==VERSION"),
+        (["vllm"], "give vllm==VERSION"),
         (["--platform", "solaris"], "no platform"),
         (["--platform", "aarch64"], "no wheel is for that"),
         (["--python", "2"], "no Python version"),

@@ -27,6 +27,8 @@ HERE = "-Wl,--enable-new-dtags,-rpath,$ORIGIN"
 CALLS_ANSWER = "int answer(void); int go(void) { return answer(); }"
 TEMPLATE = "namespace ops { template <class T> T scale(T x)BODY }\n"
 TEMPLATE += 'extern "C" int go() { return ops::scale(2.0f); }'
+OPERATOR = 'struct V {}; int operator+(V, V)BODY extern "C" int go() { return V() + V(); }'
+LOCAL_STATIC = 'volatile int one = 1; extern "C" int go() { static int n = one; return n; }'
 OPENS_SIBLING = '#include <dlfcn.h>\nint go(void) { return !!dlopen("libsibling.so", RTLD_NOW); }'
 
 
@@ -64,16 +66,30 @@ def version_need(removed):
     return {"libsibling.so": sibling, "libk.so": library}
 
 
-def version_lost(symbol):
+def version_lost(symbol="answer", version="SIBLING_1"):
     """The wheel's copy of the sibling is not the one that it was linked against."""
     linked = versioned_library("libsibling.so", "SIBLING_1")
-    shipped = versioned_library("libsibling.so", "SIBLING_1", symbol)
+    shipped = versioned_library("libsibling.so", version, symbol)
     return {"libsibling.so": shipped} | alone(CALLS_ANSWER, linked, HERE)
 
 
-def thread_local(size, model):
-    code = f"__thread char room[{size}]; int go(void) {{ return ++room[1]; }}"
+def thread_local(size, model="initial-exec", align=1):
+    code = f"_Alignas({align}) __thread char room[{size}]; int go(void) {{ return ++room[1]; }}"
     return alone(code, f"-ftls-model={model}", "-lc")
+
+
+def thread_local_of_sibling(size):
+    sibling = gcc_library("libsibling.so", f"__thread char room[{size}];")
+    code = "extern __thread char room[]; int go(void) { return ++room[1]; }"
+    return {"libsibling.so": sibling} | alone(code, "-ftls-model=initial-exec", sibling, HERE)
+
+
+def below_an_rpath(own_path):
+    """The top library has an RPATH that reaches all. A RUNPATH in the middle one shuts it out."""
+    end = gcc_library("libend.so")
+    middle = gcc_library("libmid.so", CALLS_ANSWER, end, *own_path)
+    top = alone("", middle, "-Wl,--disable-new-dtags,-rpath,$ORIGIN/lib")
+    return top | {"lib/libmid.so": middle, "lib/libend.so": end}
 
 
 def opening(*flags):
@@ -127,6 +143,42 @@ TWINS = {
         lambda: version_lost("answer"),
         "undefined-symbol",
         "undefined symbol: answer",
+    ),
+    "version-lost-from-sibling": (
+        lambda: version_lost(version="SIBLING_2"),
+        version_lost,
+        "undefined-symbol",
+        "version `SIBLING_1' not found",
+    ),
+    "name-with-an-underscore": (
+        lambda: alone(CALLS_ANSWER.replace("answer", "_pkg_launch")),
+        lambda: alone("int *__errno_location(void); int go(void) { return !!__errno_location(); }"),
+        "undefined-symbol",
+        "undefined symbol: _pkg_launch",
+    ),
+    "operator": (
+        lambda: alone(OPERATOR.replace("BODY", ";"), "-lstdc++", language="c++"),
+        lambda: alone(OPERATOR.replace("BODY", "{ return 1; }"), "-lstdc++", language="c++"),
+        "undefined-symbol",
+        "undefined symbol: _Zpl",
+    ),
+    "c++-linked-as-c": (
+        lambda: alone(LOCAL_STATIC, "-fno-exceptions", language="c++"),
+        lambda: alone(LOCAL_STATIC, "-fno-exceptions", "-lstdc++", language="c++"),
+        "undefined-symbol",
+        "undefined symbol: __cxa_guard",
+    ),
+    "static-tls-of-sibling": (
+        lambda: thread_local_of_sibling(8192),
+        lambda: thread_local_of_sibling(64),
+        "static-tls",
+        "static TLS",
+    ),
+    "static-tls-by-alignment": (
+        lambda: thread_local(128, align=128),
+        lambda: thread_local(128, align=64),
+        "static-tls",
+        "static TLS",
     ),
     "not-device-linked": (
         lambda: relocatable(device_linked=False),
@@ -185,6 +237,13 @@ def test_the_gate_passes_what_the_loader_passes(tmp_path, name):
     loaded = load(sys.executable, library)
     assert loaded.returncode == 0, loaded.stderr
     assert report.findings == ()
+
+
+@pytest.mark.parametrize("own_path", [[], [f"{HERE}/elsewhere"]], ids=["none", "runpath"])
+def test_an_rpath_serves_only_the_libraries_that_have_no_runpath(tmp_path, own_path):
+    report, library = unpacked(tmp_path, below_an_rpath(own_path))
+    loads = load(sys.executable, library).returncode == 0
+    assert (loads, not report.findings) == (not own_path, not own_path)
 
 
 @pytest.mark.parametrize(("align", "loads"), [(1 << 21, False), (1 << 12, True)])

@@ -160,6 +160,30 @@ def test_a_file_whose_source_leaves_out_every_kernel_has_no_code_for_that_gpu(ga
     assert gate(files).gpus["9.0"] == "partial"
 
 
+def test_an_alternative_that_does_not_load_serves_no_gpu(gate):
+    needs_foo = ("-Xlinker", f"--no-as-needed,{gcc_library('libfoo.so')}")
+    files = {"libk_cu12.so": cuda_library("80"), "libk_cu13.so": link(unit("90"), flags=needs_foo)}
+    assert only(gate(files, gpus="H100"), "unresolved-library")
+    assert gate(files, gpus="A100").ok
+
+
+def test_a_wheel_of_bindings_names_the_package_that_may_hold_its_kernels(gate):
+    report = gate(lib(gcc_library("libk.so")), requires=["numpy", "libpkg-cu12"], gpus="H100")
+    assert "verify libpkg-cu12==VERSION" in only(report, "arch-missing").fix
+
+
+def test_an_empty_cubin_is_seen_though_it_is_not_the_smallest(gate):
+    code = f"""
+        #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 900
+        {KINDS["trivial"]}
+        #else
+        __global__ void NAME(int *out);
+        __device__ float slow(float x) {{ return tgammaf(x) * sinf(x) * powf(x, x) * j1f(x); }}
+        #endif"""
+    library = link(unit_of(code, "late", "80;90", "debug"))
+    assert gate(lib(library)).gpus["8.0"] == "none"
+
+
 def test_a_partial_gpu_says_how_much_it_lacks(gate):
     missing = gate(one_unit_without_b200()).to_json()["missing"]
     lacks = {"fatbins": 1, "of": 2, "kernels": ["ops::marlin_gemm"]}
@@ -186,6 +210,7 @@ def test_the_driver_is_never_older_than_the_gpu(gate):
         ("libnvinfer.so.10", "numpy", "warning"),
         ("libnvrtc.so.12", "numpy", None),
         ("libz.so.1", "libpkg-cu12", None),
+        ("libz.so.1", "nvidia-ml-py", "error"),
     ],
 )
 def test_a_name_that_says_cuda_needs_kernels_from_somewhere(gate, needed, requires, severity):

@@ -111,6 +111,13 @@ def test_files_with_one_cause_share_a_finding(gate):
         ("strlen", [], True),
         ("_ZN2at5emptyEv", ["libc10.so"], True),
         ("_ZN5flash7run_fwdEv", ["libc10.so"], False),
+        ("_Z14custom_forwardv", ["libc10.so"], False),
+        ("_Z17cutlass_scaled_mmv", ["libc10.so"], False),
+        ("launch_attention", ["libc10.so"], False),
+        ("torchsort_forward", ["libc10.so"], False),
+        ("cublasCreate_v2", ["libc10.so"], True),
+        ("dgemm_", ["libc10.so"], True),
+        ("PyInit_other", [], False),
         ("cudaMalloc", ["libz.so.1"], False),
         ("deflate", ["libz.so.1"], True),
     ],
@@ -119,6 +126,50 @@ def test_a_library_from_outside_is_trusted_only_with_symbols_like_its_own(gate, 
     requires = ["torch"] if "libc10.so" in needed else []
     report = gate(needing(*needed, code=calling(symbol)), requires=requires)
     assert found(report) == (set() if ok else {"undefined-symbol"})
+
+
+@pytest.mark.parametrize(
+    ("symbol", "ok"), [("cudaMalloc", True), ("cuda_forward", False), ("curandCreate", False)]
+)
+def test_one_of_nvidias_libraries_defines_only_its_own_symbols(gate, symbol, ok):
+    files = needing("libcudart.so.13", code=calling(symbol), runpath="$ORIGIN/../nvidia/cu13/lib")
+    assert gate(files, requires=["nvidia-cuda-runtime"]).ok == ok
+
+
+@pytest.mark.parametrize(
+    ("requires", "ok"),
+    [
+        (["cuda-toolkit[cublas]==13.*", "cuda-toolkit[cudart]==13.*"], True),
+        (["nvidia-cublas; python_version < '3.13'"], True),
+        (["nvidia-cublas; python_version >= '3.13'"], False),
+    ],
+)
+def test_every_requirement_that_applies_to_the_wheels_python_counts(gate, requires, ok):
+    files = needing("libcublas.so.13", runpath="$ORIGIN/../nvidia/cu13/lib")
+    assert gate(files, requires=requires, tag="cp311-cp311-linux_x86_64").ok == ok
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        'dlopen("libsibling.so", 2) || puts("cannot load libsibling.so")',
+        'sprintf(path, "%s/%s", folder, "libsibling.so") && dlopen(path, 2)',
+    ],
+)
+def test_a_name_that_may_be_part_of_a_message_or_a_path_is_a_warning(gate, call):
+    code = "#include <dlfcn.h>\n#include <stdio.h>\n"
+    code += f"int go(char *path, char *folder) {{ return {call}; }}"
+    files = needing(code=code, flags=["-O2", "-lc"]) | needing(name="libsibling.so")
+    assert "seems to open libsibling.so" in only(gate(files), UNRESOLVED, "warning").message
+
+
+def test_a_library_that_loads_under_one_module_and_not_under_another(gate):
+    shared = gcc_library("libshared.so", calling("answer"))
+    files = {"libshared.so": shared}
+    for name, code in (("a", PLAIN), ("b", "")):
+        code += f"void PyInit_{name}(void) {{}}"
+        files[f"{name}.so"] = gcc_library(f"{name}.so", code, shared, "-Wl,-rpath,$ORIGIN")
+    assert "if b.so is imported first" in only(gate(files), "undefined-symbol", "warning").message
 
 
 def test_a_package_may_share_a_librarys_symbols_by_hand(gate):

@@ -9,6 +9,7 @@ from pipeline.cuda.gpus import GPU_NAMES, describe_gpu
 from pipeline.gate.coverage import general, left_out_on, loadable, unloadable
 from pipeline.gate.findings import Finding, Severity, listed
 from pipeline.gate.subject import Subject, path_matches
+from pipeline.gate.suppliers import cuda_packages
 from pipeline.wheel.demangle import demangle, plain_name
 from pipeline.wheel.facts import Binary, Fatbin
 
@@ -19,16 +20,9 @@ _HOST_CHECKS = "none is needed if the host code checks the GPU before it launche
 
 def arch_missing(subject: Subject) -> Iterator[Finding]:
     """One translation unit built without a GPU fails at its first launch there, with error 209."""
-    expect = subject.expect
-    demanded = {*expect.gpus, *(arch.capability for arch in expect.archs.all)}
+    expect, demanded = subject.expect, subject.demanded
     if demanded and not subject.device_choices and not expect.device_code:
-        yield Finding(
-            _RULE,
-            "error",
-            subject.wheel.file,
-            f"the wheel has no kernels, so none for {listed(map(describe_gpu, sorted(demanded)))}",
-            "see in the build's log whether it found nvcc, or fell back to the CPU",
-        )
+        yield _no_kernels(subject)
     yield from _alternatives(subject)
     for choice in subject.device_choices:
         failed: set[Capability] = set()
@@ -47,6 +41,19 @@ def arch_missing(subject: Subject) -> Iterator[Finding]:
             yield from _partial(subject, binary, others, "note" if demanded else "warning")
             yield from _special(subject, binary, [g for g in mine if g in demanded or not demanded])
             yield from _left_out(binary, [gpu for gpu in mine if gpu in demanded])
+
+
+def _no_kernels(subject: Subject) -> Finding:
+    gpus = listed(map(describe_gpu, sorted(subject.demanded)))
+    message = f"the wheel has no kernels, so none for {gpus}"
+    fix = "see in the build's log whether it found nvcc, or fell back to the CPU"
+    if any(binary.device.unchecked for binary in subject.wheel.binaries):
+        message = f"the wheel has no kernels that can be checked, so none is known for {gpus}"
+        fix = "test it on that GPU"
+    elif packages := cuda_packages(subject):
+        message += f"; they may be in a package that it requires: {listed(packages)}"
+        fix = f"ask about that package, as in: pipeline verify {packages[0]}==VERSION --gpu ..."
+    return Finding(_RULE, "error", subject.wheel.file, message, fix)
 
 
 def _alternatives(subject: Subject) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from pipeline.gate.findings import Finding, listed
 from pipeline.gate.subject import Subject, cuda_major_in
+from pipeline.gate.suppliers import cuda_packages
 from pipeline.wheel.device import UNNAMED
 from pipeline.wheel.facts import Binary
 
@@ -52,12 +53,10 @@ def _claimed_by_name(subject: Subject) -> Iterator[Finding]:
 
 def _may_get_kernels_elsewhere(subject: Subject) -> bool:
     """Whether it is a part of the toolkit, binds another CUDA package, or compiles as it runs."""
-    names = (each.name for each in subject.wheel.metadata.dependencies)
-    return (
-        subject.wheel.name.startswith("nvidia-")
-        or any(cuda_major_in(name) or name.startswith(("nvidia-", "cuda-")) for name in names)
-        or any("nvrtc" in name for binary in subject.native for name in _libraries(binary))
-    )
+    names = [each.name for each in subject.wheel.metadata.dependencies]
+    names += [name for binary in subject.native for name in _libraries(binary)]
+    compiles = any("nvrtc" in name or name.startswith("cuda-") for name in names)
+    return subject.wheel.name.startswith("nvidia-") or bool(cuda_packages(subject)) or compiles
 
 
 def _uses_cuda(binary: Binary) -> bool:
@@ -67,7 +66,7 @@ def _uses_cuda(binary: Binary) -> bool:
 
 
 def _libraries(binary: Binary) -> tuple[str, ...]:
-    return (*binary.needed, *binary.opens)
+    return (*binary.needed, *binary.may_open)
 
 
 def _unchecked(subject: Subject) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from pipeline.cuda.arch import Capability
 from pipeline.cuda.libraries import (
     NvidiaLibrary,
     is_driver,
@@ -59,13 +60,24 @@ def unresolved_library(subject: Subject) -> Iterator[Finding]:
         found[binary.path] += _version_needs(subject, binary)
         found[binary.path] += _opened_by_name(subject, binary)
     for choice in subject.choices(subject.elves):
-        spared = any(all(f.severity != "error" for f in found[each.path]) for each in choice)
+        sound = [each for each in choice if all(f.severity != "error" for f in found[each.path])]
+        spared = sound and _gpus_served(subject, sound) == _gpus_served(subject, choice)
         for finding in (finding for binary in choice for finding in found[binary.path]):
             lesser = spared and finding.severity == "error"
             yield replace(finding, severity="warning") if lesser else finding
     if any(binary.format == "pe" for binary in subject.native):
         message = "unchecked: whether Windows finds each DLL, which the package decides as it runs"
         yield Finding(_RULE, "note", subject.wheel.file, message, "import it on a clean machine")
+
+
+def _gpus_served(subject: Subject, alternatives: list[Binary]) -> set[Capability]:
+    """The demanded GPUs on which at least one of them runs."""
+    served = set()
+    for binary in alternatives:
+        for gpu, coverage in subject.by_binary.get(binary.path, {}).items():
+            if gpu in subject.demanded and coverage.verdict in ("native", "jit"):
+                served.add(gpu)
+    return served
 
 
 def _needed(subject: Subject) -> dict[str, list[Finding]]:
@@ -91,6 +103,9 @@ def _trouble(subject: Subject, binary: Binary, needed: str, possible: list[str])
     job, doubtful, loader = subject.expect.job, subject.doubtful, subject.loader
     if _in_policy(subject, needed) or loader.find(binary, needed):
         return None
+    if needed.startswith("/"):
+        fix = "give that library a soname, and link it again"
+        return _Trouble("error", "that is a path of the build machine's", fix)
     if is_driver(needed):
         if needed.endswith(".so"):
             cause = "drivers in containers may have only the name with a version"
@@ -223,7 +238,7 @@ def _symbols(subject: Subject, binary: Binary) -> Iterator[Finding]:
 def _version_needs(subject: Subject, binary: Binary) -> Iterator[Finding]:
     """`patchelf --remove-needed` leaves the need for a library's versions behind."""
     unlinked = {file for file, _ in binary.versions} - set(binary.needed)
-    for each in subject.loader.scope(binary) if unlinked else ():
+    for each in subject.loader.closure(binary) if unlinked else ():
         unlinked -= set(each.needed)
     files = [
         file
@@ -235,14 +250,16 @@ def _version_needs(subject: Subject, binary: Binary) -> Iterator[Finding]:
             f"{binary.name} needs symbol versions of {listed(files)}, and does not link that:"
             " unless something has loaded it first, the loader aborts the whole process"
         )
-        fix = "keep it in NEEDED, or also run patchelf --clear-symbol-version on its symbols"
-        yield Finding(_RULE, "error", binary.path, message, fix)
+        of_its_users = {name for each in subject.loader.scope(binary) for name in each.needed}
+        severity: Severity = "warning" if of_its_users.issuperset(files) else "error"
+        fix = "keep that library in NEEDED, or open it with dlopen and do not link it"
+        yield Finding(_RULE, severity, binary.path, message, fix)
 
 
 def _opened_by_name(subject: Subject, binary: Binary) -> Iterator[Finding]:
     """dlopen does not look beside the library that calls it, unless its RUNPATH says so."""
     loader = subject.loader
-    for name in sorted(binary.opens):
+    for name in sorted(binary.may_open):
         copies = loader.named(name)
         loaded = (each.path for each in loader.scope(binary))
         if not copies or copies[0].path in loaded or loader.find(binary, name):
@@ -253,9 +270,14 @@ def _opened_by_name(subject: Subject, binary: Binary) -> Iterator[Finding]:
             f"{binary.name} seems to open {name} by name, and its RUNPATH does not reach"
             f" {copies[0].path}"
         )
-        # With dladdr it can learn its own folder. Or the package may load the other one first.
-        stem = name.partition(".")[0].lower()
-        by_hand = (member.loads.words for member in subject.wheel.members if member.loads)
-        may_work = "dladdr" in binary.imports or any(stem in words for words in by_hand)
+        # With dladdr it can learn its own folder.
+        may_add_a_folder = name not in binary.opens or "dladdr" in binary.imports
+        may_work = may_add_a_folder or _may_be_loaded_first(subject, copies[0], name)
         fix = "add that folder to its RUNPATH, from $ORIGIN"
         yield Finding(_RULE, "warning" if may_work else "error", binary.path, message, fix)
+
+
+def _may_be_loaded_first(subject: Subject, library: Binary, name: str) -> bool:
+    stem = name.partition(".")[0].lower()
+    by_hand = any(member.loads and stem in member.loads.words for member in subject.wheel.members)
+    return by_hand or any(user.is_module for user in subject.loader.users(library))

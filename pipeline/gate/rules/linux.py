@@ -10,7 +10,7 @@ from pipeline.gate.subject import Subject
 from pipeline.wheel.facts import Binary
 from pipeline.wheel.platforms import Platform
 
-_SPARE_STATIC_TLS = 1664
+_SPARE_STATIC_TLS, _STATIC_TLS_ALIGN = 1664, 64
 _SYSTEM_FOLDER = re.compile(r"(/usr)?/lib(64)?(/\w+-linux-\w+)?/?")
 
 
@@ -33,6 +33,10 @@ def glibc(subject: Subject) -> Iterator[Finding]:
             continue
         policy = policy_for(tag)
         used = {v for file, v in binary.versions if policy.supplies(file) and file not in bundled}
+        if "GLIBC_PRIVATE" in used:
+            used.remove("GLIBC_PRIVATE")
+            message = f"{binary.name} uses glibc's private symbols, which any release may change"
+            yield Finding("glibc", "warning", binary.path, message, "bundle no part of glibc")
         if over := sorted((v for v in used if not _allowed(v, tag, policy)), key=_numbers):
             newest = {version.partition("_")[0]: version for version in over}
             earned = next(
@@ -137,24 +141,42 @@ def static_tls(subject: Subject) -> Iterator[Finding]:
     """dlopen fails with "cannot allocate memory in static TLS block"."""
     loader = subject.loader
     fix = "compile it without -ftls-model=initial-exec, or make its thread-local variables smaller"
-    for binary in subject.elves:
+    sizes = _static_tls_sizes(subject)
+    for binary in (each for each in subject.elves if each.path in sizes):
         users = loader.users(binary)
         # A program's own libraries get their room as it starts.
-        of_a_program = binary.executable or (users and all(each.executable for each in users))
-        if of_a_program or not binary.static_tls:
+        if binary.executable or (users and all(each.executable for each in users)):
             continue
         together = (loader.closure(top) for top in (binary, *users) if not top.executable)
-        total = max(sum(each.static_tls for each in loaded) for loaded in together)
-        if total <= _SPARE_STATIC_TLS // 2:
+        total = max(sum(sizes.get(each.path, 0) for each in loaded) for loaded in together)
+        too_aligned = binary.tls.align > _STATIC_TLS_ALIGN
+        if total <= _SPARE_STATIC_TLS // 2 and not too_aligned:
             continue
-        message = f"{binary.name} needs {binary.static_tls:,} bytes of static TLS"
-        if total > binary.static_tls:
-            message += f" ({total:,} with the libraries that load with it)"
-        message += f", and glibc keeps about {_SPARE_STATIC_TLS:,} for all that a process opens"
+        message = f"{binary.name} needs {binary.tls.size:,} bytes of static TLS"
+        if too_aligned:
+            message += f" aligned to {binary.tls.align}, and glibc aligns it to {_STATIC_TLS_ALIGN}"
+        else:
+            if total > binary.tls.size:
+                message += f" ({total:,} with the libraries that load with it)"
+            message += f", and glibc keeps about {_SPARE_STATIC_TLS:,} for all that a process opens"
         # An allocator is meant for LD_PRELOAD.
-        preloaded = not users and not loader.not_defined_by(binary, ["malloc"])
-        fails = total > _SPARE_STATIC_TLS and not preloaded
+        is_allocator = not loader.not_defined_by(binary, ["malloc"])
+        preloaded = is_allocator and not users and not binary.is_module
+        fails = (too_aligned or total > _SPARE_STATIC_TLS) and not preloaded
         yield Finding("static-tls", "error" if fails else "warning", binary.path, message, fix)
+
+
+def _static_tls_sizes(subject: Subject) -> dict[str, int]:
+    """By path. One static use of a variable, by any library, makes all of its owner's static."""
+    loader, sizes = subject.loader, {}
+    for binary in subject.elves:
+        if binary.tls.is_static and binary.tls.size:
+            sizes[binary.path] = binary.tls.size
+        wanted = list(binary.tls.static_imports)
+        for library in loader.closure(binary) if wanted else ():
+            if loader.not_defined_by(library, wanted) != wanted:
+                sizes[library.path] = library.tls.size
+    return sizes
 
 
 def cpu_baseline(subject: Subject) -> Iterator[Finding]:

@@ -7,18 +7,21 @@ from pipeline.cuda.libraries import NVIDIA_LIBRARIES, is_torch
 from pipeline.gate import symbols
 from pipeline.gate.findings import Finding, Severity, listed
 from pipeline.gate.subject import Subject, lowest_version
-from pipeline.gate.suppliers import resembles
+from pipeline.gate.suppliers import possible_suppliers, resembles
 from pipeline.wheel.demangle import demangle
 from pipeline.wheel.facts import Binary
 
 _RULE = "undefined-symbol"
+_LINK_THEM = (
+    "compile and link the file or library that defines them; -Wl,--no-undefined finds these"
+)
 _NVJITLINK = re.compile(r"__nvJitLink\w+?_([0-9]{2})_([0-9]{1,2})")
 
 
 def undefined_symbol(subject: Subject) -> Iterator[Finding]:
     """A source file left out of the build still links, and fails at import: "undefined symbol"."""
     for binary in subject.elves:
-        missing = _undefined(subject, binary)
+        missing = _undefined(subject, binary, subject.loader.scope(binary))
         unlinked = [name for name in missing if name.startswith(symbols.NOT_DEVICE_LINKED)]
         if unlinked:
             message = (
@@ -32,27 +35,61 @@ def undefined_symbol(subject: Subject) -> Iterator[Finding]:
             yield Finding(_RULE, "error", binary.path, message, fix)
         if others := [name for name in missing if name not in unlinked]:
             yield _not_defined(subject, binary, others)
+        else:
+            yield from _by_import_order(subject, binary)
+        yield from _lost_versions(subject, binary)
         yield from _nvjitlink(subject, binary)
 
 
-def _undefined(subject: Subject, binary: Binary) -> list[str]:
-    """List the symbols that no library which is loaded with the binary can define."""
+def _undefined(subject: Subject, binary: Binary, loaded: list[Binary]) -> list[str]:
+    """List the symbols that neither the `loaded` binaries nor a library from outside can define."""
     loader = subject.loader
     outside = loader.outside(binary)
     missing = []
     for name in sorted(binary.imports):
-        if file := binary.import_files.get(name):
-            if loader.named(file):
-                missing.append(name)  # unless the wheel's copy still has it: see below
-        elif not symbols.is_always_there(name) and not symbols.could_define(outside, name):
+        file = binary.import_files.get(name)
+        if file and not loader.named(file):
+            continue  # the linker found it in a library from outside
+        if not symbols.is_always_there(name) and not symbols.could_define(outside, name):
             missing.append(name)
     # unresolved-library reports the driver's.
     missing = [name for name in missing if not symbols.DRIVER_FUNCTION.fullmatch(name)]
-    if "torch" in subject.requires:  # importing it makes the symbols of its CUDA libraries global
-        missing = [name for name in missing if not symbols.is_nvidias(name)]
-    for library in loader.scope(binary):
+    if "torch" in subject.requires:
+        missing = [name for name in missing if not symbols.comes_with_torchs_cuda(name)]
+    for library in loaded:
         missing = loader.not_defined_by(library, missing)
     return missing
+
+
+def _by_import_order(subject: Subject, binary: Binary) -> Iterator[Finding]:
+    """One module supplies a library's symbols, and another that links the library does not."""
+    loader = subject.loader
+    modules = [user for user in loader.users(binary) if user.is_module]
+    if len(modules) < 2 or not (lacking := _undefined(subject, binary, loader.closure(binary))):
+        return
+    for module in modules:
+        missing = lacking
+        for library in loader.closure(module):
+            missing = loader.not_defined_by(library, missing)
+        if missing:
+            message = (
+                f"{binary.name} does not load if {module.name} is imported first"
+                f"\nundefined: {listed(map(demangle, missing[:50]), 6)}"
+            )
+            yield Finding(_RULE, "warning", binary.path, message, _LINK_THEM)
+            return
+
+
+def _lost_versions(subject: Subject, binary: Binary) -> Iterator[Finding]:
+    """The wheel holds another build of a library than the one that was linked."""
+    lost = []
+    for file, version in sorted(binary.versions):
+        copy = subject.loader.find(binary, file)
+        if copy and copy.defined_versions and version not in copy.defined_versions:
+            lost.append(f"{version} of {file}")
+    if lost:
+        message = f"{binary.name} needs version {listed(lost)}, which the wheel's copy lacks"
+        yield Finding(_RULE, "error", binary.path, message, "bundle the copy that it was linked to")
 
 
 def _not_defined(subject: Subject, binary: Binary, missing: list[str]) -> Finding:
@@ -63,7 +100,7 @@ def _not_defined(subject: Subject, binary: Binary, missing: list[str]) -> Findin
         severity = subject.doubtful
         message += f"; it loads only if {excuse}"
     message += f"\nundefined: {listed(map(demangle, missing[:50]), 6)}"
-    fix = "compile and link the file or library that defines them; -Wl,--no-undefined finds these"
+    fix = _LINK_THEM
     if all(map(symbols.is_cpp_runtimes, missing)):
         fix = "link it with g++, or with -lstdc++"
     return Finding(_RULE, severity, binary.path, message, fix)
@@ -81,7 +118,7 @@ def _who_else_may_define(subject: Subject, binary: Binary, missing: list[str]) -
     for member in subject.wheel.members:
         if member.loads and member.loads.shares_symbols and not _shares_a_name(binary, left):
             return f"{member.path} has loaded a library that does"
-    for name in subject.requires:
+    for name in possible_suppliers(subject):
         if any(resembles(symbols.first_name(symbol), name) for symbol in left[:50]):
             return f"{name} has loaded a library that does"
     if loader.is_side_part(binary):
