@@ -4,16 +4,20 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
+
+from pipeline.paths import expand_home
 
 
 def cache_dir() -> Path:
     chosen = os.environ.get("PIPELINE_CACHE_DIR")
-    return Path(chosen or user_cache_path("cuda-wheel-pipeline")).expanduser().resolve()
+    return expand_home(chosen or user_cache_path("cuda-wheel-pipeline")).resolve()
 
 
 def fingerprint(value: object) -> str:
@@ -44,3 +48,25 @@ def cached(name: str, key: object, fill: Callable[[Path], object], area: str = "
                 fill(folder)
                 complete.touch()
     return folder
+
+
+@contextmanager
+def scratch_folder(area: str) -> Iterator[Path]:
+    """A new folder that is removed afterwards, as are those that killed processes have left."""
+    parent = cache_dir() / area
+    parent.mkdir(parents=True, exist_ok=True)
+    for left in parent.glob("*/"):
+        with suppress(Timeout), FileLock(f"{left}.lock", timeout=0):
+            _remove_with_lock(left)
+    folder = parent / uuid.uuid4().hex
+    with FileLock(f"{folder}.lock"):
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            _remove_with_lock(folder)
+
+
+def _remove_with_lock(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    Path(f"{folder}.lock").unlink(missing_ok=True)

@@ -1,94 +1,112 @@
-"""A folder as a build sees it: its files, its commit, and a copy that holds no credentials."""
+"""List a folder's source files and commits, and copy them with no credentials."""
 
 import hashlib
 import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
+from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.build.record import Checkout, file_sha256
+from pipeline.build.record import file_sha256
 from pipeline.cache import cache_dir
 from pipeline.errors import BuildError
 from pipeline.process import ask, capture
 
 STORE_MARKER = ".pipeline-store"
 """A folder that holds this file is a release's destination, and no part of any source."""
+GITLINK = "160000"
+"""The mode that git gives a submodule."""
 
 _SETUPTOOLS_TREE = re.compile(r"lib|(lib|temp|bdist|scripts)[.-].+")
 _NEVER_SOURCE = {".git", "__pycache__", ".tox", ".nox", ".mypy_cache", ".pytest_cache"}
 
 
-def describe(root: Path, ignore: Iterable[Path] = ()) -> Checkout | None:
-    """The commit that `root` is part of; None outside a repository or before its first commit."""
-    commit = _in_git(root) and ask("git", "rev-parse", "--verify", "HEAD", cwd=root)
-    if not commit:
-        return None
-    skipped = [f":(exclude,literal){path}" for path in (*_inside(root, ignore), *_generated(root))]
-    status = ["git", "--no-optional-locks", "status", "--porcelain", "--untracked-files=normal"]
-    listing = ["git", "submodule", "foreach", "--quiet", "--recursive"]
-    submodules = ask(*listing, 'echo "$(git rev-parse HEAD) $displaypath"', cwd=root) or ""
-    url = ask("git", "config", "remote.origin.url", cwd=root)
-    return Checkout(
-        commit=commit,
-        dirty=bool(capture(*status, "--", ".", *skipped, cwd=root)),
-        url=url and re.sub(r"(?<=://)[^/]*@", "", url),
-        submodules={line.split(" ", 1)[1]: line.split()[0] for line in submodules.splitlines()},
-    )
+@dataclass(frozen=True)
+class Tree:
+    """A folder at one moment. Every path but `root` is relative to it."""
+
+    root: Path
+    files: list[Path]
+    """What git tracks or would add; outside git, all but environments. Links are not followed."""
+    commits: dict[Path, str]
+    """Of the folder itself and of each submodule. Empty outside git, or before a first commit."""
+    skipped: set[Path]
+    """What is no part of the source, even if git tracks it."""
+
+    def skips(self, name: Path) -> bool:
+        return not self.skipped.isdisjoint((name, *name.parents))
 
 
-def commit_time(root: Path) -> int | None:
-    seconds = ask("git", "log", "-1", "--no-show-signature", "--format=%ct", cwd=root)
-    return int(seconds) if seconds and _in_git(root) else None
-
-
-def tags(root: Path, dropped: str) -> list[str]:
-    """Those that a copy keeps, each with what it points to."""
-    listing = ("git", "for-each-ref", "--format=%(refname:strip=2) %(objectname)", "refs/tags")
-    lines = (ask(*listing, cwd=root) or "").splitlines() if (root / ".git").exists() else []
-    return [line for line in lines if not fnmatchcase(line.split()[0], dropped)]
-
-
-def leads_outside(root: Path, files: Iterable[Path]) -> bool:
-    """Whether a link among the files leads to a folder whose contents `digest` does not see."""
-    return any(_is_link_out(root, root / name) and (root / name).is_dir() for name in files)
-
-
-def source_files(root: Path, ignore: Iterable[Path] = ()) -> list[Path]:
-    """Relative paths: what git tracks or would add, and outside git all but environments."""
+def list_tree(root: Path, ignore: Iterable[Path] = ()) -> Tree:
     skipped = set(_inside(root, ignore))
+    commits = dict(_commits(root)) if in_git(root) else {}
     names = (name for name in _files(root, skipped) if skipped.isdisjoint((name, *name.parents)))
-    return sorted(each for name in names for each in _through_link(root, name))
+    return Tree(root, sorted(names), commits, skipped)
 
 
-def digest(trees: Iterable[tuple[Path, list[Path]]]) -> str:
+def commit_time(tree: Tree) -> int | None:
+    if not tree.commits:
+        return None
+    log = ("git", "log", "-1", "--no-show-signature", "--format=%ct", tree.commits[Path()], "--")
+    return int(capture(*log, cwd=tree.root))
+
+
+def copy(tree: Tree, to: Path) -> None:
+    """Copy the files as they are, with enough of git for a backend that takes its version there."""
+    to.mkdir(parents=True, exist_ok=True)
+    for name, commit in tree.commits.items():
+        if (tree.root / name / ".git").exists():
+            _clone(tree.root / name, commit, to / name)
+    for name in tree.files:
+        (to / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(tree.root / name, to / name, follow_symlinks=False)
+
+
+def take_in_links(tree: Tree, copied: Path, within: tuple[Path, ...] = ()) -> list[Path]:
+    """Make the copy's links independent of the original. Return the files taken from outside.
+
+    `within` holds the folders whose links led to this one, so that a loop ends.
+    """
+    within, taken = (*within, tree.root), []
+    for name in tree.files:
+        original, link = tree.root / name, copied / name
+        if not link.is_symlink():
+            continue
+        is_absolute, target = link.readlink().is_absolute(), original.resolve()
+        leads_out = target.exists() and not target.is_relative_to(tree.root)
+        if not leads_out and not is_absolute:
+            continue
+        link.unlink()
+        if not leads_out:
+            link.symlink_to(os.path.relpath(target, original.parent))
+        elif target.is_file():
+            shutil.copy2(target, link)
+            taken.append(name)
+        elif is_absolute or any(folder.is_relative_to(target) for folder in within):
+            link.symlink_to(target)  # a folder of the machine's, such as a toolkit
+        else:  # such as csrc -> ../csrc
+            inner = Tree(target, sorted(_files(target, set())), {}, set())
+            copy(inner, link)
+            inner_taken = take_in_links(inner, link, within)
+            taken += [name / each for each in (*inner.files, *inner_taken)]
+    return taken
+
+
+def digest(trees: Iterable[tuple[Path, Iterable[Path]]]) -> str:
     """Changes with any of the files' names, contents or executable bits."""
     total = hashlib.sha256()
-    for name, path in ((name, root / name) for root, files in trees for name in files):
-        if path.is_symlink() and not path.is_file():
-            content = str(path.readlink())
-        else:
-            content = f"{file_sha256(path)} {path.stat().st_mode & 0o100}"
-        total.update(os.fsencode(f"{name}\0{content}\0"))
+    for root, files in trees:
+        for name in sorted(set(files)):
+            path = root / name
+            if path.is_file():
+                content = f"{file_sha256(path)} {path.stat().st_mode & 0o100}"
+            elif path.is_symlink():
+                content = str(path.readlink())
+            else:
+                continue  # a link to a folder, which its files have replaced
+            total.update(os.fsencode(f"{name}\0{content}\0"))
     return total.hexdigest()
-
-
-def copy(root: Path, files: Iterable[Path], to: Path) -> None:
-    """Copy the files, with enough of git for a backend that takes its version from there."""
-    _clone(root, to)
-    to.mkdir(parents=True, exist_ok=True)
-    for name in files:
-        path, target = root / name, to / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if not path.is_symlink() or (_is_link_out(root, path) and path.is_file()):
-            shutil.copy2(path, target)
-        elif _is_link_out(root, path):
-            target.symlink_to(path.resolve())
-        elif path.readlink().is_absolute():
-            target.symlink_to(os.path.relpath(path.resolve(), path.parent))
-        else:  # to the letter, or git would call the copy dirty
-            shutil.copy2(path, target, follow_symlinks=False)
 
 
 def drop_tags(copied: Path, pattern: str) -> None:
@@ -97,37 +115,32 @@ def drop_tags(copied: Path, pattern: str) -> None:
         capture("git", "tag", "--delete", *found.split(), cwd=copied)
 
 
-def _clone(root: Path, to: Path) -> None:
-    # A clone, and not a copy of .git, whose config may hold the token that checked it out.
-    commit = (root / ".git").exists() and ask("git", "rev-parse", "--verify", "HEAD", cwd=root)
+def _commits(root: Path) -> Iterator[tuple[Path, str]]:
+    commit = ask("git", "rev-parse", "--verify", "HEAD", cwd=root)
     if not commit:
         return
+    yield Path(), commit
+    for submodule in _submodules(root):
+        if (root / submodule / ".git").exists():
+            yield from ((submodule / name, each) for name, each in _commits(root / submodule))
+
+
+def _submodules(root: Path) -> list[Path]:
+    entries = capture("git", "ls-files", "-z", "--stage", cwd=root).split("\0")
+    return [Path(entry.partition("\t")[2]) for entry in entries if entry.startswith(GITLINK)]
+
+
+def _clone(root: Path, commit: str, to: Path) -> None:
+    # A clone, and not a copy of .git, whose config may hold the token that checked it out.
     capture("git", "clone", "--quiet", "--no-checkout", "--", root, to)
     capture("git", "update-ref", "--no-deref", "HEAD", commit, cwd=to)
     capture("git", "read-tree", "HEAD", cwd=to)
-    for entry in capture("git", "ls-files", "-z", "--stage", cwd=root).split("\0"):
-        if entry.startswith("160000"):
-            submodule = entry.partition("\t")[2]
-            (to / submodule).mkdir(parents=True, exist_ok=True)
-            _clone(root / submodule, to / submodule)
-
-
-def _is_link_out(root: Path, path: Path) -> bool:
-    return path.is_symlink() and path.exists() and not path.resolve().is_relative_to(root)
-
-
-def _through_link(root: Path, name: Path) -> list[Path]:
-    """A relative link such as `csrc -> ../csrc` stands for that folder's files."""
-    path = root / name
-    if _is_link_out(root, path) and path.is_dir() and not path.readlink().is_absolute():
-        folder = path.resolve()
-        if not root.is_relative_to(folder):
-            return [name / inner for inner in _files(folder, set())]
-    return [name]
+    for submodule in _submodules(root):
+        (to / submodule).mkdir(parents=True, exist_ok=True)
 
 
 def _files(root: Path, skipped: set[Path]) -> Iterator[Path]:
-    if not _in_git(root):
+    if not in_git(root):
         yield from _walk(root, skipped)
         return
     skipped = skipped | _generated(root)
@@ -182,7 +195,7 @@ def _walk(root: Path, skipped: set[Path]) -> Iterator[Path]:
                 yield path.relative_to(root)
 
 
-def _in_git(root: Path) -> bool:
+def in_git(root: Path) -> bool:
     """False too where `root` only happens to lie in a repository, which ignores it."""
     if not any((folder / ".git").exists() for folder in (root, *root.parents)):
         return False

@@ -1,4 +1,4 @@
-"""sccache's store for each job, what shards hand on of it, and how compiling went."""
+"""The compile cache's folder for each job, what shards hand on of it, and how compiling went."""
 
 import json
 import os
@@ -13,20 +13,24 @@ from pipeline.build.packages import conda_install
 from pipeline.cache import cache_dir, cached
 from pipeline.plan.job import Job
 
-NEWEST_CUDA = (13, 2)
-"""sccache finds the files in nvcc's steps by their positions, which CUDA 13.3 changed."""
-
 _EXPORT_MARKER = "shard.json"
-_REMOTE_STORE = re.compile(r"(SCCACHE|AWS)_\w+|ACTIONS_(RESULTS_URL|RUNTIME_TOKEN|CACHE_\w+)")
+# The variables that choose a remote store, and the credentials that such a store reads.
+_S3, _GITHUB = r"AWS_\w+", r"ACTIONS_(RESULTS_URL|RUNTIME_TOKEN|CACHE_\w+)"
+_REMOTE_STORES = {
+    r"SCCACHE_BUCKET": _S3,
+    r"SCCACHE_GHA_(ENABLED|VERSION)": _GITHUB,
+    r"SCCACHE_CONF": f"{_S3}|{_GITHUB}",  # a file that may choose any
+    r"SCCACHE_((REDIS|MEMCACHED)(_(CLUSTER_)?ENDPOINTS?)?)": "",
+    r"SCCACHE_(WEBDAV_ENDPOINT|AZURE_BLOB_CONTAINER|(GCS|OSS|COS)_BUCKET)": "",
+}
 
 
 @dataclass(frozen=True)
 class CompileReport:
     hits: int = 0
-    """With `misses`, a whole object, or one of sccache's steps, of which each arch has two."""
     misses: int = 0
     kernels_compiled: int = 0
-    """Passes of cicc and ptxas that really ran, and nvcc commands that bypassed the cache."""
+    """The nvcc commands that really compiled."""
     uncached: int = 0
     """Commands that the cache cannot take, such as those that compile and link at once."""
     slowest: tuple[tuple[str, float], ...] = ()
@@ -35,7 +39,6 @@ class CompileReport:
 
 
 def supply_sccache() -> Path:
-    # 0.11 is the first that caches each arch's pass on its own input.
     specs = ["sccache>=0.11,<0.17"]
     return cached("sccache", specs, lambda prefix: conda_install(prefix, specs)) / "bin" / "sccache"
 
@@ -57,16 +60,29 @@ def server_variables(store: Path, size: int) -> dict[str, str]:
     }
 
 
+def has_remote_store() -> bool:
+    return any(re.fullmatch(choice, name) for choice in _REMOTE_STORES for name in _given())
+
+
+def sccache_variables() -> dict[str, str]:
+    """The user's settings for sccache, with the credentials of the store that they choose."""
+    given = _given()
+    wanted = [r"SCCACHE_(?!SERVER_)\w+"]
+    for choice, credentials in _REMOTE_STORES.items():
+        if any(re.fullmatch(choice, name) for name in given):
+            wanted.append(credentials)
+    pattern = re.compile("|".join(wanted), re.ASCII)
+    return {name: value for name, value in given.items() if pattern.fullmatch(name)}
+
+
 def remote_store_variables() -> dict[str, str]:
-    """The user's settings for S3, Redis and the like, renamed so that only sccache gets them."""
-    given = {name: value for name, value in os.environ.items() if value}  # a withheld secret is ''
-    if not any(name.startswith("SCCACHE_") for name in given):
-        return {}
-    return {
-        FOR_SCCACHE + name: value
-        for name, value in given.items()
-        if _REMOTE_STORE.fullmatch(name) and not name.startswith("SCCACHE_SERVER_")
-    }
+    """The same, renamed so that only sccache gets them."""
+    return {FOR_SCCACHE + name: value for name, value in sccache_variables().items()}
+
+
+def _given() -> dict[str, str]:
+    """A workflow sets a secret that it withholds to an empty text."""
+    return {name: value for name, value in os.environ.items() if value}
 
 
 def trim(store: Path, size: int) -> None:
@@ -79,7 +95,7 @@ def trim(store: Path, size: int) -> None:
 
 
 def export_shard(store: Path, since: float, job: Job, to: Path) -> None:
-    """Copy the entries that this build wrote or used: sccache touches one on a hit."""
+    """Copy the entries that this build wrote or used: a hit touches its entry."""
     shutil.rmtree(to, ignore_errors=True)
     to.mkdir(parents=True)
     for entry in _entries(store):
@@ -105,24 +121,16 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def read_report(results: Path) -> CompileReport:
-    hits: Counter[str] = Counter()
-    misses: Counter[str] = Counter()
-    for line in _lines(results / "sccache.jsonl"):
-        stats = json.loads(line)["stats"]
-        hits.update(stats["cache_hits"]["counts"])
-        misses.update(stats["cache_misses"]["counts"])
-        misses.update({"refused": stats["requests_not_cacheable"]})
     units = [json.loads(line) for line in _lines(results / "units.jsonl")]
     seconds: dict[str, float] = {}
     for unit in units:
         seconds[unit["name"]] = seconds.get(unit["name"], 0) + unit["seconds"]
-    direct = [unit for unit in units if unit["by"] == "compiler"]
-    refused = misses.pop("refused", 0)
+    counts = Counter(unit["cache"] for unit in units)
     return CompileReport(
-        hits=hits.total() + sum(unit["by"] == "store" for unit in units),
-        misses=misses.total() + sum(unit["kept"] for unit in direct),
-        kernels_compiled=misses["PTX"] + misses["CUBIN"] + sum(unit["nvcc"] for unit in direct),
-        uncached=refused + sum(not unit["kept"] for unit in direct),
+        hits=counts["hit"],
+        misses=counts["miss"],
+        kernels_compiled=sum(unit["nvcc"] and unit["cache"] != "hit" for unit in units),
+        uncached=counts["uncacheable"],
         slowest=tuple(sorted(seconds.items(), key=lambda each: -each[1])[:5]),
         ccache=any(re.search(rb"Command line: .*nvcc", x) for x in _lines(results / "ccache.log")),
     )

@@ -20,6 +20,7 @@ from pipeline.build.torch import supply_torch
 from pipeline.build.workspace import Workspace
 from pipeline.host import resources
 from pipeline.host.toolchain import newest_gcc
+from pipeline.paths import expand_home
 from pipeline.plan.edition import Edition
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.placeholders import expand
@@ -60,7 +61,7 @@ class Inputs:
 
 def toolkit_for(plan: Plan, job: Job, progress: Progress) -> Toolkit | None:
     if job.cuda and job.settings.cuda_home:
-        home = plan.file.root / Path(job.settings.cuda_home).expanduser()
+        home = plan.file.root / expand_home(job.settings.cuda_home)
         return installed_toolkit(home, job.cuda)
     return job.cuda and supply_toolkit(job.cuda, progress)
 
@@ -105,7 +106,7 @@ def describe(inputs: Inputs, workspace: Workspace, shared: list[Path]) -> Spec:
     root, scratch = inputs.engine.folders(workspace)
     source = root / inputs.source.staged
     package = source / settings.package_dir
-    repo = root / "repo" if "repo" in inputs.source.trees else source
+    repo = root / "repo" if inputs.source.has_repo else source
     cmake = settings.cmake.model_dump() if settings.cmake else None
     if cmake:
         cmake["defines"] = {name: inputs.fill(value) for name, value in cmake["defines"].items()}
@@ -135,7 +136,8 @@ def describe(inputs: Inputs, workspace: Workspace, shared: list[Path]) -> Spec:
         nvcc_host=str(inputs.compiler.nvcc_host or "") or None,
         nvcc_host_links=inputs.compiler.links,
         sccache=str(compile_cache.supply_sccache()) if inputs.options.cache else None,
-        sccache_nvcc=bool(job.cuda and job.cuda <= compile_cache.NEWEST_CUDA),
+        sccache_only=sorted(compile_cache.sccache_variables()),
+        has_remote_store=compile_cache.has_remote_store(),
         sccache_env=compile_cache.server_variables(inputs.store, settings.cache_size),
         shard=list(inputs.options.shard) if inputs.options.shard else None,
     )

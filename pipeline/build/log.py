@@ -20,12 +20,16 @@ _TIED_TO_US = 'exec 9<&0 </dev/null; (cat <&9; kill 0) >/dev/null 2>&1 & exec "$
 
 
 class Log:
-    def __init__(self, path: Path, progress: Progress, verbose: bool = False) -> None:
+    def __init__(
+        self, path: Path, progress: Progress, verbose: bool = False, secrets: Sequence[str] = ()
+    ) -> None:
+        """`secrets` names the variables to mask, besides those that are named like secrets."""
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"")
         self.path = path
         self.progress = progress
         self.verbose = verbose
+        self._secrets = secrets
         self._marks: list[tuple[str, float]] = []
 
     def stage(self, name: str) -> None:
@@ -64,9 +68,11 @@ class Log:
             assert process.stdin and process.stdout
             # What the command left running would hold its output open.
             Thread(target=_end_after, args=(process,), daemon=True).start()
-            file.write(redact(f"$ {shlex.join(map(str, command))}\n"))
+            file.write(redact(f"$ {shlex.join(map(str, command))}\n", self._secrets))
             for line in process.stdout:
-                line = redact(line).rstrip()
+                # A short secret may be a part of the mark.
+                mark = STAGE if line.startswith(STAGE) else ""
+                line = mark + redact(line.removeprefix(mark), self._secrets).rstrip()
                 file.write(f"{line}\n")
                 if line.startswith(STAGE):
                     self.stage(line.removeprefix(STAGE))

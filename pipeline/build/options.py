@@ -12,8 +12,6 @@ class BuildOptions:
     verbose: bool = False
     interpreters: dict[str, Path] = field(default_factory=dict)
     """By version: the interpreters that the user named."""
-    ignore: tuple[Path, ...] = ()
-    """Folders besides `out` that are no part of the source, such as a release's destination."""
     shard: tuple[int, int] | None = None
     """Compile share K of N, counted from 1, and make no wheel."""
     from_shards: Path | None = None

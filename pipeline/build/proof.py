@@ -8,6 +8,7 @@ from pathlib import Path
 from pipeline.build.log import Log
 from pipeline.build.pythons import serves
 from pipeline.build.record import WheelTest, file_sha256
+from pipeline.build.source import Source
 from pipeline.build.wheel_tests import Installed, installed
 from pipeline.cuda.coverage import verdict_from_json
 from pipeline.cuda.drivers import meets
@@ -32,7 +33,7 @@ class GateError(BuildError):
 @dataclass(frozen=True)
 class Prover:
     job: Job
-    source: Path | None
+    source: Source | None
     interpreters: Mapping[str, Path]
     log: Log
 

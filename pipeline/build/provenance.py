@@ -11,6 +11,7 @@ from packaging.utils import parse_wheel_filename
 from pipeline.build.inputs import Inputs
 from pipeline.build.pythons import serves
 from pipeline.build.record import Toolchain, Vendored, WheelRecord, file_sha256
+from pipeline.plan.job import Job
 
 
 def make_record(
@@ -27,13 +28,7 @@ def make_record(
         version=str(stamped),
         recipe=inputs.plan.recipe.name,
         recipe_sha256=inputs.plan.file.sha256,
-        job=job.id,
-        flavor=job.flavor,
-        machine=job.machine,
-        cuda=job.cuda and str(job.cuda),
-        torch=job.torch,
-        archs=str(job.archs) or None,
-        channel=job.channel,
+        **job_fields(job),
         pythons=tuple(python for python in job.python if serves(wheel.name, python)),
         date=inputs.edition.date,
         build=inputs.edition.build,
@@ -43,6 +38,19 @@ def make_record(
         vendored=vendored,
         gate={},
     )
+
+
+def job_fields(job: Job) -> dict[str, Any]:
+    """The part of a record that repeats its job."""
+    return {
+        "job": job.id,
+        "flavor": job.flavor,
+        "machine": job.machine,
+        "cuda": job.cuda and str(job.cuda),
+        "torch": job.torch,
+        "archs": str(job.archs) or None,
+        "channel": job.channel,
+    }
 
 
 def _toolchain(inputs: Inputs, facts: dict[str, Any]) -> Toolchain:

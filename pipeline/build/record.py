@@ -2,10 +2,11 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from pipeline.build import fields
 from pipeline.errors import UsageError
 
 SUFFIX = ".build.json"
@@ -18,7 +19,7 @@ class _Stored(BaseModel):
 class Checkout(_Stored):
     """A git work tree as it was built."""
 
-    commit: str
+    commit: fields.Commit
     dirty: bool = False
     url: str | None = None
     """Never with credentials."""
@@ -71,35 +72,50 @@ class WheelTest(_Stored):
     driver: str | None = None
 
 
+class _GateEntry(_Stored):
+    """The keys of a wheel's entry in `verify --json` that other commands rely on."""
+
+    ok: bool = False
+    gpus: dict[fields.Gpu, fields.Verdict] = {}
+    drivers: dict[fields.Gpu, fields.VersionText | None] = {}
+    features: dict[str, bool] = {}
+    requires: tuple[str, ...] = ()
+
+
+def _checked_gate_entry(entry: dict[str, Any]) -> dict[str, Any]:
+    _GateEntry.model_validate(entry)
+    return entry
+
+
 class WheelRecord(_Stored):
     schema_: Literal[1] = Field(default=1, alias="schema")
-    file: str
-    sha256: str
+    file: fields.WheelName
+    sha256: fields.Sha256
     size: int
-    distribution: str
+    distribution: fields.Name
     """Normalised."""
-    version: str
+    version: fields.VersionText
 
     recipe: str
     recipe_sha256: str
     job: str
     flavor: str
     machine: str
-    cuda: str | None
-    torch: str | None
-    archs: str | None
-    channel: str
+    cuda: fields.CudaText | None
+    torch: fields.VersionText | None
+    archs: fields.ArchsText | None
+    channel: fields.Name
     pythons: tuple[str, ...]
     """The planned Pythons that this wheel serves."""
-    date: str
-    build: int
+    date: fields.Date
+    build: fields.BuildNumber
 
     source: SourceRecord
     toolchain: Toolchain
     runner: dict[str, str] = {}
     """The machine that built it: os, and on GitHub the runner's name and the run's URL."""
     vendored: tuple[Vendored, ...] = ()
-    gate: dict[str, Any]
+    gate: Annotated[dict[str, Any], AfterValidator(_checked_gate_entry)]
     """The wheel's entry in `verify --json`."""
     tests: tuple[WheelTest, ...] = ()
 
@@ -123,7 +139,7 @@ def read_records(out: Path, recipe: str) -> dict[Path, WheelRecord]:
             record = WheelRecord.model_validate_json(path.read_bytes())
         except ValidationError as error:
             raise UsageError(
-                f"{path} is no build record: {error.errors()[0]['msg']}",
+                f"{path} is no build record: {fields.first_fault(error)}",
                 "remove it, and build its wheel again",
             ) from error
         wheel = path.with_name(path.name.removesuffix(SUFFIX))

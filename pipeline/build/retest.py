@@ -1,13 +1,14 @@
 """Testing wheels that were built earlier, or on another machine."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 from pipeline.build.log import Log
 from pipeline.build.proof import Prover
 from pipeline.build.record import WheelRecord, file_sha256, read_records, write_record
 from pipeline.build.run import explained, with_installed_torch
-from pipeline.build.source import find_source
+from pipeline.build.source import snapshot
 from pipeline.cache import cache_dir
 from pipeline.errors import BuildError, UsageError
 from pipeline.host.gpus import find_devices
@@ -34,22 +35,24 @@ def retest(
         message = f"no GPU is visible{f': {devices.fault}' if devices.fault else ''}"
         raise BuildError(message, "pipeline doctor says what this machine lacks")
     needs_source = any(job.settings.test_sources for job in jobs)
-    source = find_source(plan, (out,), progress).folder if needs_source else None
-
     records, tested = read_records(out, name), {}
-    for job in (with_installed_torch(job, interpreters) for job in jobs):
-        progress.step(job.id)
-        log = Log(cache_dir() / "logs" / name / f"{job.id}.{key}.log", progress, verbose)
-        prover = Prover(job, source, interpreters, log)
-        for python in job.python:
-            wheel = _wheel_for(records, job.id, python, out)
-            with explained():
-                runs = (
-                    [prover.gpu_test(wheel, python, devices)] if gpu else prover.test(wheel, python)
-                )
-            tests = tuple(dict.fromkeys((*records[wheel].tests, *runs)))
-            tested[wheel] = records[wheel] = records[wheel].model_copy(update={"tests": tests})
-            write_record(wheel, records[wheel])
+    with snapshot(plan, (out,), progress) if needs_source else nullcontext() as source:
+        for job in (with_installed_torch(job, interpreters) for job in jobs):
+            progress.step(job.id)
+            path = cache_dir() / "logs" / name / f"{job.id}.{key}.log"
+            log = Log(path, progress, verbose, plan.recipe.workflow.secrets)
+            prover = Prover(job, source, interpreters, log)
+            for python in job.python:
+                wheel = _wheel_for(records, job.id, python, out)
+                with explained():
+                    runs = (
+                        [prover.gpu_test(wheel, python, devices)]
+                        if gpu
+                        else prover.test(wheel, python)
+                    )
+                tests = tuple(dict.fromkeys((*records[wheel].tests, *runs)))
+                tested[wheel] = records[wheel] = records[wheel].model_copy(update={"tests": tests})
+                write_record(wheel, records[wheel])
     return tested
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pipeline.build import compile_cache, out, project, reuse
+from pipeline.build import compile_cache, out, project
 from pipeline.build.compile_cache import CompileReport
 from pipeline.build.engines import Launch, open_engine
 from pipeline.build.inputs import Inputs, describe, gather
@@ -19,8 +19,8 @@ from pipeline.build.proof import Prover
 from pipeline.build.provenance import make_record
 from pipeline.build.record import WheelRecord
 from pipeline.build.repair import finish
-from pipeline.build.secrets import without_secrets
-from pipeline.build.source import Source, find_source
+from pipeline.build.secrets import withheld_as_secrets, without_secrets
+from pipeline.build.source import Source
 from pipeline.build.torch import installed_torch
 from pipeline.build.workspace import Workspace, open_workspace
 from pipeline.cache import cache_dir
@@ -42,31 +42,28 @@ class JobResult:
     compile: CompileReport
     wheels: dict[Path, WheelRecord] = field(default_factory=dict)
     reports: tuple[Report, ...] = ()
-    reused: bool = False
-
-
-def build_jobs(
-    plan: Plan, edition: Edition, options: BuildOptions, progress: Progress
-) -> list[JobResult]:
-    """Build each job in turn. The first that fails raises BuildError, and leaves no wheel."""
-    return list(each_job(plan, edition, options, progress))
 
 
 def each_job(
-    plan: Plan, edition: Edition, options: BuildOptions, progress: Progress
+    plan: Plan, source: Source, edition: Edition, options: BuildOptions, progress: Progress
 ) -> Iterator[JobResult]:
-    source = find_source(plan, (options.out, *options.ignore), progress)
+    """Build each job in turn. The first that fails raises BuildError, and leaves no wheel."""
     repository = source.record.repository
     if repository and repository.dirty and os.environ.get("GITHUB_ACTIONS"):
         progress.warn("a step has changed the checkout, so a release will refuse these wheels")
     jobs = [with_installed_torch(job, options.interpreters) for job in plan.jobs]
     for job in jobs:
-        project.require_supported(source.folder / job.settings.package_dir, job)
+        project.require_supported(source.original / job.settings.package_dir, job)
+    if withheld := withheld_as_secrets(plan):
+        progress.step(
+            f"withheld from the build as secrets: {', '.join(withheld)}"
+            " (to pass one, name it in the recipe's pass-env)"
+        )
     for job in jobs:
         progress.step(f"{job.id}: Python {', '.join(job.python)}")
         with open_workspace(plan.recipe.name, job.id, progress) as workspace:
             path = cache_dir() / "logs" / plan.recipe.name / f"{job.id}.log"
-            log = Log(path, progress, options.verbose)
+            log = Log(path, progress, options.verbose, plan.recipe.workflow.secrets)
             with explained():
                 result = _build(plan, job, edition, source, options, workspace, log)
         yield result
@@ -122,32 +119,24 @@ def _build(
         return JobResult(job, engine.name, log.path, log.stages(), compiled)
 
     out.clear_stale(options.out, name, job, edition)
-    kept = reuse.reuse_folder(inputs)
-    wheels = reuse.recall(kept, name) if options.cache else {}
-    reused, compiled = bool(wheels), CompileReport()
-    if reused:
-        log.progress.step("  nothing has changed since the last build, whose wheels are used")
-    else:
-        compiled = _compile(inputs, workspace, log)
-        wheels = _finish(inputs, workspace, log)
+    compiled = _compile(inputs, workspace, log)
+    wheels = _finish(inputs, workspace, log)
 
-    prover = Prover(job, source.folder, options.interpreters, log)
+    prover = Prover(job, source, options.interpreters, log)
     reports = {wheel: prover.gate(wheel, edition) for wheel in wheels}
     for wheel, report in reports.items():
-        tests = wheels[wheel].tests if reused else prover.all_tests(wheel, report)
+        tests = prover.all_tests(wheel, report)
         wheels[wheel] = wheels[wheel].model_copy(update={"gate": report.to_json(), "tests": tests})
     landed = {out.land(options.out, wheel, record): record for wheel, record in wheels.items()}
-    if options.cache and not reused:
-        reuse.remember(kept, wheels)
     return JobResult(
-        job, engine.name, log.path, log.stages(), compiled, landed, tuple(reports.values()), reused
+        job, engine.name, log.path, log.stages(), compiled, landed, tuple(reports.values())
     )
 
 
 def _compile(inputs: Inputs, workspace: Workspace, log: Log) -> CompileReport:
-    job, options, recipe = inputs.job, inputs.options, inputs.plan.recipe
+    job, options = inputs.job, inputs.options
     log.stage("source")
-    inputs.source.copy(workspace.project, recipe.release.tag_glob(recipe.name))
+    inputs.source.copy(workspace.project)
     if options.from_shards:
         found = compile_cache.import_shards(options.from_shards, job, inputs.store)
         log.progress.step(f"  {found} shards found; what they lack is compiled here")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from pipeline.host.redact import SECRET_NAME
+from pipeline.plan.job import Plan
 
 # With these a step could change the later steps of its workflow, or talk to GitHub as the job.
 _RUNNER = re.compile(r"ACTIONS_\w+|GITHUB_(ENV|PATH|OUTPUT|STATE|STEP_SUMMARY)|GIT_CONFIG_\w+")
@@ -22,3 +23,20 @@ def without_secrets(passed: Iterable[str]) -> dict[str, str]:
             SECRET_NAME.search(name.upper()) or _RUNNER.fullmatch(name) or _FOREIGN.fullmatch(name)
         )
     }
+
+
+def withheld_as_secrets(plan: Plan) -> list[str]:
+    """The variables that some job does not get, only because of their names."""
+    withheld = set()
+    for job in plan.jobs:
+        given = {*job.settings.pass_env, *job.settings.env}
+        for name, value in os.environ.items():
+            never_passed = _RUNNER.fullmatch(name) or _FOREIGN.fullmatch(name)
+            if (
+                value
+                and SECRET_NAME.search(name.upper())
+                and not never_passed
+                and name not in given
+            ):
+                withheld.add(name)
+    return sorted(withheld)

@@ -15,10 +15,12 @@ from pipeline.build.log import Log
 from pipeline.build.packages import pip_versions, uv_variables
 from pipeline.build.pythons import find_python
 from pipeline.build.secrets import without_secrets
+from pipeline.build.source import Source
 from pipeline.build.toolkit import supply_toolkit
 from pipeline.build.torch import supply_torch, torch_index
 from pipeline.cache import cache_dir
 from pipeline.errors import BuildError, UsageError
+from pipeline.paths import expand_home
 from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand
 
@@ -56,7 +58,7 @@ def installed(
     wheel: Path,
     job: Job,
     python: str,
-    source: Path | None,
+    source: Source | None,
     interpreter: Path | None,
     log: Log,
     *,
@@ -83,8 +85,9 @@ def installed(
         install = [*uv, "pip", "install", "--python", venv, *flags, "--", wheel.absolute(), *wanted]
         log.run(install, folder, env)
 
-        for name in job.settings.test_sources if source else ():
-            _copy(source or Path(), name, folder)
+        if source:
+            for name in job.settings.test_sources:
+                _copy(source, name, folder)
         log.run([venv / "bin" / "python", "-c", _IMPORTS_THE_WHEEL, *_modules(wheel)], folder, env)
         yield Installed(folder, env, log)
 
@@ -114,24 +117,33 @@ def _stand_in_driver(job: Job, folder: Path, log: Log) -> dict[str, str]:
     if not job.cuda or ctypes.util.find_library("cuda"):
         return {}
     named = job.settings.cuda_home
-    home = Path(named).expanduser() if named else supply_toolkit(job.cuda, log.progress).home
+    home = expand_home(named) if named else supply_toolkit(job.cuda, log.progress).home
     stub = home.absolute() / "lib64" / "stubs" / "libcuda.so"
     (folder / "driver").mkdir()
     (folder / "driver" / "libcuda.so.1").symlink_to(stub)
     return {"LD_LIBRARY_PATH": str(folder / "driver")}
 
 
-def _copy(source: Path, name: str, folder: Path) -> None:
-    path = source / name
-    if not path.exists() or Path(name).is_absolute() or ".." in Path(name).parts:
+def _copy(source: Source, name: str, folder: Path) -> None:
+    """The snapshot's files count. The original adds those that git ignores, such as test data."""
+    paths = [top / name for top in (source.original, source.folder) if (top / name).exists()]
+    if not paths or Path(name).is_absolute() or ".." in Path(name).parts:
         fix = "test-sources are paths inside the source"
-        raise UsageError(f"test-sources names {name}, which {source} does not hold", fix)
+        raise UsageError(f"test-sources names {name}, which {source.original} does not hold", fix)
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    if path.is_dir():
-        ignore = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(path, folder / name, dirs_exist_ok=True, ignore=ignore)
-    else:
-        shutil.copy2(path, folder / name)
+    for path in paths:
+        if path.is_dir():
+            ignore = shutil.ignore_patterns("__pycache__", ".git")
+            shutil.copytree(
+                path, folder / name, dirs_exist_ok=True, ignore=ignore, copy_function=_replace
+            )
+        else:
+            _replace(path, folder / name)
+
+
+def _replace(path: str | Path, target: str | Path) -> None:
+    Path(target).unlink(missing_ok=True)  # it may be read-only
+    shutil.copy2(path, target)
 
 
 def _modules(wheel: Path) -> list[str]:

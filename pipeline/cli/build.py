@@ -50,6 +50,7 @@ def _shard(text: str) -> tuple[int, int]:
 def run(args: argparse.Namespace) -> int:
     from pipeline.build.proof import GateError
     from pipeline.build.run import each_job
+    from pipeline.build.source import snapshot
     from pipeline.gate import render
     from pipeline.plan.edition import Edition, today
 
@@ -58,15 +59,16 @@ def run(args: argparse.Namespace) -> int:
     edition = Edition(args.date or today(), args.build or 0)
     plan = options.here(options.selected_plan(args))
     chosen = replace(options.build_options(args), shard=args.shard, from_shards=args.from_shards)
-    results = []
+    results, progress = [], output.Stderr()
     try:
-        for result in each_job(plan, edition, chosen, output.Stderr()):
-            results.append(result)
-            _print_times(result)
-            for wheel, report in zip(result.wheels, result.reports, strict=True):
-                output.append_to_summary(render.markdown(report))
-                if not args.json:
-                    print(f"\n{render.terminal(report, output.paint)}\n{wheel}\n", flush=True)
+        with snapshot(plan, [chosen.out], progress) as source:
+            for result in each_job(plan, source, edition, chosen, progress):
+                results.append(result)
+                _print_times(result)
+                for wheel, report in zip(result.wheels, result.reports, strict=True):
+                    output.append_to_summary(render.markdown(report))
+                    if not args.json:
+                        print(f"\n{render.terminal(report, output.paint)}\n{wheel}\n", flush=True)
     except GateError as error:
         output.append_to_summary(render.markdown(error.report))
         raise
@@ -102,7 +104,7 @@ def _as_json(result: JobResult) -> dict[str, object]:
     return {
         "id": result.job.id,
         "engine": result.engine,
-        "reused": result.reused,
+        "reused": False,  # no wheel is, and the key stays for the programs that read it
         "log": str(result.log),
         "stages": timed(result.stages),
         "compile": asdict(result.compile) | {"slowest": timed(result.compile.slowest)},

@@ -25,6 +25,7 @@ from typing import TYPE_CHECKING
 
 from pipeline.cli import options, output
 from pipeline.errors import UsageError
+from pipeline.paths import expand_home
 
 if TYPE_CHECKING:
     from pipeline.host.doctor.report import Report
@@ -85,7 +86,7 @@ def _examine(args: argparse.Namespace) -> Report:
         chosen = argparse.Namespace(**vars(args) | {"python": [python] if python else []})
         plan = options.selected_plan(chosen)
         named = filter(None, (job.settings.cuda_home for job in plan.jobs))
-        homes = {home: plan.file.root / Path(home).expanduser() for home in named}
+        homes = {home: plan.file.root / expand_home(home) for home in named}
         # A bare version selects jobs, and a build fetches that Python.
         python = next(map(str, options.interpreters(chosen).values()), sys.executable)
     facts = gather_facts(inspect_environment(find_interpreter(python)), args.engine, homes)

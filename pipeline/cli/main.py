@@ -28,6 +28,7 @@ COMMANDS = {
     "diff": "show what changed between two wheels or releases",
     "doctor": "check a machine, or explain a failed build or import",
     "install": "install the wheel that fits this machine",
+    "cache": "show what the cache holds, or clean it",
     "schema": "print the JSON Schema of recipes",
     "completion": "print a shell's completion script",
 }

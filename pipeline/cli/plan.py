@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.build.source import find_source
+    from pipeline.build.source import describe_source
     from pipeline.plan.edition import Edition, today
     from pipeline.release.resolve import is_dirty, read_shelf, resolve
     from pipeline.release.stores import open_store
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     date = Edition(args.date or today(), args.build or 0).date
     store = None if args.to is None else open_store(args.to, progress, plan.file.root)
     ignore = [args.out, store.folder] if store and store.folder else [args.out]
-    source = find_source(plan, ignore, progress).record
+    source = describe_source(plan, ignore, progress)
     found = resolve(plan, source, read_shelf(store), date, args.build, args.prerelease)
     answer = {
         "date": date,

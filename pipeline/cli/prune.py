@@ -24,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from pipeline.gate.findings import listed
     from pipeline.release.upkeep import prunable
 
     if (args.keep or 0) < 0:
@@ -34,9 +35,9 @@ def run(args: argparse.Namespace) -> int:
     tags, unfinished = [each.manifest.tag for each in releases], [each.tag for each in drafts]
     names = [*tags, *(f"{tag} (draft)" for tag in unfinished)]
     if names and not args.dry_run:
-        confirm(args, f"Delete {', '.join(names)} from {store.name}?")
-        for tag in reversed(tags):
-            store.delete(tag)
+        confirm(args, f"Delete {listed(names, 20)} from {store.name}?")
+        if tags:
+            store.delete(tags[::-1])
         for draft in drafts:
             store.discard(draft)
         remind_of_index(args, recipe, store)

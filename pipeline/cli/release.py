@@ -22,6 +22,7 @@ from pipeline.cli.confirm import add_confirmation, confirm
 from pipeline.cli.upkeep import remind_of_index
 
 if TYPE_CHECKING:
+    from pipeline.build.source import Source
     from pipeline.plan.edition import Edition
     from pipeline.release.cut import Request
     from pipeline.release.manifest import Manifest
@@ -64,15 +65,16 @@ def run(args: argparse.Namespace) -> int:
     store = request.store
     ready: cut.Ready | Release | None = None
     if not args.skip_build:
-        resolution = cut.begin(request, progress)
-        if not (ready := resolution.published):
-            _show_jobs(request, resolution)
-            cut.require_buildable(request.plan.jobs, platform.system(), platform.machine())
-            if args.dry_run:
-                return _report_plan(args, request, resolution)
-            if not args.stage:
-                confirm(args, f"Build and publish to {store.name}?")
-            _build(args, request, resolution.edition)
+        with cut.take_snapshot(request, progress) as source:
+            resolution = cut.begin(request, source.record)
+            if not (ready := resolution.published):
+                _show_jobs(request, resolution)
+                cut.require_buildable(request.plan.jobs, platform.system(), platform.machine())
+                if args.dry_run:
+                    return _report_plan(args, request, resolution)
+                if not args.stage:
+                    confirm(args, f"Build and publish to {store.name}?")
+                _build(args, request, source, resolution.edition)
     ready = ready or cut.prepare(request, progress)
 
     if isinstance(ready, Release):
@@ -132,11 +134,10 @@ def _show_jobs(request: Request, resolution: Resolution) -> None:
         say(f"  {job.id}  Python {', '.join(job.python)}  {job.archs}".rstrip())
 
 
-def _build(args: argparse.Namespace, request: Request, edition: Edition) -> None:
-    from pipeline.build.run import build_jobs
+def _build(args: argparse.Namespace, request: Request, source: Source, edition: Edition) -> None:
+    from pipeline.build.run import each_job
 
-    chosen = replace(options.build_options(args), ignore=request.ignore)
-    build_jobs(request.plan, edition, chosen, output.Stderr())
+    list(each_job(request.plan, source, edition, options.build_options(args), output.Stderr()))
 
 
 def _show_release(manifest: Manifest, destination: str) -> None:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from urllib.parse import parse_qsl, unquote
 
 from packaging.requirements import Requirement
@@ -13,6 +12,7 @@ from packaging.version import Version
 from pipeline.download.client import Client, NotAvailable, blocks, local_path, shown, split
 from pipeline.download.pip_settings import PipSettings
 from pipeline.errors import PipelineError, UsageError
+from pipeline.paths import expand_home
 from pipeline.progress import Progress
 from pipeline.wheel.filters import WheelFilter
 
@@ -88,7 +88,7 @@ def find_links(
 
 
 def _as_url(place: str) -> str:
-    return place if "://" in place else Path(place).expanduser().resolve().as_uri()
+    return place if "://" in place else expand_home(place).resolve().as_uri()
 
 
 def _links_at(url: str, client: Client) -> Iterator[Link]:

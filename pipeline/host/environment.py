@@ -20,6 +20,7 @@ from packaging.version import InvalidVersion, Version
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import BuildError, UsageError
 from pipeline.host.target import Target, Torch
+from pipeline.paths import expand_home
 from pipeline.process import capture
 
 _HOW = "give --python the path of a CPython 3.8 or newer, or of its environment"
@@ -71,7 +72,7 @@ def find_interpreter(wanted: str | None = None) -> Path:
     if wanted is None:
         active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
         wanted = active or shutil.which("python3") or shutil.which("python") or sys.executable
-    path = Path(wanted).expanduser()
+    path = expand_home(wanted)
     if re.fullmatch(r"3\.\d+t?", wanted):
         beside = find_interpreter().with_name(f"python{wanted}")
         found = shutil.which(beside) or shutil.which(beside.name)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 
 SECRET_NAME = re.compile(
     r"TOKEN(?!IZ)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|CONNECTION_STRING|(API|ACCESS|PRIVATE)KEY"
@@ -18,19 +19,24 @@ _SETTING = re.compile(r"\b(\w{1,100})=([\"']?)")
 _VALUE = re.compile(r"[^\s&\"']+")
 
 
-def secret_values() -> list[str]:
-    """Each line of this process's secret variables, longest first. A path is no secret."""
+def secret_values(declared: Iterable[str] = ()) -> list[str]:
+    """Each line of this process's secret variables, longest first.
+
+    A path or a short value is no secret, unless its variable is among those `declared` to be.
+    """
     values = (value for name, value in os.environ.items() if SECRET_NAME.search(name.upper()))
     secrets = (
         value for value in values if not (value.startswith("/") and os.access(value, os.F_OK))
     )
-    lines = (line for value in secrets for line in value.splitlines())
-    return sorted((line for line in lines if len(line) >= 8), key=len, reverse=True)
+    lines = [line for value in secrets for line in value.splitlines() if len(line) >= 8]
+    for name in declared:
+        lines += filter(None, map(str.strip, os.environ.get(name, "").splitlines()))
+    return sorted(lines, key=len, reverse=True)
 
 
-def redact(text: str) -> str:
+def redact(text: str, declared: Iterable[str] = ()) -> str:
     """`text` less secret variables' values, URLs' credentials and well-known kinds of token."""
-    for value in secret_values():
+    for value in secret_values(declared):
         text = text.replace(value, "***")
     # The log may come from another machine, whose secrets are known only by their names.
     for setting in reversed(list(_SETTING.finditer(text))):

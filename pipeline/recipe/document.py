@@ -1,5 +1,6 @@
 """YAML as a tree that remembers lines, and keeps every scalar as the text that was typed."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ from pipeline.errors import RecipeError
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 50_000
+# Escapes such as "\0" give these, and no path, command or variable can hold them.
+_NO_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
 Where = Sequence[str | int]
 """Keys and indexes from the top of a recipe down to one value."""
@@ -52,6 +55,9 @@ def parse(data: bytes, path: Path) -> Node:
         mark = error.problem_mark or error.context_mark
         problem = ", ".join(filter(None, (error.context, error.problem)))
         raise RecipeError(f"{path}:{mark.line + 1}: {problem}", _remedy(problem, data)) from None
+    except AssertionError:  # the library's check of the directive
+        message = f"{path}: its %YAML line names a version other than 1.1 and 1.2"
+        raise RecipeError(message, "remove that line") from None
     except YAMLError as error:
         reason = str(error).splitlines()[0]
         raise RecipeError(f"{path} is not text: {reason}", "save it as UTF-8") from None
@@ -95,6 +101,9 @@ class _Reader:
         if (tag := getattr(event, "tag", None)) and not tag.startswith("tag:yaml.org,2002:"):
             raise self.error(line, f"{tag} is read as a YAML tag", "quote the value")
         if isinstance(event, events.ScalarEvent):
+            if _NO_TEXT.search(event.value):
+                fix = "remove that escape, or use single quotes to keep the backslash"
+                raise self.error(line, "a value holds a NUL or half a character", fix)
             empty = not event.style and not tag and event.value in ("", "~", "null", "Null", "NULL")
             node = Node(None if empty else event.value, line)
         else:

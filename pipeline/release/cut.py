@@ -1,12 +1,14 @@
 """Cutting a release: every check, in order, between a plan and the store's transaction."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.build.checkout import describe
+from pipeline.build.checkout import in_git, list_tree
+from pipeline.build.commit import describe
 from pipeline.build.record import SourceRecord
-from pipeline.build.source import find_source
+from pipeline.build.source import Source, snapshot
 from pipeline.errors import ReleaseError, UsageError
 from pipeline.plan.edition import Edition, today
 from pipeline.plan.job import Job, Plan
@@ -16,6 +18,7 @@ from pipeline.release import preflight
 from pipeline.release.diff import change_lines
 from pipeline.release.manifest import SUMS, Manifest, Release, sums_text
 from pipeline.release.notes import commits_since, render_notes
+from pipeline.release.regate import gate_again
 from pipeline.release.resolve import Resolution, Shelf, is_dirty, read_shelf, resolve
 from pipeline.release.signing import load_private_key, public_pem
 from pipeline.release.store import Contents, Store, require_same_wheels, tag_taken
@@ -51,14 +54,17 @@ class Ready:
     latest: bool
 
 
-def begin(request: Request, progress: Progress) -> Resolution:
+def take_snapshot(request: Request, progress: Progress) -> AbstractContextManager[Source]:
+    _require_apart(request)
+    return snapshot(request.plan, request.ignore, progress)
+
+
+def begin(request: Request, source: SourceRecord) -> Resolution:
     """All that can be refused before anything is built."""
     plan, store = request.plan, request.store
     date = Edition(request.date or today(), request.build or 0).date
-    _require_apart(request)
     if request.key:
         load_private_key(request.key)
-    source = find_source(plan, request.ignore, progress).record
     _require_clean(request, is_dirty(source), f"{plan.file.root} has")
     store.check_access(source.repository)
     return resolve(plan, source, read_shelf(store), date, request.build, request.prerelease)
@@ -81,6 +87,7 @@ def prepare(request: Request, progress: Progress) -> Ready | Release:
     key = load_private_key(request.key) if request.key else None
     wheels = preflight.planned_wheels(plan, request.out)
     _require_edition(request, preflight.check_wheels(plan, request.out, wheels))
+    wheels = gate_again(plan, wheels, progress)
     metadata = making.read_metadata(wheels)
     manifest = making.first_manifest(plan, wheels, metadata)
     manifest = manifest.model_copy(
@@ -160,7 +167,8 @@ def _require_clean(request: Request, dirty: bool, subject: str) -> None:
 def _dirty(request: Request, built: SourceRecord, progress: Progress) -> bool:
     root = request.plan.file.root
     # A run that builds has looked already, and an edit made since then is in no wheel.
-    now = describe(root, request.ignore) if request.skip_build else None
+    looks = request.skip_build and in_git(root)
+    now = describe(list_tree(root, request.ignore)) if looks else None
     _require_clean(request, is_dirty(built), "the wheels were built with")
     _require_clean(request, bool(now and now.dirty), f"{root} has")
     if now and built.repository and now.commit != built.repository.commit:

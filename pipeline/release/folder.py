@@ -133,15 +133,19 @@ class FolderStore:
     def set_latest(self, tag: str) -> None:
         """A folder has no such mark."""
 
-    def delete(self, tag: str) -> None:
+    def delete(self, tags: Sequence[str]) -> None:
+        unwanted = set(tags)
         with lock_site(self._root):
             # The links go before the files that they lead to.
-            with self._switching([each for each in self.releases() if each.manifest.tag != tag]):
-                self._discard(tag)
+            staying = [each for each in self.releases() if each.manifest.tag not in unwanted]
+            with self._switching(staying):
+                for tag in tags:
+                    self._discard(tag)
             self._drafts.mkdir(exist_ok=True)
-            (self._releases / tag).rename(self._drafts / tag)
-            self._yank_file(tag).unlink(missing_ok=True)
-            self._discard(tag)
+            for tag in tags:
+                (self._releases / tag).rename(self._drafts / tag)
+                self._yank_file(tag).unlink(missing_ok=True)
+                self._discard(tag)
 
     def discard(self, draft: Draft) -> None:
         with lock_site(self._root):

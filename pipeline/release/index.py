@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from pipeline.release.manifest import CATALOG, Catalog, Release, Wheel
+from pipeline.release.catalog import catalog_files
+from pipeline.release.manifest import Release, Wheel
 from pipeline.release.page import render_page
 
 FRONT_PAGE = "index.html"
@@ -15,7 +16,7 @@ def site_files(releases: Sequence[Release], base_url: str | None) -> dict[str, b
     return {
         **index_files(releases),
         FRONT_PAGE: render_page(releases, base_url).encode(),
-        CATALOG: Catalog(releases=tuple(releases)).encode(),
+        **catalog_files(releases),
     }
 
 

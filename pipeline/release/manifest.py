@@ -1,12 +1,27 @@
-"""What a release says of itself (`manifest.json`), and a site of its releases (`releases.json`)."""
+"""What a release says of itself, in `manifest.json`."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
+from urllib.parse import urlsplit
 
-from packaging.version import Version
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from pipeline.build.fields import (
+    ArchsText,
+    ArchText,
+    BuildNumber,
+    Commit,
+    CudaText,
+    Date,
+    Gpu,
+    Name,
+    Sha256,
+    Verdict,
+    VersionText,
+    WheelName,
+    first_fault,
+)
 from pipeline.build.record import SourceRecord, WheelTest
 from pipeline.errors import UsageError
 
@@ -23,17 +38,15 @@ SBOM_SUFFIX = ".cdx.json"
 MAX_DOCUMENT = 64 * 2**20
 """The most bytes that are read of any file but a wheel."""
 
-# These come from other people's servers, and become parts of paths and URLs.
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+!-]*$")]
-Gpu = Annotated[str, Field(pattern=r"^([2-9]|[1-9][0-9])\.[0-9]$")]
-VersionText = Annotated[str, AfterValidator(lambda text: str(Version(text)))]
-Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-
 
 def read_document(path: Path) -> bytes:
     if path.stat().st_size > MAX_DOCUMENT:
         raise UsageError(f"{path} is over {MAX_DOCUMENT // 2**20} MiB, so it is not a release's")
     return path.read_bytes()
+
+
+def read_if_there(path: str | Path) -> bytes | None:
+    return read_document(Path(path)) if Path(path).is_file() else None
 
 
 class Document(BaseModel):
@@ -46,10 +59,8 @@ class Document(BaseModel):
         try:
             return cls.model_validate_json(data)
         except ValidationError as error:
-            first = error.errors()[0]
-            place = "".join(f"{part}: " for part in first["loc"])
             raise UsageError(
-                f"{where} cannot be read: {place}{first['msg']}",
+                f"{where} cannot be read: {first_fault(error)}",
                 "restore it from a copy, or upgrade pipeline if a newer one wrote it",
             ) from error
 
@@ -67,21 +78,22 @@ class Abilities(Document):
     file: Name
     sha256: Sha256
     size: int = Field(gt=0)
-    gpus: dict[Gpu, Literal["native", "jit", "partial", "none"]] = {}
+    gpus: dict[Gpu, Verdict] = {}
     """By compute capability; empty without device code."""
-    cubin: tuple[str, ...] = ()
-    ptx: tuple[str, ...] = ()
-    min_driver: str | None = None
-    drivers: dict[Gpu, str | None] = {}
+    cubin: tuple[ArchText, ...] = ()
+    ptx: tuple[ArchText, ...] = ()
+    min_driver: VersionText | None = None
+    drivers: dict[Gpu, VersionText | None] = {}
     """By compute capability: the lowest driver for that GPU; None if newer than our tables."""
     cuda_major: int | None = None
-    glibc: str | None = None
+    glibc: VersionText | None = None
     features: dict[str, bool] = {}
     requires: tuple[str, ...] = ()
     requires_python: str | None = None
 
 
 class Wheel(Abilities):
+    file: WheelName
     distribution: Name
     """Normalised."""
     version: VersionText
@@ -89,9 +101,9 @@ class Wheel(Abilities):
     flavor: str
     machine: str
     channel: Name
-    cuda: VersionText | None = None
-    torch: str | None = None
-    archs: str | None = None
+    cuda: CudaText | None = None
+    torch: VersionText | None = None
+    archs: ArchsText | None = None
     """What the recipe promised."""
     pythons: tuple[str, ...] = ()
     metadata_sha256: Sha256
@@ -116,14 +128,14 @@ class Manifest(Document):
     recipe: str
     recipe_sha256: Sha256
     tag: Name
-    date: str
-    build: int = 0
+    date: Date
+    build: BuildNumber = 0
     prerelease: bool = False
-    commit: str | None = None
+    commit: Commit | None = None
     """Of the recipe's repository; None when it is in none."""
     dirty: bool = False
     source: SourceRecord = SourceRecord()
-    wheels: tuple[Wheel, ...]
+    wheels: tuple[Wheel, ...] = Field(min_length=1)
     omitted: tuple[str, ...] = ()
     """The recipe's jobs that this release leaves out."""
     previous: str | None = None
@@ -147,16 +159,19 @@ class Release(Document):
     yanked: dict[str, str] = {}
     """By wheel file: the reason."""
 
+    @model_validator(mode="after")
+    def _has_every_address(self) -> Self:
+        for wheel in self.manifest.wheels:
+            if not self.urls.get(wheel.file):
+                raise ValueError(f"{wheel.file} has no address")
+        for url in self.urls.values():
+            urlsplit(url)
+        return self
+
     @property
     def served(self) -> list[Wheel]:
         """The wheels that are not yanked."""
         return [wheel for wheel in self.manifest.wheels if wheel.file not in self.yanked]
-
-
-class Catalog(Document):
-    schema_: Literal[1] = Field(default=1, alias="schema")
-    releases: tuple[Release, ...]
-    """Newest first."""
 
 
 def newest_first(releases: Iterable[Release]) -> list[Release]:

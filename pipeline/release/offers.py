@@ -50,9 +50,8 @@ def offer_of(release: Release, wheel: Wheel) -> Offer:
             requires=parse_requirements(wheel.requires),
             requires_python=SpecifierSet(wheel.requires_python or ""),
         )
-    except (KeyError, ValueError) as error:
-        why = "it has no address" if isinstance(error, KeyError) else error
+    except ValueError as error:
         raise UsageError(
-            f"release {manifest.tag} describes {wheel.file} wrongly: {why}",
+            f"release {manifest.tag} describes {wheel.file} wrongly: {error}",
             "restore its manifest from a copy, or upgrade pipeline if a newer one wrote it",
         ) from error

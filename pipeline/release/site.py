@@ -11,8 +11,9 @@ from filelock import FileLock
 
 from pipeline.build.checkout import STORE_MARKER
 from pipeline.errors import UsageError
+from pipeline.release.catalog import PART_PATTERN, read_catalog
 from pipeline.release.index import FRONT_PAGE, index_files, site_files
-from pipeline.release.manifest import CATALOG, Catalog, Release
+from pipeline.release.manifest import CATALOG, Release, read_if_there
 
 WORK = ".unfinished"
 """Inside the site, so that a rename can move things out of it."""
@@ -74,12 +75,15 @@ def switching_site(root: Path, releases: Sequence[Release], base_url: str) -> It
             os.removedirs((root / name).parent)
     for target, written in moves.items():
         written.replace(target)
+    for part in root.glob(PART_PATTERN):
+        if part.name not in files:
+            part.unlink()
 
 
 def _present_pages(root: Path) -> set[str]:
     try:
-        return set(index_files(Catalog.read(root / CATALOG).releases))
-    except (FileNotFoundError, UsageError):
+        return set(index_files(read_catalog(f"{root}/", read_if_there) or ()))
+    except UsageError:
         # Writing the site again is how a damaged one is mended.
         return set()
 

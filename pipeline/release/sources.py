@@ -11,16 +11,17 @@ from pipeline.download.client import LOGIN_FIX, Client, NotAvailable, blocks, lo
 from pipeline.errors import PipelineError, UsageError
 from pipeline.host.offer import Offer
 from pipeline.host.redact import redact
+from pipeline.paths import expand_home
 from pipeline.progress import Progress
+from pipeline.release.catalog import read_catalog
 from pipeline.release.manifest import (
     CATALOG,
     MANIFEST,
     MAX_DOCUMENT,
-    Catalog,
     Manifest,
     Release,
     Wheel,
-    read_document,
+    read_if_there,
 )
 from pipeline.release.offers import offer_of, offers_of
 from pipeline.release.stores import names_github, open_store
@@ -75,7 +76,7 @@ def open_source(text: str, progress: Progress) -> Source:
         return _Site(text).open()
     if "://" in text and not text.startswith("file://"):
         raise UsageError(f"{redact(text)} is no folder and no http or https URL", _SOURCES)
-    folder = local_path(text) if text.startswith("file://") else Path(text).expanduser()
+    folder = local_path(text) if text.startswith("file://") else expand_home(text)
     if not text or not folder.exists():
         raise UsageError(f"there is no folder {redact(text)!r}", _SOURCES)
     return _Site(folder.resolve().as_uri()).open()
@@ -101,11 +102,11 @@ class _Site:
 
     def open(self) -> Source:
         for root in dict.fromkeys(urljoin(self._url, "../" * up) for up in range(_DEPTH + 1)):
-            if (data := self._read(root + CATALOG)) is not None:
+            if (releases := read_catalog(root, self._read)) is not None:
                 inside = unquote(self._url.removeprefix(root))
                 offers = [
-                    offer_of(self._anchored(release, root), wheel)
-                    for release in Catalog.parse(data, root + CATALOG).releases
+                    offer_of(release, wheel)
+                    for release in (self._anchored(each, root) for each in releases)
                     for wheel in release.manifest.wheels
                     if any(place.startswith(inside) for place in _places(release, wheel))
                 ]
@@ -138,7 +139,7 @@ class _Site:
 
     def _read(self, url: str) -> bytes | None:
         if self._local:
-            return read_document(local_path(url)) if local_path(url).is_file() else None
+            return read_if_there(local_path(url))
         try:
             with self._client.get(url) as response:
                 return b"".join(blocks(response, MAX_DOCUMENT))

@@ -98,8 +98,8 @@ class Store(Protocol):
 
     def set_latest(self, tag: str) -> None: ...
 
-    def delete(self, tag: str) -> None:
-        """Remove a published release, with its tag."""
+    def delete(self, tags: Sequence[str]) -> None:
+        """Remove published releases, with their tags."""
 
     def discard(self, draft: Draft) -> None: ...
 

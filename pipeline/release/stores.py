@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pipeline.errors import UsageError
 from pipeline.host.redact import redact
+from pipeline.paths import expand_home
 from pipeline.progress import Progress
 from pipeline.release.folder import FolderStore
 from pipeline.release.store import Store
@@ -29,7 +30,7 @@ def open_store(
             f"{redact(destination)!r} is neither a folder nor a GitHub repository",
             "give a folder, github, or github:OWNER/REPO",
         )
-    return FolderStore(Path(destination).expanduser(), progress, index_url)
+    return FolderStore(expand_home(destination), progress, index_url)
 
 
 def open_existing(

@@ -24,10 +24,9 @@ HUNGRY = """
 
 
 def compile_at_once(folder, files, jobs, room):
-    settings = {"sccache": None, "ccbin": None, "shard": None, "jobs": jobs, "threads": 1}
-    settings |= {"results": str(folder), "source": str(folder)}
+    settings = {"jobs": jobs, "results": str(folder), "source": str(folder)}
     write(folder, {"cc": HUNGRY, "launcher.json": json.dumps(settings), "running/.keep": ""})
-    command = [*launcher_command(Path(sys.executable)), folder, folder / "cc", "-c"]
+    command = [*launcher_command(Path(sys.executable)), folder, "script", folder / "cc", "-c"]
     env = {"ROOM": str(room), "PATH": "/usr/bin:/bin"}
     running = [
         subprocess.Popen([*command, f"{number}.c"], cwd=folder, env=env, stderr=subprocess.PIPE)

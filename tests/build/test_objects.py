@@ -1,118 +1,233 @@
-"""A kept object is used only while nvcc would make the same one."""
+"""After any change to its inputs, a cached compile gives what the compiler itself gives."""
 
+import json
 import os
 import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from pipeline.build.inside import objects
+from pipeline.build import compile_cache
+from pipeline.build.inside.compilers import cache_server, wrap_compilers
 from pipeline.build.toolkit import supply_toolkit
-from pipeline.cli.output import Stderr
-from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import CudaVersion
 from tests.support.builds import write
+from tests.support.native import QUIET
 
-FILES = {
-    "src/k.cu": """
-        #include "common.h"
-        #include <deep/er.h>
-        #if __CUDA_ARCH__ == 900
-        #include <hopper.h>
-        #endif
-        #ifndef __CUDA_ARCH__
-        #include <host only.h>
-        #endif
-        #if __has_include(<optional.h>)
-        #endif
-        __global__ void k() {}
-        """,
-    "first/unrelated.h": "",
-    "second/common.h": "",
-    "second/deep/er.h": "",
-    "second/hopper.h": "",
-    "second/host only.h": "",
-}
-FLAGS = f"-Ifirst -isystem second {Archs.parse('80 90').gencode}"
-WORDS = [*FLAGS.split(), "-c", "src/k.cu", "-o", "k.o"]
+NVCC = "nvcc -arch=sm_90"
+COMPILERS = {"kernel": f"{NVCC} -x cu", "host": "g++"}
 
 
-@pytest.fixture(scope="module")
-def compiled(tmp_path_factory):
-    folder = write(tmp_path_factory.mktemp("compiled"), FILES)
-    nvcc = supply_toolkit(CudaVersion(13, 0), Stderr()).nvcc
-    env = os.environ | {objects.REPORT_VARIABLE: str(folder / "report")}
-    subprocess.run([nvcc, *WORDS], cwd=folder, env=env, check=True)
-    return folder
+class Compilers:
+    """The launcher's compilers, with the cache and without, as a build's commands meet them."""
+
+    def __init__(self, root):
+        self.source = root / "source"
+        self.source.mkdir()
+        self.specs = {cache: self._spec(root / f"cache-{cache}", cache) for cache in (True, False)}
+        self.base = {"PATH": os.environ["PATH"], "PIPELINE_FLAVOR": "linux-cuda"}
+        self.base["CUDA_HOME"] = str(supply_toolkit(CudaVersion(13, 0), QUIET).home)
+
+    def _spec(self, scratch, cache):
+        (scratch / "venv/bin").mkdir(parents=True)
+        (scratch / "venv/bin/python").symlink_to(sys.executable)
+        return SimpleNamespace(
+            **dict.fromkeys(("nvcc_host", "shard", "sccache_only", "has_remote_store")),
+            **dict.fromkeys(("scratch", "results"), str(scratch)),
+            source=str(self.source),
+            venv=scratch / "venv",
+            sccache=str(compile_cache.supply_sccache()) if cache else None,
+            sccache_env=compile_cache.server_variables(scratch / "store", 10**9),
+        )
+
+    def run(self, command, cache=True, cwd=".", **env):
+        """The object, and whether it was a hit, a miss or uncacheable."""
+        spec = self.specs[cache]
+        env = wrap_compilers(spec, self.base | {"SOURCE_DATE_EPOCH": "1000"} | env)
+        env["SCCACHE_SERVER_UDS"] = os.environ["SCCACHE_SERVER_UDS"]
+        folder = self.source / cwd
+        folder.mkdir(exist_ok=True)
+        subprocess.run(f"{command} -o out.o", shell=True, cwd=folder, env=env, check=True)
+        unit = json.loads(Path(spec.results, "units.jsonl").read_text().splitlines()[-1])
+        return (folder / "out.o").read_bytes(), unit["cache"]
+
+    def change(self, script):
+        subprocess.run(["sh", "-ec", script], cwd=self.source, check=True)
 
 
 @pytest.fixture
-def restores(compiled, tmp_path, monkeypatch):
-    """In another folder with the same files: whether a command gets the kept object."""
-    monkeypatch.chdir(compiled)
-    objects.keep(objects.Command(WORDS, "nvcc"), "src/k.cu", Path("report"), tmp_path / "store")
-    monkeypatch.chdir(write(tmp_path, FILES))
-
-    def restore(words=WORDS, toolchain="nvcc"):
-        return objects.restore(objects.Command(words, toolchain), tmp_path / "store")
-
-    return restore
+def compilers(tmp_path, monkeypatch):
+    monkeypatch.setenv("SCCACHE_SERVER_UDS", "")  # so that it is put back
+    made = Compilers(tmp_path)
+    with cache_server(made.specs[True], {}):
+        yield made
 
 
-def test_another_pythons_include_folder_and_output_do_not_matter(restores, compiled, tmp_path):
-    write(tmp_path, {"python3.12/Python.h": "", "first/new.h": "", "src/other.cu": ""})
-    assert restores(["-I", "python3.12", *WORDS, "--threads", "4", "-o=b.o", "-MF", "b.d"])
-    assert Path("b.o").read_bytes() == (compiled / "k.o").read_bytes()
-    assert "second/host\\ only.h" in Path("b.d").read_text()
+def if_there(test):
+    return f"#if {test}\n#define VALUE 2\n#else\n#define VALUE 1\n#endif"
+
+
+ONE, TWO = "echo '#define VALUE 1' >", "echo '#define VALUE 2' >"
+CALLS_ASSEMBLER = '#define VALUE 1\n#ifndef __CUDA_ARCH__\nasm(".data\\n" %s "\\n.text");\n#endif'
+# The start of the source, its flags, the commands that prepare it, and those that change it.
+CHANGES = {
+    "header": ('#include "a.h"', "", f"{ONE} a.h", f"{TWO} a.h"),
+    "hidden-header": ("#include <a.h>", "-Ix -Iy", f"mkdir x y; {ONE} y/a.h", f"{TWO} x/a.h"),
+    "new-folder": ("#include <a.h>", "-Ix -Iy", f"mkdir y; {ONE} y/a.h", f"mkdir x; {TWO} x/a.h"),
+    "has-include": (if_there('__has_include("./later.h")'), "", "", "touch later.h"),
+    "has-include-by-macro": (
+        '#define HAS(x) __has_include(x)\n#define NAME "later.h"\n' + if_there("HAS(NAME)"),
+        "",
+        "",
+        "touch later.h",
+    ),
+    "named-like-nvccs-own": ('#include "b.fatbin.c"', "", f"{ONE} b.fatbin.c", f"{TWO} b.fatbin.c"),
+    "link": (
+        "#include <a.h>",
+        "-isystem $PWD/a-long-name",
+        f"mkdir x y; {ONE} x/a.h; {TWO} y/a.h; ln -s x a-long-name",
+        "ln -sfn y a-long-name",
+    ),
+    "incbin": (CALLS_ASSEMBLER % r'".incbin \"blob\""', "", "echo 1 > blob", "echo 2 > blob"),
+    "incbin-in-parts": (CALLS_ASSEMBLER % r'".INC" "BIN \"b\""', "", "echo 1 > b", "echo 2 > b"),
+    "assembler-include": (
+        CALLS_ASSEMBLER % r'".include \"a.s\""',
+        "",
+        "echo .byte 1 > a.s",
+        "echo .byte 2 > a.s",
+    ),
+    "moved-line": (
+        '#include "a.h"',
+        "",
+        "echo '#define VALUE __builtin_LINE()' > a.h",
+        "sed -i '1i\\\\' k.cpp",
+    ),
+    "debug-line": ("#define VALUE 1", "-g", "", "sed -i '1i// a comment' k.cpp"),
+    "response-file": ("", "HOST@flags", "echo -DVALUE=1 > flags", "echo -DVALUE=2 > flags"),
+    "specs": (
+        "#define VALUE 1",
+        "HOST-specs=./specs",
+        "printf '*cc1plus:\\n+ -O0\\n' > specs",
+        "printf '*cc1plus:\\n+ -O2\\n' > specs",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", COMPILERS)
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_reaches_the_object(compilers, name, kind):
+    start, flags, prepare, change = CHANGES[name]
+    write(compilers.source, {"k.cpp": f"{start}\nint value() {{ return VALUE; }}\n"})
+    flags = flags.replace("HOST", "-Xcompiler " if kind == "kernel" else "")
+    command = f"{COMPILERS[kind]} {flags} -c k.cpp"
+    compilers.change(prepare)
+    before, _ = compilers.run(command)
+    compilers.change(change)
+    after, _ = compilers.run(command)
+    assert after != before
+    assert after == compilers.run(command, cache=False)[0]
+
+
+def test_spacing_reaches_a_host_files_debug_information(compilers):
+    write(compilers.source, {"k.cpp": "int value() { return 1; }"})
+    before, _ = compilers.run("g++ -g -c k.cpp")
+    compilers.change("sed -i 's/return/   return/' k.cpp")
+    assert compilers.run("g++ -g -c k.cpp")[0] != before
+
+
+def test_a_precompiled_header_is_an_input(compilers):
+    write(compilers.source, {"k.cpp": '#include "a.h"\nint value() { return VALUE; }'})
+    compilers.change(f"{ONE} a.h")
+    before, _ = compilers.run("g++ -c k.cpp")
+    compilers.change(f"{TWO} b.h; g++ -x c++-header b.h -o a.h.gch")
+    assert before != compilers.run("g++ -c k.cpp")[0] == compilers.run("g++ -c k.cpp", False)[0]
+
+
+@pytest.mark.parametrize("kind", COMPILERS)
+def test_the_date_is_an_input_only_where_it_is_used(compilers, kind):
+    write(compilers.source, {"plain.cpp": "int n;", "dated.cpp": "const char *day = __DATE__;"})
+    for name, later in (("plain.cpp", "hit"), ("dated.cpp", "miss")):
+        command = f"{COMPILERS[kind]} -c {name}"
+        assert compilers.run(command)[1] == "miss"
+        assert compilers.run(command, SOURCE_DATE_EPOCH="999999")[1] == later
+
+
+@pytest.mark.parametrize("command", [f"{NVCC} -ccbin ./wrapper -x cu", "$CXX"])
+def test_a_compiler_of_the_projects_is_an_input(compilers, command):
+    files = {"k.cpp": "int f(int n) { return n * 2; }", "wrapper": '#!/bin/sh\nexec g++ "$@" -O0'}
+    wrapper = str(write(compilers.source, files) / "wrapper")
+    before, _ = compilers.run(f"{command} -c k.cpp", CXX=wrapper)
+    compilers.change("sed -i s/O0/O2/ wrapper")
+    assert compilers.run(f"{command} -c k.cpp", CXX=wrapper)[0] != before
+
+
+KERNEL = """
+    #include <common.h>
+    #if __CUDA_ARCH__ == 900
+    #include <hopper only.h>
+    #endif
+    namespace { __global__ void k(int *out) { *out = VALUE; } }
+    void launch() { k<<<1, 1>>>(nullptr); }
+    """
+
+
+@pytest.fixture
+def kernel(compilers):
+    files = {"k.cu": KERNEL, "inc/common.h": "#define VALUE 1", "inc/hopper only.h": ""}
+    return write(compilers.source, files)
+
+
+@pytest.mark.parametrize("flags", ["-O2", "-g", "-lineinfo", "-rdc=true"])
+def test_another_pythons_folders_do_not_matter(compilers, kernel, flags):
+    write(kernel, {"py311/Python.h": "", "py312/Python.h": "", "b/rsp": f'-I"{kernel}/py312"'})
+    command = f"{NVCC} {flags} -I{kernel}/inc -c {kernel}/k.cu"
+    first = compilers.run(f"{command} -I{kernel}/py311", cwd="a")
+    second = compilers.run(f"{command} --options-file rsp -t4 -MF k.d", cwd="b")
+    assert (first[1], second[1]) == ("miss", "hit")
+    assert first[0] == second[0] == compilers.run(command, cache=False, cwd="c")[0]
+    assert "inc/hopper\\ only.h" in (kernel / "b/k.d").read_text()
+
+
+def test_each_python_keeps_the_object_that_read_its_header(compilers, kernel):
+    write(kernel, {"py311/common.h": "#define VALUE 11", "py312/common.h": "#define VALUE 12"})
+    runs = [compilers.run(f"{NVCC} -I{each} -Iinc -c k.cu") for each in ("py311", "py312") * 2]
+    assert [cache for _, cache in runs] == ["miss", "miss", "hit", "hit"]
+    assert runs[0][0] == runs[2][0] != runs[1][0] == runs[3][0]
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        "src/k.cu",
-        "second/common.h",
-        "second/hopper.h",
-        "second/host only.h",
-        "first/common.h",
-        "src/common.h",
-        "first/deep/er.h",
-        "first/cuda_runtime.h",
-        "first/optional.h",
-    ],
+    "variable", [{"NVCC_APPEND_FLAGS": "-lineinfo"}, {"PTXAS_FLAGS": "-O0"}, {"CPATH": "more"}]
 )
-def test_an_edit_or_a_file_that_would_now_be_found_is_a_miss(restores, tmp_path, name):
-    assert restores()
-    write(tmp_path, {name: "// changed"})
-    assert not restores()
+def test_a_variable_that_a_pass_reads_is_an_input(compilers, kernel, variable):
+    write(kernel, {"more/common.h": "#define VALUE 2"})
+    command = f"{NVCC} -isystem inc -c k.cu"
+    before, _ = compilers.run(command)
+    assert compilers.run(command, UNRELATED="1") == (before, "hit")
+    assert compilers.run(command, **variable)[0] != before
 
 
-def test_other_flags_compilers_and_variables_are_a_miss(restores, monkeypatch):
-    assert not restores(["-DX", *WORDS])
-    assert not restores(WORDS[:1] + WORDS[3:])
-    assert not restores(toolchain="another nvcc")
-    for name in ("NVCC_APPEND_FLAGS", "PTXAS_FLAGS"):
-        with monkeypatch.context() as patch:
-            patch.setenv(name, "-O0")
-            assert not restores()
+@pytest.mark.parametrize(
+    "flags", ["--keep", "-Xcompiler=-march=native", "-Xcompiler --coverage", "-DWHEN=__TIMESTAMP__"]
+)
+def test_a_command_with_other_outputs_or_unseen_inputs_is_not_kept(compilers, kernel, flags):
+    assert compilers.run(f"{NVCC} {flags} -Iinc -c k.cu")[1] == "uncacheable"
 
 
-def test_a_damaged_entry_is_a_miss(restores, tmp_path):
-    for entry in (tmp_path / "store").glob("*/*/*"):
+def test_a_damaged_entry_is_a_miss(compilers, kernel):
+    command = f"{NVCC} -Iinc -c k.cu"
+    first = compilers.run(command)
+    for entry in Path(compilers.specs[True].scratch).glob("store/*/*/*"):
         entry.write_bytes(entry.read_bytes()[:-3])
-    assert not restores()
-
-
-@pytest.mark.parametrize("text", ["auto t = __TIME__;", "#if __has_include(SOME_MACRO)"])
-def test_a_file_with_inputs_that_cannot_be_seen_is_not_kept(compiled, tmp_path, monkeypatch, text):
-    monkeypatch.chdir(write(tmp_path, FILES | {"second/common.h": text, "k.o": ""}))
-    objects.keep(objects.Command(WORDS, ""), "src/k.cu", compiled / "report", tmp_path / "store")
-    assert not (tmp_path / "store").exists()
+    assert compilers.run(command) == first
 
 
 @pytest.mark.parametrize(
-    "flags",
-    ["--options-file x.rsp", "@x", "--keep", "-Xcompiler=-march=native", "-Xcompiler -fPIC,-Ix"],
+    "command", ["-G -c k.cu", "-shared -Xcompiler -fPIC -rdc=true k.cu", "-c nameless.cu"]
 )
-def test_flags_with_unknown_inputs_or_outputs_are_left_to_sccache(flags):
-    assert objects.Command(WORDS, "").understood
-    assert not objects.Command([*flags.split(), *WORDS], "").understood
+def test_nvcc_gives_the_same_bytes_twice(compilers, kernel, command):
+    write(kernel, {"nameless.cu": "namespace { __global__ void k() {} auto *used = k; }"})
+    libraries = {"LIBRARY_PATH": f"{compilers.base['CUDA_HOME']}/lib64"}
+    first, second = (compilers.run(f"{NVCC} -Iinc {command}", False, **libraries) for _ in "12")
+    assert first == second

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -37,10 +38,9 @@ def test_the_demo_is_built_proved_and_reproducible(project, tmp_path):
     assert git(project.root, "status", "--porcelain") == ""
 
     again = project.build(*flags)
-    assert again["reused"]
-    assert "gate" in [stage["name"] for stage in again["stages"]]
+    assert (again["compile"]["kernels_compiled"], len(again["wheels"][0]["tests"])) == (0, 2)
     uncached = project.build(*flags, "--no-cache", "--python", "3.11")
-    assert (uncached["reused"], uncached["compile"]["hits"]) == (False, 0)
+    assert uncached["compile"]["hits"] == 0
     assert again["wheels"][0]["sha256"] == uncached["wheels"][0]["sha256"] == wheel["sha256"]
 
 
@@ -188,6 +188,35 @@ def test_each_python_gets_its_own_extension_and_no_other(project):
     project.run("test", "--python", "3.12")
     project.wheels()[1].write_bytes(newer + b"x")
     assert "has changed since it was gated" in project.run("test", code=1).stderr
+
+
+@pytest.mark.parametrize("stage", ["'ext*.so': tiny", "tiny: ."], ids=["files", "folder"])
+def test_cmake_stages_each_pythons_module_and_no_other(project, stage):
+    cmake = """
+        cmake_minimum_required(VERSION 3.20)
+        project(p C)
+        execute_process(OUTPUT_VARIABLE suffix OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND
+            python -c "import sysconfig; print(sysconfig.get_config_var('EXT_SUFFIX'))")
+        add_library(ext MODULE ext.c)
+        set_target_properties(ext PROPERTIES PREFIX "" SUFFIX ${suffix}
+            LIBRARY_OUTPUT_DIRECTORY tiny)
+        """
+    setup = """
+        from setuptools import Distribution, setup
+        class Binary(Distribution):
+            def has_ext_modules(self):
+                return True
+        setup(name="tiny", version="1", packages=["tiny"], package_data={"": ["*.so"]},
+              distclass=Binary)
+        """
+    project.write({"CMakeLists.txt": cmake, "setup.py": setup, "tiny/__init__.py": ""})
+    project.write({"ext.c": "void PyInit_ext(void) {}"})
+    project.set_recipe(
+        f"source: .\npython: [3.11, 3.12]\nflavors: linux-cpu\ncmake: {{stage: {{{stage}}}}}"
+    )
+    project.build()
+    modules = [[n for n in zipfile.ZipFile(w).namelist() if ".so" in n] for w in project.wheels()]
+    assert modules == [[f"tiny/ext.cpython-{each}-x86_64-linux-gnu.so"] for each in (311, 312)]
 
 
 def test_a_gpu_test_with_no_gpu_fails(project):

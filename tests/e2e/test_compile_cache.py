@@ -60,9 +60,6 @@ def test_every_kind_of_change_reaches_the_library(kernels, tmp_path):
     assert compiled > 0
     kernels.write({"notes.txt": "no input of the compiler's"})
     assert library(kernels) == (cold, 0)
-    # A comment changes the file, but not what sccache sees after the preprocessor.
-    kernels.edit("scale.h", "\n", " // a comment\n")
-    assert library(kernels) == (cold, 0)
 
     seen = {cold}
     for name, old, new in [
@@ -163,10 +160,8 @@ def test_ccache_around_nvcc_is_switched_off_with_a_warning(kernels, tmp_path):
     assert library(kernels, env=env)[0] != before
 
 
-@pytest.mark.parametrize(
-    "flavor", ["cuda: 13.3, archs: 80 90", "cuda: 13.0, archs: compute_90"], ids=["nvcc", "flags"]
-)
-def test_what_sccache_cannot_take_is_still_built_and_kept(kernels, flavor):
+@pytest.mark.parametrize("flavor", ["cuda: 13.3, archs: 80 90", "cuda: 12.8, archs: compute_90"])
+def test_other_toolkits_are_cached_too(kernels, flavor):
     kernels.edit(kernels.recipe, "cuda: 13.0, archs: 80 90", flavor)
     cold, _ = library(kernels)
     kernels.write({"notes.txt": ""})

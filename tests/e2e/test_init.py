@@ -6,13 +6,11 @@ import shutil
 import pytest
 import yaml
 
-from pipeline.build.source import find_source
+from pipeline.build.fetch import fetch_sdist
 from pipeline.cli.output import Stderr
-from pipeline.plan.jobs import make_plan
-from pipeline.recipe.load import load_recipe
 from tests.support.builds import new_project
 from tests.support.command import ROOT, commit_all, git, pipeline
-from tests.support.workflows import TOOL, lint, write_recipe
+from tests.support.workflows import TOOL, lint
 
 MODULE = """
     #include <Python.h>
@@ -105,9 +103,8 @@ def test_a_cuda_extension_builds_with_no_edit(project, files):
 
 
 @pytest.mark.slow
-def test_cuvec_builds_with_no_edit(project, tmp_path):
-    recipe = write_recipe(tmp_path, source={"pypi": "cuvec==6.0.1"})
-    sdist = find_source(make_plan(load_recipe(recipe)), (), Stderr()).folder
+def test_cuvec_builds_with_no_edit(project):
+    sdist, _ = fetch_sdist("cuvec==6.0.1", Stderr())
     shutil.copytree(sdist, project.root, dirs_exist_ok=True)
     wheels = init_and_build(project)
     assert [wheel["pythons"] for wheel in wheels] == [["3.10"], ["3.11"], ["3.12"]]

@@ -68,6 +68,14 @@ def test_a_tag_in_wheel_is_harmless_if_it_fits_all_that_the_name_does(gate, inne
     assert only(report, "tag", severity).path == WHEEL
 
 
+def test_an_earlier_pythons_module_beside_the_right_one(gate):
+    module = gcc_library("libk.so", "void PyInit__C(void) {}")
+    files = {f"pkg/_C.cpython-{each}-x86_64-linux-gnu.so": module for each in (311, 312)}
+    tag = "cp312-cp312-linux_x86_64"
+    assert "Python 3.11" in only(gate(files, tag=tag), "tag", "warning").message
+    assert only(gate(files, tag=tag, keys={}, flavor="linux-cpu"), "tag")
+
+
 def test_a_wheel_must_be_its_jobs(gate):
     keys = {"python": "3.11"}
     assert only(gate({}, keys=keys, flavor="linux-cpu", tag="cp312-cp312-linux_x86_64"), "tag")

@@ -13,10 +13,14 @@ from pipeline.release import cut
 from pipeline.release.check import check_release
 from pipeline.release.folder import FolderStore
 from tests.support.command import PIPELINE, git
-from tests.support.releases import DATE, FLAVORS, GPUS, QUIET, edit_record, make_project, snapshot
+from tests.support.kernels import RELEASE
+from tests.support.releases import DATE, FLAVORS, QUIET, edit_record, make_project, snapshot
 
 TAG = f"demo-{DATE}"
-WITHOUT_B200 = GPUS | {"10.0": "partial"}
+NO_B200 = RELEASE.replace("10.0;", "")
+WITHOUT_B200 = {"archs": [RELEASE, NO_B200]}
+"""One file of two lacks it. The gate passes that where the recipe does not promise 10.0."""
+FEWER_PROMISED = FLAVORS | {"linux-cuda": {"label": "cu13.bw", "archs": NO_B200}}
 
 
 @pytest.fixture
@@ -116,6 +120,27 @@ def test_a_record_that_does_not_vouch_for_the_wheel_is_refused(project, fields, 
     assert said in refusal(project)
 
 
+def test_a_wheel_is_gated_again_whatever_its_record_says(project):
+    wheel, _ = project.build()
+    sound = record_of(wheel)
+    project.build(archs=[RELEASE.replace("8.0;", "")])
+    now = record_of(wheel)
+    edit_record(wheel, gate=sound["gate"] | {"sha256": now["sha256"], "size": now["size"]})
+    assert "cannot run on A100 (8.0)" in refusal(project)
+
+
+def test_the_manifests_facts_come_from_the_bytes_and_the_recipe(project):
+    wheel, _ = project.build()
+    gate = record_of(wheel)["gate"]
+    gate |= {"gpus": gate["gpus"] | {"7.5": "native"}, "min_driver": "450", "requires": ["x"]}
+    edit_record(wheel, gate=gate, channel="cpu", version="9", cuda="12.8", archs="7.5", size=1)
+    project.publish()
+    entry = newest(project).wheels[0]
+    assert (entry.gpus["7.5"], entry.min_driver, entry.requires) == ("none", "580.65.06", ())
+    assert (entry.channel, entry.cuda, entry.archs) == ("cu130", "13.0", RELEASE)
+    assert (entry.version, entry.size) == (f"1.0+cu13.bw.{DATE}", wheel.stat().st_size)
+
+
 def test_wheels_of_two_commits_are_refused(project):
     project.build()
     project.commit()
@@ -159,7 +184,7 @@ def test_a_gpu_test_that_never_ran_is_recorded_unless_it_is_demanded(project):
 def test_a_dirty_tree_is_refused_or_recorded(project):
     (project.root / "src/new.c").touch()
     with pytest.raises(ReleaseError, match="dirty"):
-        cut.begin(project.request(), QUIET)
+        project.begin()
     project.build()
     (project.root / "src/new.c").unlink()
     assert "built with uncommitted" in refusal(project)
@@ -202,25 +227,28 @@ def test_the_tag_is_the_recipes_to_set(project):
     assert newest(project).tag == f"v2.0.0+{DATE}.2"
 
 
-@pytest.mark.parametrize("change", [{"gpus": WITHOUT_B200}, {"features": {"nccl": False}}])
+@pytest.mark.parametrize("change", [WITHOUT_B200, {"requires": []}])
 def test_a_loss_needs_its_own_flag(project, change):
-    project.build(features={"nccl": True})
+    project.configure(flavors=FEWER_PROMISED)
+    whole = {"archs": [RELEASE], "requires": ["onnx"]}
+    project.build(**whole)
     project.publish()
-    project.build(build=1, **{"features": {"nccl": True}} | change)
+    project.build(build=1, **whole | change)
     assert "--accept-loss" in refusal(project)
     project.publish(accept_loss=True)
     assert "**Lost:**" in (project.site / f"releases/{TAG}.1/NOTES.md").read_text()
-    project.build(build=2, **{"features": {"nccl": True}} | change)
+    project.build(build=2, **whole | change)
     assert project.publish()
 
 
 def test_leaving_a_flavor_out_is_no_loss_and_hides_none(project):
-    project.build()
+    project.configure(flavors=FEWER_PROMISED)
+    project.build(archs=[RELEASE])
     project.publish()
     project.build(build=1)
     project.publish(flavors=["linux-cpu"])
     assert newest(project).omitted == ("linux-cuda-x86_64-cu130",)
-    project.build(build=2, gpus=WITHOUT_B200)
+    project.build(build=2, **WITHOUT_B200)
     assert "(10.0): native -> partial" in refusal(project)
 
 
@@ -233,20 +261,21 @@ def test_taking_a_flavor_out_of_the_recipe_is_a_loss(project):
 
 
 def test_a_loss_accepted_for_a_prerelease_is_asked_for_again(project):
-    project.build()
+    project.configure(flavors=FEWER_PROMISED)
+    project.build(archs=[RELEASE])
     project.publish()
-    project.build(build=1, gpus=WITHOUT_B200)
+    project.build(build=1, **WITHOUT_B200)
     project.publish(prerelease=True, accept_loss=True)
     assert f"{DATE}.1" in (project.site / "pre/cu130/my-lib/index.html").read_text()
     assert f"{DATE}.1" not in (project.site / "cu130/my-lib/index.html").read_text()
-    project.build(build=2, gpus=WITHOUT_B200)
+    project.build(build=2, **WITHOUT_B200)
     assert "--accept-loss" in refusal(project)
 
 
 def test_recipes_share_a_destination(project):
-    other = make_project(project.root, name="other", flavors={"linux-cuda": {}})
+    other = make_project(project.root, name="other", flavors={"linux-cuda": {"archs": NO_B200}})
     project.build()
-    other.build(name="second", gpus=WITHOUT_B200)
+    other.build(name="second", **WITHOUT_B200)
     assert project.publish()
     assert other.publish()
     listed = (project.site / "cu130/index.html").read_text()
@@ -258,7 +287,7 @@ def test_the_notes_list_the_commits_as_text(project):
     project.build()
     project.publish()
     git(project.root, "commit", "--allow-empty", "-m", "Fix <img src=x> for @all | [a](b)")
-    project.build(build=1, driver="590.44.01", requires=["numpy>=2"])
+    project.build(build=1, requires=["nvidia-cublas>=13.5"])
     project.publish()
     notes = (project.site / f"releases/{TAG}.1/NOTES.md").read_text()
     commits = notes.partition("## Commits")[2].strip().splitlines()
@@ -266,7 +295,7 @@ def test_the_notes_list_the_commits_as_text(project):
         "Fix \\<img src=x\\> for @\N{WORD JOINER}all \\| \\[a\\](b)"
     ]
     assert "(10.0) | native |" in notes
-    assert "driver: 580.65.06 -\\> 590.44.01" in notes
+    assert "driver: 580.65.06 -\\> 590" in notes
     assert f"my-lib==1.0+cu13.bw.{DATE}.1 --extra-index-url {project.site.as_uri()}/cu130/" in notes
 
 

@@ -7,14 +7,22 @@ from hypothesis import strategies as st
 from pipeline.release.diff import compare_sets, compare_wheels, current_wheels
 from pipeline.release.manifest import Manifest, Release, Wheel
 from tests.support.command import pipeline
-from tests.support.releases import DATE, GPUS, make_project, write_wheel
+from tests.support.releases import DATE, FLAVORS, make_project, write_wheel
+
+GPUS = {"7.5": "none", "8.0": "native", "9.0": "native", "10.0": "native", "12.0": "jit"}
 
 
 def wheel(cuda="13.0", machine="x86_64", **fields):
     job = f"linux-cuda-{machine}-cu{cuda.replace('.', '')}"
     known = {"sha256": "0" * 64, "metadata_sha256": "0" * 64, "size": 10**6, "gpus": GPUS}
     known |= {"distribution": "x", "version": "1", "flavor": "linux-cuda", "channel": "cu"}
-    return Wheel(file=f"{job}.whl", job=job, machine=machine, cuda=cuda, **known | fields)
+    return Wheel(
+        file=f"x-1-py3-none-{job.replace('-', '_')}.whl",
+        job=job,
+        machine=machine,
+        cuda=cuda,
+        **known | fields,
+    )
 
 
 def losses(changes):
@@ -72,7 +80,8 @@ def test_users_have_the_newest_wheel_of_each_job_that_is_not_yanked():
     def release(wheels, omitted=(), yanked=()):
         fields = {"recipe": "r", "recipe_sha256": "0" * 64, "tag": "t", "date": DATE}
         manifest = Manifest(wheels=wheels, omitted=[each.job for each in omitted], **fields)
-        return Release(manifest=manifest, urls={}, yanked={each.file: "" for each in yanked})
+        urls = {each.file: each.file for each in manifest.wheels}
+        return Release(manifest=manifest, urls=urls, yanked={each.file: "" for each in yanked})
 
     a, b, dropped = wheel("13.0"), wheel("12.8"), wheel("12.6")
     newer, bad = wheel("13.0", size=2), wheel("12.8", size=3)
@@ -93,7 +102,8 @@ def test_the_command_takes_folders_tags_and_wheels(tmp_path):
     project = make_project(tmp_path / "project")
     project.build()
     project.publish()
-    project.build(build=1, gpus=GPUS | {"10.0": "none"})
+    project.configure(flavors=FLAVORS | {"linux-cuda": {"label": "cu13.bw", "archs": "8.0;9.0"}})
+    project.build(build=1)
     project.publish(accept_loss=True)
     old, new = f"demo-{DATE}", f"demo-{DATE}.1"
     folders = project.site / "releases"

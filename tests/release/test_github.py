@@ -5,13 +5,12 @@ import json
 import pytest
 
 from pipeline.errors import ReleaseError
-from pipeline.release import cut
 from pipeline.release.github.client import WRITES_PER_MINUTE
 from pipeline.release.store import Asset
 from tests.support import github_schema
 from tests.support.command import git
 from tests.support.github import READ_TOKEN, TOKEN, GitHub
-from tests.support.releases import DATE, QUIET, connect, make_project, store_of
+from tests.support.releases import DATE, connect, make_project, store_of
 
 TAG = f"demo-{DATE}"
 
@@ -86,7 +85,7 @@ def test_enterprise_private_and_paged(project, tmp_path_factory):
 )
 def test_a_token_that_cannot_publish_stops_it_before_the_build(github, project, token, said):
     with pytest.raises(ReleaseError, match=said):
-        cut.begin(project.request(store_of(github, token)), QUIET)
+        project.begin(store_of(github, token))
     assert not github.writes()
 
 

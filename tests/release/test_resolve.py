@@ -10,7 +10,6 @@ from pydantic import ValidationError
 from pipeline.errors import ReleaseError
 from pipeline.plan.edition import Edition
 from pipeline.recipe.release import ReleaseSettings
-from pipeline.release import cut
 from pipeline.release.folder import FolderStore
 from tests.support.builds import PURE, write
 from tests.support.command import commit_all, git, pipeline
@@ -18,7 +17,7 @@ from tests.support.releases import DATE, QUIET, make_project
 
 
 def begin(project, **choices):
-    found = cut.begin(project.request(**{"date": DATE} | choices), QUIET)
+    found = project.begin(**{"date": DATE} | choices)
     return found.edition.build, found.published is not None
 
 

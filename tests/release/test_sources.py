@@ -115,7 +115,7 @@ def test_a_passing_server_error_is_tried_again(site):
     [
         ('"releases": [', '"releases": ', "cannot be read"),
         (f'"file": "{NEW.file}"', '"file": "../x.whl"', "cannot be read"),
-        (f'"file": "{NEW.file}"', '"file": "x.whl"', "wrongly"),
+        (f'"file": "{NEW.file}"', '"file": "x.whl"', "Invalid wheel filename"),
         ('"580.65.06"', '"new"', "wrongly|cannot be read"),
         (f'"{NEW.file}": ', '"other": ', "has no address"),
     ],

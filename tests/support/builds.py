@@ -67,7 +67,7 @@ class Project:
             return archive.read(name)
 
     def forget(self):
-        for area in ("compile", "wheels", "logs", "work"):
+        for area in ("compile", "logs", "work"):
             shutil.rmtree(cache_dir() / area / self.name, ignore_errors=True)
 
 

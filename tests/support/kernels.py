@@ -49,6 +49,13 @@ def unit(archs, kernel="attention_fwd", *flags, cuda="13.0"):
     return nvcc(cuda, "unit.o", kernel or "empty", "-c", *gencode, *flags, source=source)
 
 
+def fatbin(archs, kernel, cuda="13.0"):
+    source = f'extern "C" __global__ void {kernel}() {{}}'
+    return nvcc(
+        cuda, "k.fatbin", kernel, "-fatbin", *Archs.parse(archs).gencode.split(), source=source
+    )
+
+
 def link(*units, archs=None, flags=(), cuda="13.0"):
     """`archs` are those of the device link, which matter only with -rdc."""
     gencode = Archs.parse(archs).gencode.split() if archs else []

@@ -4,6 +4,7 @@ The wheels install, and say which variant they are. They hold no device code: th
 says what the gate says of a wheel that is built for those archs.
 """
 
+import datetime
 import hashlib
 import io
 import re
@@ -125,6 +126,12 @@ def release(date, *wheels, yanked=None, recipe="demo", **changes):
         urls={name: quote(f"releases/{tag}/{name}") for name in names},
         yanked={} if yanked is None else {each.file: yanked for each in wheels},
     )
+
+
+def many_releases(count, *wheels, **changes):
+    """One for each day, oldest first."""
+    days = (datetime.date(2023, 1, 1) + datetime.timedelta(number) for number in range(count))
+    return [release(f"{day:%Y%m%d}", *wheels, **changes) for day in days]
 
 
 def publish(root, *releases):

@@ -14,8 +14,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from pipeline.build.out import make_out
-from pipeline.build.record import Toolchain, WheelRecord, WheelTest, file_sha256, write_record
-from pipeline.build.source import find_source
+from pipeline.build.provenance import job_fields
+from pipeline.build.record import Toolchain, WheelRecord, WheelTest, write_record
+from pipeline.build.source import describe_source
+from pipeline.gate.verify import verify_wheel
 from pipeline.plan.edition import Edition
 from pipeline.plan.jobs import make_plan
 from pipeline.plan.select import select
@@ -25,12 +27,13 @@ from pipeline.release.folder import FolderStore
 from pipeline.release.github.address import Address
 from pipeline.release.github.client import Client
 from pipeline.release.github.store import GitHubStore
+from tests.support.binaries import PLAIN, gcc_library, zig_library
 from tests.support.command import commit_all, pipeline
 from tests.support.github_http import TOKEN
+from tests.support.kernels import fatbin
 
 QUIET = SimpleNamespace(step=lambda text: None, warn=lambda text: None)
 DATE = "20260614"
-GPUS = {"7.5": "none", "8.0": "native", "9.0": "native", "10.0": "native", "12.0": "jit"}
 FLAVORS = {"linux-cuda": {"label": "cu13.bw"}, "linux-cpu": {}}
 
 
@@ -70,15 +73,21 @@ class Project:
         return select(make_plan(load_recipe(self.recipe)), flavors)
 
     def build(self, date=DATE, build=0, flavors=(), out=None, **changes):
-        """One wheel for each job. `changes` are `write_wheel`'s and `gate_entry`'s arguments."""
+        """One wheel for each job. `changes` are `_build`'s and `write_wheel`'s arguments."""
         plan, edition, out = self.plan(flavors), Edition(date, build), out or self.out
         make_out(self.out)
-        source = find_source(plan, [out], QUIET).record
+        source = describe_source(plan, [out], QUIET)
         return [_build(plan, job, edition, source, out, **changes) for job in plan.jobs]
 
     def request(self, store=None, flavors=(), **choices):
         store = store or FolderStore(self.site, QUIET)
         return cut.Request(self.plan(flavors), store, **{"out": self.out} | choices)
+
+    def begin(self, store=None, **choices):
+        """What `release` does before it builds."""
+        request = self.request(store, **choices)
+        with cut.take_snapshot(request, QUIET) as source:
+            return cut.begin(request, source.record)
 
     def publish(self, store=None, **choices):
         """What `release --skip-build -y` does, in this process. True if it published."""
@@ -106,19 +115,24 @@ def make_project(root, git=True, name="demo", **keys):
     return project
 
 
-def write_wheel(folder, name, version, tag, text, build_tag=None, padding=0):
+def write_wheel(
+    folder, name, version, tag, text, build_tag=None, padding=0, library=None, requires=()
+):
     """An installable wheel, whose module's TEXT is `text`."""
     info = f"{name}-{version}.dist-info"
     files = {
         f"{name}.py": f"TEXT = {text!r}\n",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-        "Requires-Python: >=3.10\nDescription-Content-Type: text/plain\n\nA test's wheel.\n",
+        + "".join(f"Requires-Dist: {each}\n" for each in requires)
+        + "Requires-Python: >=3.10\nDescription-Content-Type: text/plain\n\nA test's wheel.\n",
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n"
         + (f"Build: {build_tag}\n" if build_tag else ""),
     }
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / ("-".join(filter(None, (name, version, build_tag, tag))) + ".whl")
     pieces = {member: [content.encode()] for member, content in files.items()}
+    if library:
+        pieces[f"{name}.libs/libk.so"] = [library.read_bytes()]
     if padding:
         pieces[f"{name}.bin"] = [bytes(10**6)] * (padding // 10**6)
     rows = []
@@ -135,30 +149,18 @@ def write_wheel(folder, name, version, tag, text, build_tag=None, padding=0):
     return path
 
 
-def gate_entry(path, cuda, gpus=GPUS, driver="580.65.06", features=None, requires=()):
-    """A passing verdict. It is made up, since the wheel holds no device code."""
-    gpus = gpus if cuda else {}
-    return {
-        "file": path.name,
-        "sha256": file_sha256(path),
-        "size": path.stat().st_size,
-        "ok": True,
-        "gpus": gpus,
-        "cubin": [gpu.replace(".", "") for gpu in gpus if gpus[gpu] == "native"],
-        "ptx": ["100"] if "jit" in gpus.values() else [],
-        "min_driver": driver if cuda else None,
-        "drivers": {gpu: driver for gpu in gpus if gpus[gpu] != "none"},
-        "cuda_major": cuda and cuda.major,
-        "glibc": "2.17",
-        "features": {"cuda": bool(cuda)} | (features or {}),
-        "requires": list(requires),
-        "requires_python": ">=3.10",
-        "findings": [],
-    }
+def device_library(job, archs, cuda):
+    """A small library that holds a real fatbin for each of these lists of archs."""
+    fatbins = (fatbin(each, f"kernel_{number}", cuda) for number, each in enumerate(archs))
+    included = "".join(f'.balign 8; .incbin \\"{path}\\";' for path in fatbins)
+    code = f'__asm__(".section .nv_fatbin, \\"a\\"; {included} .text"); {PLAIN}'
+    if job.machine == "aarch64":
+        return zig_library("libk.so", "aarch64-linux-gnu", code, "--no-gc-sections")
+    return gcc_library("libk.so", code)
 
 
 def _build(
-    plan, job, edition, source, out, name="my_lib", version="1.0", salt="", padding=0, **gate
+    plan, job, edition, source, out, name="my_lib", version="1.0", salt="", archs=(), **contents
 ):
     folder = out / plan.recipe.name / job.id
     for earlier in folder.glob("*"):
@@ -166,10 +168,11 @@ def _build(
     stamped = str(edition.version(job, version))
     platform = "macosx_11_0_arm64" if job.flavor == "macos" else f"manylinux_2_17_{job.machine}"
     text = f"{job.channel} {edition}{salt}"
-    path = write_wheel(
-        folder, name, stamped, f"py3-none-{platform}", text, edition.build_tag(job), padding
-    )
-    entry = gate_entry(path, job.cuda, **gate)
+    if job.cuda:
+        contents["library"] = device_library(job, archs or [str(job.archs)], str(job.cuda))
+    tag = f"py3-none-{platform}"
+    path = write_wheel(folder, name, stamped, tag, text, edition.build_tag(job), **contents)
+    entry = verify_wheel(path).to_json()
     record = WheelRecord(
         file=path.name,
         sha256=entry["sha256"],
@@ -178,13 +181,7 @@ def _build(
         version=stamped,
         recipe=plan.recipe.name,
         recipe_sha256=plan.file.sha256,
-        job=job.id,
-        flavor=job.flavor,
-        machine=job.machine,
-        cuda=job.cuda and str(job.cuda),
-        torch=job.torch,
-        archs=str(job.archs) or None,
-        channel=job.channel,
+        **job_fields(job),
         pythons=job.python,
         date=edition.date,
         build=edition.build,

@@ -55,9 +55,7 @@ def _stage(tree: Path, pattern: str, folder: Path) -> None:
     matches = sorted(tree.glob(pattern)) or sorted(
         path for path in tree.rglob(pattern) if "CMakeFiles" not in path.relative_to(tree).parts
     )
-    # The tree still holds the extension modules of the Pythons before this one.
-    own = sysconfig.get_config_var("EXT_SUFFIX")
-    matches = [each for each in matches if ".cpython-" not in each.name or each.name.endswith(own)]
+    matches = [each for each in matches if not _is_for_another_python(each.name)]
     names = [path.name for path in matches]
     if not matches or len(set(names)) < len(names):
         seen = matches or sorted([*tree.rglob("*.so"), *tree.rglob("*.dylib")])
@@ -70,7 +68,17 @@ def _stage(tree: Path, pattern: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for path in matches:
         if path.is_dir():
-            shutil.copytree(path, folder / path.name, dirs_exist_ok=True)
+            shutil.copytree(
+                path,
+                folder / path.name,
+                ignore=lambda _, names: list(filter(_is_for_another_python, names)),
+                dirs_exist_ok=True,
+            )
         else:
             (folder / path.name).unlink(missing_ok=True)  # it may be a link left by a manual build
             shutil.copy2(path, folder)
+
+
+def _is_for_another_python(name: str) -> bool:
+    """The build tree still holds the extension modules of the Pythons before this one."""
+    return ".cpython-" in name and not name.endswith(sysconfig.get_config_var("EXT_SUFFIX"))

@@ -1,23 +1,26 @@
 """Putting our launcher in front of every compiler, with no change to the project."""
 
+import hashlib
 import json
 import os
 import shlex
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .objects import REPORT_VARIABLE
-from .spec import FOR_SCCACHE, Spec
+from .launcher import COMPILED_VARIABLE, Settings
+from .spec import Spec
+from .store import COURIER_SCRIPT
+from .trace import build_tracer
 
 _HOST_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
-# nvcc runs its passes at the same time, and in one file their lists of headers would mix.
-_OWN_REPORT = f'[ -z "${REPORT_VARIABLE}" ] || {REPORT_VARIABLE}="${REPORT_VARIABLE}.$$"'
+_NOTE_A_COMPILE = f'case " $* " in *" -c "*) : > "${{{COMPILED_VARIABLE}:-/dev/null}}";; esac'
 
 
 def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
@@ -39,7 +42,10 @@ def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
     for name, real in found.items():
         if real:
             _launcher(folder / name, real, spec)
-    front, toolchain = [str(folder)], ""
+    front, tracer = [str(folder)], None
+    compilers = [*found.values(), *chosen.values()]
+    if sys.platform == "linux":  # clang on a Mac assembles by itself
+        compilers.append(_which("as", env))
 
     if env["PIPELINE_FLAVOR"] == "linux-cuda":
         real_home = Path(env["CUDA_HOME"])
@@ -47,55 +53,50 @@ def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
         nvcc = _launcher(home / "bin" / "nvcc", str(real_home / "bin" / "nvcc"), spec)
         env |= {"CUDA_HOME": str(home), "CUDA_PATH": str(home), "CUDACXX": str(nvcc)}
         front.append(str(nvcc.parent))
-        hosts = [found["gcc"], found["c++"], *chosen.values(), spec.nvcc_host]
-        toolchain = _identity([str(real_home / "bin" / "nvcc"), *hosts])
+        compilers += [str(real_home / "bin" / "nvcc"), spec.nvcc_host]
+        if spec.sccache:
+            tracer = build_tracer(found["cc"] or found["gcc"], folder / "trace.so")
         # ccache looks at one arch's pass alone, and so serves stale kernels. Its log tells us
         # whether the project tried.
         env |= {"CCACHE_DISABLE": "1", "CCACHE_LOGFILE": str(Path(spec.results, "ccache.log"))}
 
-    settings = {
-        "sccache": spec.sccache,
-        "sccache_nvcc": spec.sccache_nvcc,
-        "ccbin": spec.nvcc_host and str(_ccbin(folder / "nvcc-host" / "g++", spec, linker)),
-        "store": spec.sccache_env["SCCACHE_DIR"],
-        "toolchain": toolchain,
-        "results": spec.results,
-        "source": spec.source,
-        "jobs": _count(env, "MAX_JOBS"),
-        "threads": _count(env, "NVCC_THREADS"),
-        "shard": spec.shard,
-    }
-    Path(spec.scratch, "launcher.json").write_text(json.dumps(settings), encoding="utf-8")
+    settings = Settings(
+        results=spec.results,
+        source=spec.source,
+        jobs=_count(env, "MAX_JOBS"),
+        threads=_count(env, "NVCC_THREADS"),
+        toolchain=_identity(compilers),
+        ccbin=spec.nvcc_host and str(_ccbin(folder / "nvcc-host" / "g++", spec, linker)),
+        shard=spec.shard,
+        store=spec.sccache_env["SCCACHE_DIR"],
+        sccache=spec.sccache,
+        tracer=tracer,
+        remote=_remote(folder / "courier" / "cc", found["cc"] or found["gcc"], spec),
+    )
+    Path(spec.scratch, "launcher.json").write_text(json.dumps(settings._asdict()), encoding="utf-8")
     env["PATH"] = ":".join((*front, env["PATH"]))
     return env
 
 
 @contextmanager
-def cache_server(spec: Spec, inherited: dict[str, str]) -> Iterator[None]:
-    """An sccache server of this build's own, whose counts go into the results."""
+def cache_server(spec: Spec, users_settings: dict[str, str]) -> Iterator[None]:
+    """An sccache server of this build's own."""
     if not spec.sccache:
         yield
         return
-    store = {
-        name.removeprefix(FOR_SCCACHE): value
-        for name, value in inherited.items()
-        if name.startswith(FOR_SCCACHE)
-    }
     # In /tmp, since a socket's path may have about a hundred bytes.
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         address = os.environ["SCCACHE_SERVER_UDS"] = f"{folder}/socket"
         foreground = {"SCCACHE_START_SERVER": "1", "SCCACHE_NO_DAEMON": "1"}
+        foreground["PIPELINE_LAUNCHED"] = "1"
         server = subprocess.Popen(
-            [spec.sccache], env=os.environ | store | spec.sccache_env | foreground
+            [spec.sccache], env=os.environ | users_settings | spec.sccache_env | foreground
         )
         try:
             _wait_for(server, address)
             yield
         finally:
             if server.poll() is None:
-                counts = [spec.sccache, "--show-stats", "--stats-format", "json"]
-                with Path(spec.results, "sccache.jsonl").open("ab") as lines:
-                    lines.write(subprocess.check_output(counts).strip() + b"\n")
                 subprocess.run([spec.sccache, "--stop-server"], stdout=subprocess.DEVNULL)
                 server.wait()
 
@@ -139,20 +140,36 @@ def launcher_command(python: Path) -> list[str]:
 
 
 def _launcher(path: Path, real: str, spec: Spec) -> Path:
-    # A compiler that another one started needs no launcher.
-    launch = (*launcher_command(spec.venv / "bin" / "python"), spec.scratch, real)
-    return _script(
-        path,
-        f"{_OWN_REPORT}\n"
-        f'[ -z "$PIPELINE_LAUNCHED" ] || exec {shlex.quote(real)} "$@"\n'
-        f'exec {shlex.join(launch)} "$@"',
-    )
+    launch = (*launcher_command(spec.venv / "bin" / "python"), spec.scratch, str(path), real)
+    # A compiler that sccache or another compiler started needs no launcher.
+    lines = [
+        f'[ -n "$PIPELINE_LAUNCHED" ] || exec {shlex.join(launch)} "$@"',
+        _NOTE_A_COMPILE,
+        _without_credentials(real, spec),
+    ]
+    return _script(path, "\n".join(lines))
+
+
+def _remote(path: Path, compiler: str | None, spec: Spec) -> list[str] | None:
+    if not (spec.sccache and spec.has_remote_store and compiler):
+        return None
+    courier = _script(path, f"{COURIER_SCRIPT}\n{_without_credentials(compiler, spec)}")
+    return [spec.sccache, str(courier)]
+
+
+def _without_credentials(compiler: str, spec: Spec) -> str:
+    """sccache hands its own variables to a compiler that it tries, which may be the project's."""
+    unset = f"unset {' '.join(spec.sccache_only)}\n" if spec.sccache_only else ""
+    return f'{unset}exec {shlex.quote(compiler)} "$@"'
 
 
 def _identity(compilers: list[str | None]) -> str:
-    """Which compilers these are, by what they say: their files' times differ between runners."""
-    commands = ([path, "--version"] for path in dict.fromkeys(compilers) if path)
-    return str([(each, subprocess.run(each, capture_output=True).stdout) for each in commands])
+    """Which compilers these are, by their bytes and what they say. Their times differ by runner."""
+    total = hashlib.sha256()
+    for path in dict.fromkeys(filter(None, compilers)):
+        version = subprocess.run([path, "--version"], capture_output=True).stdout
+        total.update(os.fsencode(path) + version + Path(path).read_bytes())
+    return total.hexdigest()
 
 
 def _ccbin(path: Path, spec: Spec, linker: str | None) -> Path:
@@ -163,11 +180,10 @@ def _ccbin(path: Path, spec: Spec, linker: str | None) -> Path:
     """
     compile_ = f'exec {shlex.quote(spec.nvcc_host or "")} "$@" -idirafter /usr/include'
     if spec.nvcc_host_links or not linker:
-        return _script(path, f"{_OWN_REPORT}\n{compile_}")
+        return _script(path, compile_)
     compiling = "-c|-E|-S|-M|-MM|--version|-dumpversion"
     return _script(
         path,
-        f"{_OWN_REPORT}\n"
         f"for word; do case $word in {compiling}) {compile_};; esac; done\n"
         f'exec {shlex.quote(linker)} "$@"',
     )

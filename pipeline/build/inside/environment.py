@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .spec import FOR_SCCACHE, PythonSpec, Spec
+from .spec import PythonSpec, Spec
 
 _TOOLKIT = {"CUDA_HOME", "CUDA_PATH", "CUDACXX", "CUDAARCHS", "CUDAToolkit_ROOT"}
 _SEARCH_PATHS = {"PATH", "CPATH", "LIBRARY_PATH", "LD_LIBRARY_PATH", "CMAKE_PREFIX_PATH"}
@@ -16,11 +16,7 @@ _DEFAULTS = {"MAX_JOBS", "NVCC_THREADS", "CMAKE_BUILD_PARALLEL_LEVEL"}
 
 
 def build_environment(spec: Spec, python: PythonSpec) -> dict[str, str]:
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if name != "PYTHONPATH" and not name.startswith(FOR_SCCACHE)
-    }
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     ours = python.env | {
         "PIPELINE_SOURCE_DIR": spec.source,
         "PIPELINE_BUILD_DIR": str(spec.build_dir),

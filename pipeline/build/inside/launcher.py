@@ -1,4 +1,4 @@
-"""Stands in front of each compiler: its arguments are SCRATCH COMPILER ARGUMENTS.
+"""Stands in front of each compiler.
 
 It sends a compile through the cache, keeps to the number of jobs, tries again with fewer after a
 kill for memory, skips what belongs to another shard, and notes how long it took. It starts once
@@ -9,14 +9,23 @@ import fcntl
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BufferedWriter
 from pathlib import Path
+from typing import Literal, NamedTuple
 
-from . import objects
+from . import host_files, objects, trace
+from .nvcc_command import NvccCommand
+from .store import Store
+
+COMPILED_VARIABLE = "PIPELINE_COMPILED"
+"""Names a file that a compiler's script makes when sccache has to compile."""
 
 _COMPILES = {"-c", "--compile", "-dc", "--device-c"}
 _SOURCE = re.compile(r"[^-].*\.(cu|c|cc|cpp|cxx|c\+\+|C|m|mm)")
@@ -28,49 +37,116 @@ _KILLED = re.compile(
 )
 
 
+class Settings(NamedTuple):
+    results: str
+    source: str
+    jobs: int
+    threads: int = 1
+    toolchain: str = ""
+    """Which compilers these are."""
+    ccbin: str | None = None
+    shard: list[int] | None = None
+    store: str = ""
+    sccache: str | None = None
+    """None without the cache, like the next two."""
+    tracer: str | None = None
+    remote: list[str] | None = None
+    """The command that reaches a remote store."""
+
+
+class _Outcome(NamedTuple):
+    code: int
+    seconds: float
+    cache: Literal["hit", "miss", "uncacheable"]
+
+
 def main() -> int:
-    scratch, compiler, arguments = Path(sys.argv[1]), sys.argv[2], sys.argv[3:]
-    settings = json.loads((scratch / "launcher.json").read_bytes())
+    """Its arguments are SCRATCH, the script that started it, the real compiler, and the rest."""
+    scratch, script, compiler, arguments = Path(sys.argv[1]), sys.argv[2], sys.argv[3], sys.argv[4:]
+    settings = Settings(**json.loads((scratch / "launcher.json").read_bytes()))
     os.environ["PIPELINE_LAUNCHED"] = "1"
-    nvcc = Path(compiler).name == "nvcc"
-    if nvcc and settings["ccbin"]:
-        arguments = ["-ccbin", settings["ccbin"], *without_ccbin(arguments)]
+    is_nvcc = Path(compiler).name == "nvcc"
+    if is_nvcc and settings.ccbin:
+        arguments = ["-ccbin", settings.ccbin, *without_ccbin(arguments)]
     sources = [word for word in arguments if _SOURCE.fullmatch(word)]
-    if not sources or _PROBE.search(f"{Path.cwd()} {sources[0]}") or "-E" in arguments:
+    nvcc = NvccCommand(arguments) if is_nvcc else None
+    inputs = sources or (nvcc.inputs if nvcc else [])
+    if not inputs or _PROBE.search(f"{Path.cwd()} {inputs[0]}") or "-E" in arguments:
         os.execv(compiler, [compiler, *arguments])
 
-    source = Path(sources[0]).resolve()
-    single = len(sources) == 1 and not _COMPILES.isdisjoint(arguments)
-    kernel = objects.Command(arguments, settings["toolchain"]) if nvcc and single else None
-    if kernel and settings["shard"]:
-        own, count = settings["shard"]
+    source = Path(inputs[0]).resolve()
+    is_one_compile = len(sources) == 1 and not _COMPILES.isdisjoint(arguments)
+    if nvcc and is_one_compile and settings.shard:
+        own, count = settings.shard
         if shard_of(source, json.loads((scratch / "kernels.json").read_bytes()), count) != own:
             # An empty object lets the build system go on to the files that are ours.
-            output = kernel.named.get("output", f"{source.stem}.o")
+            output = nvcc.named.get("output", f"{source.stem}.o")
             return subprocess.call(["cc", "-c", "-x", "c", os.devnull, "-o", output])
 
-    if kernel and "threads" not in kernel.named and settings["threads"] > 1:
-        # Or the longest file runs on one core while the others stand idle.
-        arguments = [f"--threads={settings['threads']}", *arguments]
-    cached = bool(single and settings["sccache"])
-    kept = kernel if cached and kernel and kernel.understood else None
-    code, seconds, by = 0, 0.0, "store"
-    if not (kept and objects.restore(kept, Path(settings["store"]))):
-        report = scratch / f"read-by-{os.getpid()}"
-        if kept:
-            os.environ[objects.REPORT_VARIABLE] = str(report)
-        sccache = settings["sccache"] if cached and (settings["sccache_nvcc"] or not nvcc) else None
-        code, seconds, by = _compile([compiler, *arguments], sccache, scratch, settings["jobs"])
-        if kept and not code:
-            objects.keep(kept, sources[0], report, Path(settings["store"]))
-        for each in objects.reports(report):
-            each.unlink()
+    with _temporary_folder(scratch) as temporary:
+        if nvcc:
+            outcome = _run_nvcc(compiler, nvcc, is_one_compile, settings, temporary)
+        else:
+            outcome = _run_host(script, compiler, arguments, is_one_compile, settings, temporary)
+    if sources:
+        name = os.path.relpath(source, settings.source)
+        unit = {"name": source.name if name.startswith("..") else name, "nvcc": is_nvcc}
+        with Path(settings.results, "units.jsonl").open("a", encoding="utf-8") as units:
+            print(json.dumps(unit | outcome._asdict()), file=units)
+    return outcome.code
 
-    name = os.path.relpath(source, settings["source"])
-    unit = {"name": source.name if name.startswith("..") else name, "seconds": seconds, "by": by}
-    with Path(settings["results"], "units.jsonl").open("a", encoding="utf-8") as units:
-        print(json.dumps(unit | {"nvcc": nvcc, "kept": bool(kept)}), file=units)
-    return code
+
+@contextmanager
+def _temporary_folder(scratch: Path) -> Iterator[Path]:
+    folder = scratch / f"compile-{os.getpid()}"
+    folder.mkdir(exist_ok=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _run_nvcc(
+    nvcc: str, command: NvccCommand, is_one_compile: bool, settings: Settings, temporary: Path
+) -> _Outcome:
+    store = Store(Path(settings.store), settings.remote)
+    key = objects.command_key(command, settings.toolchain)
+    tracer = settings.tracer if is_one_compile and objects.can_be_kept(command) else None
+    if tracer and objects.restore(command, key, store):
+        return _Outcome(0, 0, "hit")
+
+    flags = command.steady_flags(temporary)
+    if is_one_compile and "threads" not in command.named and settings.threads > 1:
+        # Or the longest file runs on one core while the others stand idle.
+        flags.append(f"--threads={settings.threads}")
+    env = {"TMPDIR": str(temporary)} | (trace.start(tracer, temporary) if tracer else {})
+    code, seconds = _compile([nvcc, *flags, *command.arguments], env, temporary.parent, settings)
+    outputs = {command.named.get(role, "") for role in ("output", "depfile")}
+    inputs = trace.read_inputs(temporary, outputs) if code == 0 else None
+    is_kept = inputs is not None and objects.keep(command, key, inputs, store)
+    return _Outcome(code, seconds, "miss" if is_kept else "uncacheable")
+
+
+def _run_host(
+    script: str,
+    compiler: str,
+    arguments: list[str],
+    is_one_compile: bool,
+    settings: Settings,
+    temporary: Path,
+) -> _Outcome:
+    scratch = temporary.parent
+    if settings.sccache and is_one_compile:
+        key = host_files.extra_key(compiler, arguments, settings.toolchain)
+        if key:
+            # sccache gets the script, which keeps the remote store's credentials from the compiler.
+            env = {host_files.KEY_VARIABLE: key, COMPILED_VARIABLE: str(temporary / "compiled")}
+            command = [settings.sccache, script, *arguments]
+            code, seconds = _compile(command, env, scratch, settings, quiet_if_it_fails=True)
+            if code == 0:
+                return _Outcome(0, seconds, "miss" if (temporary / "compiled").exists() else "hit")
+    # sccache fails on some flags. Only the compiler's own verdict may fail a build.
+    return _Outcome(*_compile([compiler, *arguments], {}, scratch, settings), "uncacheable")
 
 
 def without_ccbin(arguments: list[str]) -> list[str]:
@@ -93,32 +169,31 @@ def shard_of(source: Path, kernels: list[str], count: int) -> int:
 
 
 def _compile(
-    command: list[str], sccache: str | None, scratch: Path, jobs: int
-) -> tuple[int, float, str]:
-    """The exit code, the seconds, and whether `sccache` or the `compiler` itself gave them."""
+    command: list[str],
+    env: dict[str, str],
+    scratch: Path,
+    settings: Settings,
+    quiet_if_it_fails: bool = False,
+) -> tuple[int, float]:
+    """Run it when a job is free, and return its exit code and seconds."""
     while True:
-        slot, allowed = _take_slot(scratch, jobs)
+        slot, allowed = _take_slot(scratch, settings.jobs)
         with slot:
             started = time.monotonic()
-            done = subprocess.run(
-                [sccache, *command] if sccache else command, stderr=subprocess.PIPE
-            )
-            code = done.returncode
-            killed = code in (-9, 137) or (code and _KILLED.search(done.stderr))
-            lean = [word for word in command if not word.startswith("--threads=")]
-            if killed and (allowed > 1 or lean != command):
-                command, allowed = lean, max(allowed, 2)
-                (scratch / f"at-most-{allowed // 2}").touch()
-                print(f"short of memory: going on with {allowed // 2} jobs", file=sys.stderr)
-            elif code and sccache and not killed:
-                # sccache takes nvcc's work apart, and fails on some flags. Only the compiler's
-                # own verdict may fail a build.
-                sccache = None
-            else:
-                sys.stderr.buffer.write(done.stderr)
-                if killed:
-                    print("Killed: out of memory, with one job at a time", file=sys.stderr)
-                return code, time.monotonic() - started, "sccache" if sccache else "compiler"
+            done = subprocess.run(command, env=os.environ | env, stderr=subprocess.PIPE)
+        code = done.returncode
+        killed = code in (-9, 137) or (code and _KILLED.search(done.stderr))
+        lean = [word for word in command if not word.startswith("--threads=")]
+        if killed and (allowed > 1 or lean != command):
+            command, allowed = lean, max(allowed, 2)
+            (scratch / f"at-most-{allowed // 2}").touch()
+            print(f"short of memory: going on with {allowed // 2} jobs", file=sys.stderr)
+            continue
+        if code == 0 or not quiet_if_it_fails:
+            sys.stderr.buffer.write(done.stderr)
+            if killed:
+                print("Killed: out of memory, with one job at a time", file=sys.stderr)
+        return code, time.monotonic() - started
 
 
 def _take_slot(scratch: Path, jobs: int) -> tuple[BufferedWriter, int]:

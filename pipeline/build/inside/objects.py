@@ -1,10 +1,9 @@
-"""Finding a kernel file's object again without running the preprocessor.
+"""Keep a kernel file's object, and find it again without running any part of nvcc.
 
-sccache learns that a file is unchanged by preprocessing it once for each arch, which for CUB or
-CUTLASS costs a seventh of compiling it. So in front of sccache each finished object is kept with
-the files that *every* pass read, as GCC itself reports them. It is used again only while all of
-those are unchanged, and no folder that is searched has gained or lost a file that could be found
-in place of one. Whatever is in doubt is left to sccache.
+An object is kept with all that its compile asked the system for: each file that was read, each
+that was looked for, each program and each variable. It is used again only while all of those give
+the same answers. The include folders may differ, as they do from one Python to the next, provided
+that every header's name still leads to the same files.
 """
 
 from __future__ import annotations
@@ -13,127 +12,106 @@ import hashlib
 import json
 import os
 import re
-import zlib
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-REPORT_VARIABLE = "SUNPRO_DEPENDENCIES"
-"""GCC appends all that a pass read to the file that this names."""
+from .nvcc_command import NvccCommand
+from .store import Store, digest
+from .trace import Inputs
 
-_SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
-_FLAG_VARIABLES = (
-    "NVCC_PREPEND_FLAGS",
-    "NVCC_APPEND_FLAGS",
-    "NVCC_CCBIN",
-    "INCLUDES",
-    "SYSTEM_INCLUDES",
-    "CUDAFE_FLAGS",
-    "NVVM_FLAGS",
-    "PTXAS_FLAGS",
-    "OCG_FLAGS",
-)
-_ROLES = {
-    flag: role
-    for role, flags in {
-        "-I": ("-I", "--include-path"),
-        "-isystem": ("-isystem", "--system-include"),
-        "output": ("-o", "--output-file"),
-        "depfile": ("-MF", "--dependency-output"),
-        "target": ("-MT", "--dependency-target-name"),
-        "threads": ("-t", "--threads"),
-    }.items()
-    for flag in flags
-}
-# Flags that read or write files which we would not know of, or that depend on the machine.
-_OPAQUE = re.compile(
-    r"(^|[ ,=])@|-optf|options-file|-keep|save-temps|-time\b|-odir|output-directory|=native"
-    r"|split-dwarf|profile|coverage|plugin|-specs|-iquote|-idirafter|[ ,=]-(I|isystem|M)"
-)
-_NVCCS_OWN = re.compile(r"\.(cudafe1\.\w+(\.c)?|fatbin\.c|module_id|reg\.c|ii)$")
-_CLOCK = re.compile(rb"__(DATE|TIME|TIMESTAMP)__")
-# Libraries wrap __has_include in macros of their own, such as CUB's _CCCL_HAS_INCLUDE.
-_ASKED_FOR = re.compile(rb"_(?:has_include|HAS_INCLUDE)\w*\s*\(\s*[<\"]([^>\"\n]+)")
-_ASKED_BY_MACRO = re.compile(rb"#\s*(?:el)?if\b.*__has_include\s*\(\s*\w")
+_FORMAT = 2
+# One command has several sets of inputs if it reads Python.h: one for each Python.
+_MOST_SETS_OF_INPUTS = 12
+_LARGEST_PROGRAM_TO_HASH = 4 << 20
+# A file's time and the machine's processor reach the compiler by no path and no variable.
+_FILE_TIME = b"__TIMESTAMP__"
+_THIS_MACHINE = re.compile(r"[= ]native\b")
 
 
-class Command:
-    """An nvcc command that compiles one file, apart from where its output goes."""
-
-    def __init__(self, arguments: list[str], toolchain: str) -> None:
-        self.folders: list[tuple[str, str]] = []
-        self.named: dict[str, str] = {}
-        rest, words = [], iter(arguments)
-        for word in words:
-            flag, joined, value = word.partition("=")
-            if word.startswith("-I") and flag != "-I":
-                flag, joined, value = "-I", "=", word[2:]
-            elif re.fullmatch("-t[0-9]+", word):
-                flag, joined, value = "-t", "=", word[2:]
-            role = _ROLES.get(flag)
-            if not role:
-                rest.append(word)
-            elif role.startswith("-"):
-                given = value if joined else next(words, "")
-                self.folders += [(role, folder) for folder in given.split(",")]
-            else:
-                self.named[role] = value if joined else next(words, "")
-        flags = [os.environ.get(name, "") for name in _FLAG_VARIABLES]
-        for name in _SEARCH_VARIABLES:
-            self.folders += [(name, each) for each in os.environ.get(name, "").split(":") if each]
-        opaque = any(_OPAQUE.search(word) for word in (*rest, *(f" {each}" for each in flags)))
-        self.understood = "output" in self.named and not opaque
-        self.key = _digest([toolchain, rest, flags])
+def can_be_kept(command: NvccCommand) -> bool:
+    unseen = _THIS_MACHINE.search(command.flags) or _FILE_TIME.decode() in command.flags
+    return "output" in command.named and not unseen
 
 
-def restore(command: Command, store: Path) -> bool:
+def command_key(command: NvccCommand, toolchain: str) -> str:
+    sources = [str(Path(each).resolve()) for each in command.inputs]
+    return digest([_FORMAT, toolchain, command.rest, sources, command.working_folder])
+
+
+def restore(command: NvccCommand, key: str, store: Store) -> bool:
     """Write the object, and the dependency file, if they are in the store."""
-    try:
-        read = json.loads(_load(store, command.key))
-        state = _state(command, read)
-        if not state:
-            return False
-        Path(command.named["output"]).write_bytes(_load(store, state))
-    except (OSError, zlib.error):
+    for inputs in _known_inputs(key, store):
+        state = _state(command, key, inputs)
+        content = store.load(state) if state else None
+        if content is not None:
+            Path(command.named["output"]).write_bytes(content)
+            if "depfile" in command.named:
+                _write_depfile(command, inputs)
+            return True
+    return False
+
+
+def keep(command: NvccCommand, key: str, inputs: Inputs, store: Store) -> bool:
+    state = _state(command, key, inputs)
+    output = Path(command.named["output"])
+    if not state or not output.is_file():
         return False
-    if "depfile" in command.named:
-        names = [command.named.get("target", command.named["output"]), *read]
-        target, *files = (name.replace(" ", "\\ ") for name in names)
-        Path(command.named["depfile"]).write_bytes(os.fsencode(f"{target}: {' '.join(files)}\n"))
+    store.save(state, output.read_bytes())
+    others = [each for each in _known_inputs(key, store) if each != inputs]
+    store.save(key, json.dumps([inputs, *others][:_MOST_SETS_OF_INPUTS]).encode())
     return True
 
 
-def reports(report: Path) -> list[Path]:
-    """The report, and those that the passes wrote beside it under their process ids."""
-    return [*report.parent.glob(report.name), *report.parent.glob(f"{report.name}.*")]
+def _known_inputs(key: str, store: Store) -> list[Inputs]:
+    """The newest first."""
+    return [Inputs(*each) for each in json.loads(store.load(key) or b"[]")]
 
 
-def keep(command: Command, source: str, report: Path, store: Path) -> None:
-    with suppress(OSError):  # no report, or one in which two passes' lines ran together
-        text = os.fsdecode(b"".join(map(Path.read_bytes, reports(report)))).replace("\\\n", " ")
-        words = {word.replace("\\ ", " ") for word in re.findall(r"(?:\\ |\S)+", text)}
-        read = {word for word in words if not word.endswith(":") and not _NVCCS_OWN.search(word)}
-        files = sorted({source, *read})
-        if read and (state := _state(command, files)):
-            _save(store, state, Path(command.named["output"]).read_bytes())
-            _save(store, command.key, json.dumps(files).encode())
+def _write_depfile(command: NvccCommand, inputs: Inputs) -> None:
+    names = [command.named.get("target", command.named["output"])]
+    names += [path for path in inputs.read if os.access(path, os.F_OK)]
+    target, *files = (re.sub(r"[ #]", r"\\\g<0>", name).replace("$", "$$") for name in names)
+    Path(command.named["depfile"]).write_bytes(os.fsencode(f"{target}: {' '.join(files)}\n"))
 
 
-def _state(command: Command, read: list[str]) -> str | None:
-    """A digest of all that decides the object; None if that is more than we can see."""
-    contents, names = [], set()
-    for name in read:
-        data = Path(name).read_bytes()
-        if _CLOCK.search(data) or (b"__has_include" in data and _ASKED_BY_MACRO.search(data)):
-            return None
-        contents.append((name, hashlib.sha256(data).hexdigest()))
-        parts = name.split("/")
-        names |= {"/".join(parts[start:]) for start in range(len(parts))}
-        names |= set(map(os.fsdecode, _ASKED_FOR.findall(data)))
-    # `#include "x"` also looks beside the file that says it.
-    beside = sorted({name.rpartition("/")[0] or "." for name in read} | {"/usr/local/include"})
-    folders = [*command.folders, *(("", folder) for folder in beside)]
-    return _digest([command.key, contents, list(_findable(folders, names))])
+def _state(command: NvccCommand, key: str, inputs: Inputs) -> str | None:
+    """A digest of what the inputs are now. None if something else decides the object too."""
+    # GCC asks for this only to expand __DATE__ or __TIME__, and without it reads the clock.
+    if "SOURCE_DATE_EPOCH" in inputs.variables and "SOURCE_DATE_EPOCH" not in os.environ:
+        return None
+    contents = {}
+    for path in inputs.read:
+        with suppress(OSError), open(path, "rb") as file:  # noqa: PTH123 (Path drops a `./`)
+            data = file.read()
+            if _FILE_TIME in data:
+                return None
+            contents[path] = hashlib.sha256(data).hexdigest()
+    found = {path: os.path.realpath(path) for path in inputs.looked_for if os.access(path, os.F_OK)}
+    programs = list(map(_program, inputs.programs))
+    variables = {name: os.environ.get(name) for name in inputs.variables}
+    findable = list(_findable(command.folders, _names([*inputs.read, *inputs.looked_for])))
+    return digest([key, contents, found, programs, variables, findable])
+
+
+def _program(name: str) -> list[object]:
+    """A large one is a part of a compiler, whose version is in the key."""
+    path = Path(name)
+    size = path.stat().st_size if path.is_file() else None
+    is_small = size is not None and size <= _LARGEST_PROGRAM_TO_HASH
+    content = hashlib.sha256(path.read_bytes()).hexdigest() if is_small else size
+    return [name, content, shutil.which(path.name.rpartition("-")[2] or path.name)]
+
+
+def _names(paths: list[str]) -> set[str]:
+    """Every way in which the source may have spelt one of these paths."""
+    names: set[str] = set()
+    for name in paths:
+        while name and name not in names:
+            names.add(name)
+            name = name.partition("/")[2]
+    return names
 
 
 def _findable(folders: list[tuple[str, str]], names: Iterable[str]) -> Iterator[tuple[str, str]]:
@@ -142,34 +120,11 @@ def _findable(folders: list[tuple[str, str]], names: Iterable[str]) -> Iterator[
     A folder that has none leaves no trace, and so another Python's `-I` changes nothing.
     """
     by_first_part: dict[str, list[str]] = {}
-    for name in sorted(names):
+    for name in names:
         by_first_part.setdefault(name.partition("/")[0], []).append(name)
     for kind, folder in folders:
         with suppress(FileNotFoundError, NotADirectoryError):
-            entries = {"..", *(entry.name for entry in os.scandir(folder))}
+            entries = {".", "..", *(entry.name for entry in os.scandir(folder))}
             for first in sorted(entries & by_first_part.keys()):
-                paths = (f"{folder}/{name}" for name in by_first_part[first])
-                yield from ((kind, path) for path in paths if os.access(path, os.F_OK))
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
-
-
-# Laid out as sccache's own entries are, so that its size limit and a shard's export cover them.
-def _path(store: Path, key: str) -> Path:
-    return store / key[0] / key[1] / key
-
-
-def _load(store: Path, key: str) -> bytes:
-    data = zlib.decompress(_path(store, key).read_bytes())
-    os.utime(_path(store, key))
-    return data
-
-
-def _save(store: Path, key: str, data: bytes) -> None:
-    path = _path(store, key)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{os.getpid()}")
-    partial.write_bytes(zlib.compress(data, 1))
-    partial.replace(path)
+                paths = (f"{folder}/{name}" for name in sorted(by_first_part[first]))
+                yield from ((kind, path) for path in paths if os.path.isfile(path))  # noqa: PTH113

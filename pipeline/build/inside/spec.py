@@ -63,9 +63,10 @@ class Spec:
     """The compiler that nvcc must use."""
     nvcc_host_links: bool
     sccache: str | None
-    sccache_nvcc: bool
-    """Whether sccache understands this toolkit's nvcc."""
     sccache_env: dict[str, str]
+    sccache_only: list[str]
+    """The user's variables that sccache gets, and no compiler may."""
+    has_remote_store: bool
     shard: list[int] | None
 
     def write(self, path: Path) -> None:

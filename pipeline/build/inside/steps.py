@@ -19,9 +19,15 @@ from . import cmake, project
 from .compilers import cache_server, kernels_by_size, wrap_compilers
 from .environment import build_environment
 from .repair import repair as repair_wheel
-from .spec import PythonSpec, Spec, stage
+from .spec import FOR_SCCACHE, PythonSpec, Spec, stage
 
 PYTHON = f"3.{sys.version_info.minor}{'t' if sysconfig.get_config_var('Py_GIL_DISABLED') else ''}"
+# Taken out of the environment at once, so that no process but sccache's server inherits them.
+_FOR_SCCACHE = {
+    name.removeprefix(FOR_SCCACHE): os.environ.pop(name)
+    for name in list(os.environ)
+    if name.startswith(FOR_SCCACHE)
+}
 _INHERITED = dict(os.environ)
 
 
@@ -44,6 +50,7 @@ def before_build(spec: Spec) -> None:
         project.install_requirements(spec, python)
         if "PIPELINE_VERSION" not in os.environ:
             _ask_version(spec, python)
+        before_hooks = set(_files(spec))
         with _only_what_compiles(spec):
             if python.project_before_build or spec.before_build:
                 stage(f"before-build for {PYTHON}")
@@ -51,12 +58,15 @@ def before_build(spec: Spec) -> None:
             if spec.cmake:
                 stage(f"cmake for {PYTHON}")
                 cmake.run(spec.cmake, Path(spec.source), spec.build_dir)
+    # The next Python finds what the hooks have made, except the modules that only this one loads.
+    suffix = sysconfig.get_config_var("EXT_SUFFIX")
+    kept = [path for path in _files(spec) if path in before_hooks or suffix not in Path(path).name]
+    snapshot.write_text(json.dumps(kept), encoding="utf-8")
 
 
 def build(spec: Spec, folder: Path) -> None:
     python = spec.pythons[PYTHON]
     stage(f"build for {PYTHON}")
-    Path(spec.scratch, "snapshot.json").write_text(json.dumps(_files(spec)), encoding="utf-8")
     with _compiling(spec, python), _only_what_compiles(spec):
         wheel = project.build_wheel(spec, python, folder)
         # A backend that knows nothing of a library loaded by ctypes calls its wheel pure, and
@@ -107,7 +117,7 @@ def _use(env: dict[str, str]) -> None:
 def _compiling(spec: Spec, python: PythonSpec) -> Iterator[None]:
     _use(wrap_compilers(spec, build_environment(spec, python)))
     try:
-        with cache_server(spec, _INHERITED):
+        with cache_server(spec, _FOR_SCCACHE):
             yield
     finally:
         _use(_INHERITED)

@@ -161,6 +161,20 @@ def _pythons(subject: Subject) -> Iterator[Finding]:
                     f"tag the wheel cp{version}, or build the module for the limited API",
                 )
                 break
+        else:
+            yield from _for_other_pythons(subject, versions, tags)
+
+
+def _for_other_pythons(
+    subject: Subject, versions: dict[str, Binary], tags: list[tuple[str, str]]
+) -> Iterator[Finding]:
+    """A build folder that several Pythons share leaves an earlier one's module beside ours."""
+    ours = {part.removeprefix("cp").rstrip("dm") for tag in tags for part in tag}
+    for version, binary in versions.items():
+        if version not in ours:
+            message = f"{binary.name} is for Python 3.{version[1:]}, which this wheel is not for"
+            fix = "remove it: an earlier Python's build has left it in the package"
+            yield Finding("tag", subject.doubtful, binary.path, message, fix)
 
 
 def _uses_python(binary: Binary) -> bool:

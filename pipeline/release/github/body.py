@@ -1,16 +1,20 @@
 """What we keep in a release's text, the one part that GitHub lets change after publishing."""
 
+import base64
 import json
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 
-from pipeline.release.manifest import Document
+from pipeline.release.manifest import MAX_DOCUMENT, Document
 from pipeline.release.notes import plain
 from pipeline.release.store import Draft
 
 MAX_BODY = 125_000
 _CLAIM = re.compile(r"<!-- pipeline:draft (\{.*?\}) -->")
+_ROOM_FOR_MARKS = 10_000
+_MANIFEST = re.compile(r"<!-- pipeline:manifest ([A-Za-z0-9+/=]+) -->")
 _YANK = re.compile(r"<!-- pipeline:yanked (\{.*?\}) -->(?:.*?<!-- /pipeline:yanked -->\s*)?", re.S)
 
 
@@ -36,6 +40,22 @@ def with_claim(notes: str, claim: Claim) -> str:
 def read_claim(body: str | None, tag: str) -> Claim | None:
     match = _CLAIM.search(body or "")
     return Claim.parse(match[1], f"the comment in the text of the draft {tag}") if match else None
+
+
+def with_manifest_copy(notes: str, manifest: bytes) -> str:
+    """A listing has the texts of 100 releases, so with this copy it gives their manifests too."""
+    packed = base64.b64encode(zlib.compress(manifest, 9)).decode()
+    body = f"{notes}\n<!-- pipeline:manifest {packed} -->"
+    return body if len(body) <= MAX_BODY - _ROOM_FOR_MARKS else notes
+
+
+def read_manifest_copy(body: str | None) -> bytes | None:
+    match = _MANIFEST.search(body or "")
+    try:
+        packed = base64.b64decode(match[1]) if match else b""
+        return zlib.decompressobj().decompress(packed, MAX_DOCUMENT) or None
+    except (ValueError, zlib.error):
+        return None
 
 
 def read_yanked(body: str | None, tag: str) -> dict[str, str]:

@@ -1,18 +1,27 @@
 """A GitHub repository's releases as a store."""
 
+import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 from pipeline.build.record import Checkout
+from pipeline.cache import cache_dir, fingerprint
 from pipeline.errors import ReleaseError, UsageError
 from pipeline.progress import Progress
 from pipeline.release.github.address import PUBLIC_API
-from pipeline.release.github.body import read_claim, read_yanked, with_yanked
+from pipeline.release.github.body import (
+    read_claim,
+    read_manifest_copy,
+    read_yanked,
+    with_manifest_copy,
+    with_yanked,
+)
 from pipeline.release.github.client import Client
 from pipeline.release.github.failures import GitHubError
 from pipeline.release.github.transaction import Transaction
@@ -23,6 +32,7 @@ from pipeline.release.manifest import (
     Manifest,
     Release,
     newest_first,
+    read_if_there,
 )
 from pipeline.release.store import Asset, Contents, Draft, require_same_wheels
 
@@ -38,13 +48,15 @@ class GitHubStore:
         self._client = client
         self._progress = progress
         self._index_url = index_url
+        self._described: Any = None
         self._listing: list[Any] | None = None
         self._manifests: dict[int, Manifest] = {}
         self._targets: dict[str | None, str] = {}
 
-    @cached_property
+    @property
     def _repository(self) -> Any:
-        return self._client.call("repos.get")
+        self._described = self._described or self._client.call("repos.get")
+        return self._described
 
     def _listed(self, fresh: bool = False) -> list[Any]:
         if fresh or self._listing is None:
@@ -73,8 +85,7 @@ class GitHubStore:
         if listed["id"] not in self._manifests:
             if listed["size"] > MAX_DOCUMENT:
                 return None
-            url = self._url(listed)
-            data = self._client.patiently(lambda: b"".join(self._client.stream(url, MANIFEST)))
+            data = self._manifest_bytes(release, listed)
             self._manifests[listed["id"]] = Manifest.parse(data, f"{MANIFEST} of {tag}")
         manifest = self._manifests[listed["id"]]
         if manifest.tag != tag or any(wheel.file not in assets for wheel in manifest.wheels):
@@ -86,6 +97,21 @@ class GitHubStore:
             page=release["html_url"],
             yanked=read_yanked(release.get("body"), tag),
         )
+
+    def _manifest_bytes(self, release: Any, asset: Any) -> bytes:
+        """Each download from a private repository costs an API request, so it comes last."""
+        url = self._url(asset)
+        # An asset never changes: one that is uploaded again gets another id.
+        key = fingerprint([url, *(asset.get(name) for name in ("id", "digest", "created_at"))])
+        kept = cache_dir() / "manifests" / f"{key}.json"
+        for copy in (read_manifest_copy(release.get("body")), read_if_there(kept)):
+            if copy and _is_content_of(asset, copy, release["tag_name"]):
+                return copy
+        data = self._client.patiently(lambda: b"".join(self._client.stream(url, MANIFEST)))
+        with suppress(OSError):
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            kept.write_bytes(data)
+        return data
 
     def _url(self, asset: Any) -> str:
         """The public link costs none of the API's rate limit, but takes no token."""
@@ -174,6 +200,8 @@ class GitHubStore:
     def publish(self, contents: Contents, latest: bool) -> bool:
         ours = contents.manifest
         target = self._target(ours.source.repository)
+        if self._repository["private"]:
+            contents = replace(contents, notes=with_manifest_copy(contents.notes, ours.encode()))
         if Transaction(self._client, contents, target, latest, self._progress).run():
             return True
         same_tag = (each.manifest for each in self.releases() if each.manifest.tag == ours.tag)
@@ -196,17 +224,21 @@ class GitHubStore:
             "repos.update_release", release_id=release["id"], make_latest=mark, **fields
         )
 
-    def delete(self, tag: str) -> None:
-        self._client.find("repos.delete_release", release_id=self._published(tag)["id"])
-        try:
-            self._client.find("git.delete_ref", ref=f"tags/{tag}")
-        except GitHubError as error:
-            self._progress.warn(f"{tag} is gone, but its git tag may be left: {error.message}")
+    def delete(self, tags: Sequence[str]) -> None:
+        for tag in tags:
+            self._client.find("repos.delete_release", release_id=self._published(tag)["id"])
+            try:
+                self._client.find("git.delete_ref", ref=f"tags/{tag}")
+            except GitHubError as error:
+                self._progress.warn(f"{tag} is gone, but its git tag may be left: {error.message}")
 
     def discard(self, draft: Draft) -> None:
-        for each in self._listed(fresh=True):
-            if each["draft"] and read_claim(each.get("body"), each["tag_name"]) == draft:
-                self._client.find("repos.delete_release", release_id=each["id"])
+        for listed in self._listed():
+            if listed["draft"] and listed["tag_name"] == draft.tag:
+                # Read again, since another run may have taken it over or published it.
+                now = self._client.find("repos.get_release", release_id=listed["id"])
+                if now and now["draft"] and read_claim(now.get("body"), draft.tag) == draft:
+                    self._client.find("repos.delete_release", release_id=now["id"])
 
     def refresh(self) -> None:
         """Publishing is one request, and leaves nothing to do."""
@@ -214,6 +246,13 @@ class GitHubStore:
 
 def _assets(release: Any) -> dict[str, Any]:
     return {asset["name"]: asset for asset in release["assets"]}
+
+
+def _is_content_of(asset: Any, manifest: bytes, tag: str) -> bool:
+    if digest := asset.get("digest"):
+        return bool(digest == f"sha256:{hashlib.sha256(manifest).hexdigest()}")
+    # Older assets, and those of other servers, have no digest.
+    return bool(asset["size"] == len(manifest)) and f'"tag": "{tag}"'.encode() in manifest
 
 
 def _quoted(url: str) -> str:

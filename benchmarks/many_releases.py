@@ -1,0 +1,41 @@
+"""Time the commands that read every release, on a folder with 250 and with 1,000 of them.
+
+    python -m benchmarks.many_releases
+
+Each release has 48 wheels, so that the larger catalog is past the size of one file.
+"""
+
+import tempfile
+import time
+from pathlib import Path
+
+from tests.support.command import pipeline
+from tests.support.offers import many_releases, publish, wheel
+
+COMMANDS = {
+    "index": ("index", "demo.yml", "--from", "site"),
+    "install": ("install", "demo", "--from", "site", "--pre", "--dry-run"),
+    "prune": ("prune", "demo.yml", "--from", "site", "--keep", "10", "-y"),
+}
+
+
+def measure(count):
+    wheels = [wheel("cpu")]
+    wheels += [wheel(f"cu130v{number}", "13.0") for number in range(47)]
+    seconds = {}
+    with tempfile.TemporaryDirectory() as folder:
+        site = publish(Path(folder, "site"), *many_releases(count, *wheels, prerelease=True))
+        Path(folder, "demo.yml").write_text("source: .\nflavors: linux-cpu\n")
+        sizes = [path.stat().st_size / 2**20 for path in site.glob("releases*.json")]
+        print(f"{count} releases: a catalog of {sum(sizes):.0f} MiB in {len(sizes)} files")
+        for name, words in COMMANDS.items():
+            started = time.monotonic()
+            pipeline(*words, cwd=folder)
+            seconds[name] = time.monotonic() - started
+    return seconds
+
+
+if __name__ == "__main__":
+    few, many = measure(250), measure(1000)
+    for name in COMMANDS:
+        print(f"{name:8} {few[name]:5.1f} s, {many[name]:5.1f} s: {many[name] / few[name]:.1f}x")

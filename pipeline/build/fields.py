@@ -1,0 +1,50 @@
+"""The types of values in stored documents. Each is checked once, when its document is read."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Annotated, Literal
+
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+from pydantic import AfterValidator, Field, ValidationError
+
+from pipeline.cuda.arch import Archs
+from pipeline.cuda.toolkits import CudaVersion
+from pipeline.errors import UsageError
+from pipeline.plan.edition import Edition
+
+
+def _parsed_by(parse: Callable[[str], object]) -> AfterValidator:
+    """The text stays as it was written."""
+
+    @lru_cache(maxsize=256)  # a long list of releases repeats most values
+    def check(text: str) -> str:
+        try:
+            parse(text)
+        except UsageError as error:
+            raise ValueError(error.message) from None
+        return text
+
+    return AfterValidator(check)
+
+
+# Documents come from other people's machines, and these become parts of paths and URLs.
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+!-]*$", max_length=255)]
+WheelName = Annotated[Name, _parsed_by(parse_wheel_filename)]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
+Gpu = Annotated[str, Field(pattern=r"^([2-9]|[1-9][0-9])\.[0-9]$")]
+Verdict = Literal["native", "jit", "partial", "none"]
+VersionText = Annotated[str, _parsed_by(Version)]
+CudaText = Annotated[VersionText, _parsed_by(CudaVersion.parse)]
+ArchText = Annotated[str, Field(pattern=r"^[1-9][0-9]{1,2}[af]?$")]
+ArchsText = Annotated[str, _parsed_by(Archs.parse)]
+Date = Annotated[str, _parsed_by(Edition)]
+BuildNumber = Annotated[int, Field(ge=0, le=99)]
+
+
+def first_fault(error: ValidationError) -> str:
+    """Such as `wheels: 0: version: Invalid version`."""
+    first = error.errors()[0]
+    place = "".join(f"{part}: " for part in first["loc"])
+    return place + first["msg"].removeprefix("Value error, ")

@@ -1,0 +1,122 @@
+/* Preloaded into nvcc and all that it starts. It notes each input that they ask the system for.
+ *
+ * A note is one letter, a path or a name, and a NUL; trace.py gives the letters. The functions are
+ * declared here and not by glibc's headers, which rename some of them.
+ */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <linux/fcntl.h>
+#include <stdarg.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+long syscall(long number, ...);
+extern char **environ;
+
+static char *variable(const char *name) {
+    size_t length = strlen(name);
+    for (char **each = environ; each && *each; each++)
+        if (!strncmp(*each, name, length) && (*each)[length] == '=') return *each + length + 1;
+    return 0;
+}
+
+static void note(char kind, const char *text) {
+    const char *trace = variable("PIPELINE_TRACE");
+    if (!trace || !text || !*text) return;
+    int earlier_error = errno;
+    size_t size = strlen(text) + 2;
+    char line[size];
+    line[0] = kind;
+    memcpy(line + 1, text, size - 1);
+    /* One write, so that the notes of passes that run at once do not mix. */
+    long file = syscall(SYS_openat, AT_FDCWD, trace, O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (file < 0 || syscall(SYS_write, file, line, size) != (long)size)
+        syscall(SYS_unlinkat, AT_FDCWD, trace, 0); /* half a trace is worse than none */
+    if (file >= 0) syscall(SYS_close, file);
+    errno = earlier_error;
+}
+
+static void note_at(char kind, int folder, const char *path) {
+    note(folder == AT_FDCWD || !path || *path == '/' ? kind : '?', path);
+}
+
+__attribute__((constructor)) static void note_program(void) {
+    char path[4096] = "";
+    long length = syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", path, sizeof path - 1);
+    note(length > 0 ? 'x' : '?', length > 0 ? path : "a program with no name");
+}
+
+char *getenv(const char *name) {
+    note('v', name);
+    return variable(name);
+}
+
+char *secure_getenv(const char *name) { return getenv(name); }
+
+int chdir(const char *path) {
+    note('?', path);
+    return syscall(SYS_chdir, path);
+}
+
+static int open_file(int folder, const char *path, int flags, int mode) {
+    note_at((flags & O_ACCMODE) == O_RDONLY ? 'r' : 'w', folder, path);
+    return syscall(SYS_openat, folder, path, flags, mode);
+}
+
+#define OPEN(name, folder, ...)                         \
+    int name(__VA_ARGS__, int flags, ...) {             \
+        va_list rest;                                   \
+        va_start(rest, flags);                          \
+        int mode = va_arg(rest, int);                   \
+        va_end(rest);                                   \
+        return open_file(folder, path, flags, mode);    \
+    }
+OPEN(open, AT_FDCWD, const char *path)
+OPEN(open64, AT_FDCWD, const char *path)
+OPEN(__open_2, AT_FDCWD, const char *path)
+OPEN(__open64_2, AT_FDCWD, const char *path)
+OPEN(openat, folder, int folder, const char *path)
+OPEN(openat64, folder, int folder, const char *path)
+
+#define FOPEN(name)                                                          \
+    void *name(const char *path, const char *mode) {                         \
+        void *(*real)(const char *, const char *) = dlsym(RTLD_NEXT, #name); \
+        note(*mode == 'r' && !strchr(mode, '+') ? 'r' : 'w', path);          \
+        return real(path, mode);                                             \
+    }
+FOPEN(fopen)
+FOPEN(fopen64)
+
+/* On x86_64 and aarch64, glibc's struct stat is the kernel's. */
+#define STAT(name, flags, ...)                                          \
+    int name(__VA_ARGS__, void *status) {                               \
+        note('l', path);                                                \
+        return syscall(SYS_newfstatat, AT_FDCWD, path, status, flags);  \
+    }
+STAT(stat, 0, const char *path)
+STAT(stat64, 0, const char *path)
+STAT(lstat, AT_SYMLINK_NOFOLLOW, const char *path)
+STAT(lstat64, AT_SYMLINK_NOFOLLOW, const char *path)
+STAT(__xstat, 0, int version, const char *path)
+STAT(__xstat64, 0, int version, const char *path)
+STAT(__lxstat, AT_SYMLINK_NOFOLLOW, int version, const char *path)
+STAT(__lxstat64, AT_SYMLINK_NOFOLLOW, int version, const char *path)
+
+int access(const char *path, int mode) {
+    note('l', path);
+    return syscall(SYS_faccessat, AT_FDCWD, path, mode);
+}
+
+/* GCC opens a system header by its real path, so the links on the way show only here. */
+char *realpath(const char *path, char *resolved) {
+    char *(*real)(const char *, char *, size_t) = dlsym(RTLD_NEXT, "__realpath_chk");
+    note('l', path);
+    return real(path, resolved, 4096);
+}
+
+char *__realpath_chk(const char *path, char *resolved, size_t size) {
+    return realpath(path, resolved);
+}
+
+char *canonicalize_file_name(const char *path) { return realpath(path, 0); }

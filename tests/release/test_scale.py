@@ -1,0 +1,67 @@
+"""Many releases. benchmarks/many_releases.py has the times for 1,000."""
+
+import pytest
+
+from pipeline.errors import UsageError
+from pipeline.release import catalog, folder, manifest, sources
+from pipeline.release.folder import FolderStore
+from pipeline.release.sources import open_source
+from tests.support.github import GitHub
+from tests.support.offers import many_releases, publish, serving, wheel
+from tests.support.releases import QUIET, make_project, store_of
+
+
+@pytest.fixture
+def small_documents(monkeypatch):
+    for module in (catalog, manifest, sources):
+        monkeypatch.setattr(module, "MAX_DOCUMENT", 20_000)
+
+
+def test_a_catalog_that_outgrows_the_limit_is_split(tmp_path, small_documents):
+    releases = many_releases(40, wheel("cu130", "13.0"))
+    site = publish(tmp_path, *releases)
+    parts = set(site.glob("releases-*.json"))
+    assert max(path.stat().st_size for path in site.glob("releases*.json")) <= 20_000
+    with serving(site) as url:
+        for place in (str(site), url):
+            tags = [offer.release for offer in open_source(place, QUIET).offers]
+            assert tags == [each.manifest.tag for each in reversed(releases)]
+
+    publish(site, *many_releases(41, wheel("cu130", "13.0")))
+    assert parts <= set(site.glob("releases-*.json"))
+    parts.pop().unlink()
+    with pytest.raises(UsageError, match="is not there"):
+        open_source(str(site), QUIET)
+    publish(site, *releases[:2])
+    assert [path.name for path in site.glob("releases*.json")] == ["releases.json"]
+
+
+def test_pruning_writes_the_site_once(tmp_path, monkeypatch):
+    releases = many_releases(30, wheel("cpu"), prerelease=True)
+    store, writes = FolderStore(publish(tmp_path, *releases), QUIET), []
+    real = folder.switching_site
+    monkeypatch.setattr(folder, "switching_site", lambda *given: writes.append(1) or real(*given))
+    store.delete([each.manifest.tag for each in releases[:-2]])
+    assert (len(writes), len(store.releases())) == (1, 2)
+    assert len(open_source(str(tmp_path), QUIET).offers) == 2
+
+
+@pytest.mark.parametrize("digests", [True, False])
+def test_a_private_repository_costs_no_request_for_each_release(tmp_path, monkeypatch, digests):
+    project = make_project(tmp_path / "project", flavors="linux-cpu")
+    with GitHub(private=True, digests=digests) as github:
+        for build in range(3):
+            project.build(build=build)
+            project.publish(store_of(github))
+
+        def downloads(cache):
+            monkeypatch.setenv("PIPELINE_CACHE_DIR", str(tmp_path / cache))
+            github.log.clear()
+            assert [each.manifest.build for each in store_of(github).releases()] == [2, 1, 0]
+            return sum("/releases/assets/" in path for _, path in github.log)
+
+        assert downloads("a new runner") == 0
+        # Someone has rewritten one text, and pasted another release's into a second.
+        github.releases[0]["body"] = github.releases[2]["body"]
+        github.releases[2]["body"] = "by hand"
+        assert (downloads("a laptop"), downloads("a laptop")) == (2, 0)
