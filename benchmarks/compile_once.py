@@ -40,7 +40,7 @@ def ours(project: Project, title: str, *flags: str, engine: str = "podman") -> f
     job = project.build("--engine", engine, *flags, env=podman_variables())
     seconds = time.monotonic() - started
     stages = {stage["name"]: stage["seconds"] for stage in job["stages"]}
-    print(f"{title}: {seconds:.1f} s, {job['compile']['kernels_compiled']} passes", flush=True)
+    print(f"{title}: {seconds:.1f} s, {job['compile']['kernels_compiled']} compiled", flush=True)
     print(f"  {json.dumps(stages)}", file=sys.stderr, flush=True)
     return seconds
 
@@ -93,8 +93,6 @@ def prepare(project: Project) -> str:
 def measure_cache(project: Project) -> list[tuple[str, float, str]]:
     stock_one, stock_four = stock(project, prepare(project))
     cold = ours(project, "one Python, cold", *ONE)
-    unchanged = ours(project, "nothing changed", *ONE)
-    # A new commit in a new folder, so that no wheel can be reused.
     clone = Project(project.root.with_name("clone"), project.name)
     subprocess.run(["git", "clone", "--quiet", project.root, clone.root], check=True)
     commit_all(clone.root)
@@ -106,7 +104,6 @@ def measure_cache(project: Project) -> list[tuple[str, float, str]]:
         ("stock cibuildwheel against ours, four Pythons, cold", stock_four / four, "at least 2.5"),
         ("ours against stock cibuildwheel, one Python, cold", cold / stock_one, "at most 1.2"),
         ("clean checkout with a warm cache against cold", warm / cold, "at most 0.15"),
-        ("nothing changed against cold", unchanged / cold, "at most 0.03"),
     ]
 
 

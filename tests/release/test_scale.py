@@ -7,7 +7,7 @@ from pipeline.release import catalog, folder, manifest, sources
 from pipeline.release.folder import FolderStore
 from pipeline.release.sources import open_source
 from tests.support.github import GitHub
-from tests.support.offers import many_releases, publish, serving, wheel
+from tests.support.offers import many_releases, publish, serving
 from tests.support.releases import QUIET, make_project, store_of
 
 
@@ -18,7 +18,7 @@ def small_documents(monkeypatch):
 
 
 def test_a_catalog_that_outgrows_the_limit_is_split(tmp_path, small_documents):
-    releases = many_releases(40, wheel("cu130", "13.0"))
+    releases = many_releases(40)
     site = publish(tmp_path, *releases)
     parts = set(site.glob("releases-*.json"))
     assert max(path.stat().st_size for path in site.glob("releases*.json")) <= 20_000
@@ -27,7 +27,7 @@ def test_a_catalog_that_outgrows_the_limit_is_split(tmp_path, small_documents):
             tags = [offer.release for offer in open_source(place, QUIET).offers]
             assert tags == [each.manifest.tag for each in reversed(releases)]
 
-    publish(site, *many_releases(41, wheel("cu130", "13.0")))
+    publish(site, *many_releases(41))
     assert parts <= set(site.glob("releases-*.json"))
     parts.pop().unlink()
     with pytest.raises(UsageError, match="is not there"):
@@ -37,7 +37,7 @@ def test_a_catalog_that_outgrows_the_limit_is_split(tmp_path, small_documents):
 
 
 def test_pruning_writes_the_site_once(tmp_path, monkeypatch):
-    releases = many_releases(30, wheel("cpu"), prerelease=True)
+    releases = many_releases(30, prerelease=True)
     store, writes = FolderStore(publish(tmp_path, *releases), QUIET), []
     real = folder.switching_site
     monkeypatch.setattr(folder, "switching_site", lambda *given: writes.append(1) or real(*given))

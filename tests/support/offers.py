@@ -128,10 +128,10 @@ def release(date, *wheels, yanked=None, recipe="demo", **changes):
     )
 
 
-def many_releases(count, *wheels, **changes):
-    """One for each day, oldest first."""
+def many_releases(count, wheels=lambda version: [wheel("cpu", version=version)], **changes):
+    """One for each day, oldest first. `wheels` gives the entries of a version."""
     days = (datetime.date(2023, 1, 1) + datetime.timedelta(number) for number in range(count))
-    return [release(f"{day:%Y%m%d}", *wheels, **changes) for day in days]
+    return [release(f"{day:%Y%m%d}", *wheels(f"1.{day:%Y%m%d}"), **changes) for day in days]
 
 
 def publish(root, *releases):
