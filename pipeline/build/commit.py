@@ -56,7 +56,7 @@ def _is_dirty(tree: Tree, folder: Path) -> bool:
         for name in changed:
             if tree.skips(place / name):
                 continue
-            if not _has_its_bytes(folder / place / name, entries[name], tree.root / place):
+            if not _is_as_committed(tree.root / place, name, folder / place / name, entries[name]):
                 return True
     return not committed.keys() >= set(tree.files)
 
@@ -89,9 +89,15 @@ def _left_out_by_sparse_checkout(repository: Path) -> set[str]:
     return {name for name in names if not os.path.lexists(repository / name)}
 
 
-def _has_its_bytes(path: Path, entry: _Entry, repository: Path) -> bool:
-    """git always finds a file changed if it was committed before its `eol` rule."""
-    if path.is_symlink() or not path.is_file():
+def _is_as_committed(repository: Path, name: Path, file: Path, entry: _Entry) -> bool:
+    """Look again at a file that git finds changed.
+
+    It may have been committed before its `eol` rule, or its rule may be in a folder above the copy.
+    """
+    if file.is_symlink() or not file.is_file():
         return False
-    mode = "100755" if path.stat().st_mode & 0o100 else "100644"
-    return entry == (mode, ask("git", "hash-object", "--no-filters", "--", path, cwd=repository))
+    mode = "100755" if file.stat().st_mode & 0o100 else "100644"
+    return any(
+        entry == (mode, ask("git", "hash-object", filters, "--", file, cwd=repository))
+        for filters in ("--no-filters", f"--path={name}")
+    )

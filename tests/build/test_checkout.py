@@ -179,6 +179,15 @@ def test_a_checkout_that_differs_from_its_commit_by_git_settings_is_clean(repo, 
     assert not commit.describe(tree, tmp_path / "copy").dirty
 
 
+def test_a_subfolder_follows_the_rules_of_the_folders_above_it(repo, tmp_path):
+    write(repo, {".gitattributes": "*.bat text eol=crlf", "sub/.keep": ""})
+    (repo / "sub/run.bat").write_bytes(b"a\r\n")
+    commit_all(repo)
+    tree = checkout.list_tree(repo / "sub")
+    checkout.copy(tree, tmp_path / "copy")
+    assert not commit.describe(tree, tmp_path / "copy").dirty
+
+
 def test_the_copy_is_what_is_described(repo, tmp_path):
     write(repo, {"a.txt": "edited"})
     tree = checkout.list_tree(repo)

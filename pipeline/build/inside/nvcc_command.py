@@ -22,7 +22,9 @@ _ROLES = {
 }
 _OPTIONS_FILE = ("--options-file", "-optf")
 _ONLY_INCLUDES = re.compile(r'\s*((-I|-isystem[ =])("[\w./+@~-]+"|[\w./+@~-]+)(\s+|$))*')
-_OWN_TEMPORARY_FILES = re.compile(r"(^|\s)--?(keep|save-temps|objdir-as-tempdir|objtemp|clean)")
+_OWN_TEMPORARY_FILES = re.compile(
+    r"(^|\s)--?(keep|save-temps|objdir-as-tempdir|objtemp|clean|dryrun)"
+)
 _DEVICE_DEBUG = re.compile(r"(^|\s)(-G|--device-debug)\b")
 _PLAIN_PATH = re.compile(r"/[\w./+@~-]+")
 _INPUT = re.compile(r"[^-].*\.(cu|c|cc|cpp|cxx|o|a)")

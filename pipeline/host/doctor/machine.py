@@ -173,7 +173,9 @@ def _variables(facts: Facts) -> Iterator[Check]:
         words = [word.rpartition("/")[2] for word in value.replace(";", " ").split()]
         if turned_on or ("CUDA" in name and "HOST" not in name and "ccache" in words):
             message = f"{name} puts ccache around nvcc, where it can return stale kernels"
-            yield Check("variables", "warning", message, "unset it; builds have a cache of their own")
+            yield Check(
+                "variables", "warning", message, "unset it; builds have a cache of their own"
+            )
         stubs = [each for each in value.split(":") if each.rstrip("/").endswith("/stubs")]
         if name == "LD_LIBRARY_PATH" and stubs:
             message = f"{name} has {stubs[0]}: a program that loads that libcuda finds no GPU"
