@@ -23,8 +23,6 @@ def capture(
             timeout=timeout,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
         )
     except OSError as error:
         raise BuildError(
@@ -32,10 +30,14 @@ def capture(
         ) from error
     except subprocess.TimeoutExpired as error:
         raise BuildError(f"{tool} gave no answer in {timeout:g} s") from error
+    # Not in text mode, which would turn a carriage return in a file's name into a newline.
+    output, errors = (
+        each.decode("utf-8", "surrogateescape") for each in (done.stdout, done.stderr)
+    )
     if done.returncode:
-        said = "\n".join((done.stderr or done.stdout).strip().splitlines()[-20:])
+        said = "\n".join((errors or output).strip().splitlines()[-20:])
         raise BuildError(f"{tool} failed with exit code {done.returncode}:\n{said}")
-    return done.stdout
+    return output
 
 
 def ask(*command: str | Path, cwd: Path | None = None, timeout: float | None = 30) -> str | None:

@@ -16,21 +16,33 @@ from pipeline.errors import PipelineError
 
 class Kind(NamedTuple):
     holds: str
-    patterns: tuple[str, ...]
+    patterns: list[str]
 
 
-# A path belongs to the first kind that matches it. What none matches is not ours, and is left.
+_HASH = "[0-9a-f]" * 16
+_JOBS = ("*/linux-c*", "*/macos*")
+_TRASH = "pipeline-trash"
+# A path belongs to the first kind that matches it. The patterns are narrow, since the cache may be
+# in a folder that has a `work` or `logs` of the user's own.
 KINDS = {
-    "torch": Kind("each torch, with its NVIDIA libraries", ("packages/torch-*",)),
-    "cuda": Kind("CUDA toolkits and libraries", ("packages/cuda-*",)),
-    "tools": Kind("compilers, Pythons and other libraries", ("packages/*-*", "cibuildwheel")),
-    "downloads": Kind("packages from PyPI and conda-forge", ("uv", "uv-container", "conda")),
-    "compile": Kind("each job's compiled objects", ("compile",)),
-    "sources": Kind("fetched sdists and repositories", ("sources",)),
-    "manifests": Kind("copies of the manifests of GitHub releases", ("manifests",)),
-    "logs": Kind("each job's last log", ("logs",)),
+    "torch": Kind("each torch, with its NVIDIA libraries", [f"packages/torch*-{_HASH}*"]),
+    "cuda": Kind("CUDA toolkits and libraries", [f"packages/cuda*-{_HASH}*"]),
+    "tools": Kind(
+        "compilers, Pythons and other libraries", [f"packages/*-{_HASH}*", "cibuildwheel"]
+    ),
+    "downloads": Kind(
+        "packages from PyPI and conda-forge", ["uv", "uv-container", "conda/pkgs", "conda/repodata"]
+    ),
+    "compile": Kind("each job's compiled objects", [f"compile/{job}" for job in _JOBS]),
+    "sources": Kind("fetched sdists and repositories", [f"sources/*-{_HASH}*"]),
+    "manifests": Kind("copies of the manifests of GitHub releases", [f"manifests/{_HASH}.json"]),
+    "logs": Kind("each job's last log", [f"logs/{job}.log" for job in _JOBS]),
     "work": Kind(
-        "the folders of running or killed builds", ("work", "tests", "snapshots", "wheels", "trash")
+        "the folders of running or killed builds",
+        [
+            *(f"{area}/{job}" for area in ("work", "wheels") for job in _JOBS),
+            *("tests/tmp????????", f"snapshots/{_HASH}*", _TRASH),
+        ],
     ),
 }
 _HELD_BY_BUILDS = ("snapshots/*.lock", "work/*/*.lock", "packages/*.lock", "sources/*.lock")
@@ -55,7 +67,7 @@ def clean(kinds: Iterable[str]) -> None:
     if not paths:
         return
     # Moved first, so that an interrupted clean leaves no half of an entry for a build to use.
-    trash = cache_dir() / "trash"
+    trash = cache_dir() / _TRASH
     trash.mkdir(exist_ok=True)
     for path in paths:
         if path != trash:
@@ -88,7 +100,8 @@ def _paths_by_kind() -> dict[str, list[Path]]:
 
 def _file_statuses(paths: list[Path]) -> Iterator[os.stat_result]:
     for top in paths:
-        for folder, _, names in os.walk(top):
+        listing = os.walk(top) if top.is_dir() else [(str(top.parent), [], [top.name])]
+        for folder, _, names in listing:
             for name in names:
                 with suppress(OSError):  # a build has just removed it
                     yield Path(folder, name).lstat()

@@ -132,7 +132,13 @@ def _submodules(root: Path) -> list[Path]:
 
 def _clone(root: Path, commit: str, to: Path) -> None:
     # A clone, and not a copy of .git, whose config may hold the token that checked it out.
-    capture("git", "clone", "--quiet", "--no-checkout", "--", root, to)
+    flags = ["--quiet", "--no-checkout"]
+    is_partial = ask("git", "config", "--get-regexp", r"^remote\..*\.promisor$", cwd=root)
+    if is_partial and (root / ".git" / "shallow").exists():
+        # git would ask it for the contents that it lacks. So this copy takes none.
+        upload_pack = "git -c uploadpack.allowFilter=true upload-pack"
+        flags += ["--no-local", "--filter=blob:none", f"--upload-pack={upload_pack}"]
+    capture("git", "clone", *flags, "--", root, to)
     capture("git", "update-ref", "--no-deref", "HEAD", commit, cwd=to)
     capture("git", "read-tree", "HEAD", cwd=to)
     for submodule in _submodules(root):

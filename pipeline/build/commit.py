@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.build.checkout import GITLINK, Tree
+from pipeline.build.checkout import GITLINK, Tree, in_git, list_tree
 from pipeline.build.record import Checkout
 from pipeline.process import ask, capture
 
@@ -38,12 +38,23 @@ def describe(tree: Tree, copy: Path | None = None) -> Checkout | None:
 def links_to_changes(tree: Tree, from_outside: list[Path]) -> bool:
     """Whether a file that a link brought in has uncommitted changes in its own repository."""
     places = {place for name in from_outside for place in (name, *name.parents)}
-    for link in places.intersection(tree.files):
-        target = (tree.root / link).resolve()
-        status = ("git", "--no-optional-locks", "--literal-pathspecs", "status", "--porcelain")
-        if ask(*status, "--", target.name, cwd=target.parent):
-            return True
-    return False
+    return any(
+        _has_changes((tree.root / link).resolve()) for link in places.intersection(tree.files)
+    )
+
+
+def _has_changes(path: Path) -> bool:
+    if not in_git(path if path.is_dir() else path.parent):
+        return False
+    if path.is_dir():
+        tree = list_tree(path)
+        return bool(tree.commits) and _is_dirty(tree, path)
+    folder, name = path.parent, Path(path.name)
+    listed = ask("git", "--literal-pathspecs", "ls-tree", "HEAD", "--", name, cwd=folder)
+    if not listed:
+        return ask("git", "check-ignore", "--", name, cwd=folder) is None
+    mode, _, blob = listed.split()[:3]
+    return not _is_as_committed(folder, name, path, _Entry(mode, blob))
 
 
 def _is_dirty(tree: Tree, folder: Path) -> bool:
@@ -84,6 +95,8 @@ def _compare(repository: Path, commit: str, folder: Path) -> tuple[dict[Path, _E
 
 
 def _left_out_by_sparse_checkout(repository: Path) -> set[str]:
+    if ask("git", "config", "--type=bool", "core.sparseCheckout", cwd=repository) != "true":
+        return set()
     rows = capture("git", "ls-files", "-z", "-t", cwd=repository).split("\0")
     names = (row.removeprefix("S ") for row in rows if row.startswith("S "))
     return {name for name in names if not os.path.lexists(repository / name)}

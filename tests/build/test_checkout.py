@@ -131,6 +131,7 @@ def test_an_edit_behind_a_link_is_a_change(repo, tmp_path):
     tree, taken = checkout.list_tree(root), copied(root, tmp_path / "copy")
     assert not describe(root).dirty
     assert not commit.links_to_changes(tree, taken)
+    git(repo, "update-index", "--assume-unchanged", "a.txt")
     write(repo, {"a.txt": "edited"})
     assert commit.links_to_changes(tree, taken)
 
@@ -140,6 +141,8 @@ def test_an_edit_that_git_is_told_to_overlook_is_a_change(repo, flag):
     git(repo, "update-index", flag, "a.txt")
     assert not describe(repo).dirty
     write(repo, {"a.txt": "edited"})
+    assert describe(repo).dirty
+    (repo / "a.txt").unlink()
     assert describe(repo).dirty
 
 
@@ -159,7 +162,7 @@ def test_any_change_in_a_submodule_is_one_whatever_git_ignores(repo, tmp_path, c
 
 @pytest.mark.parametrize("how", ["autocrlf", "sparse", "late-eol-rule", "no-file-modes"])
 def test_a_checkout_that_differs_from_its_commit_by_git_settings_is_clean(repo, tmp_path, how):
-    write(repo, {"docs/page.txt": "a\n"})
+    write(repo, {"docs/page.txt": "a\n", "Icon\r": ""})
     (repo / "old.bat").write_bytes(b"a\r\n")
     commit_all(repo)
     if how == "autocrlf":
@@ -186,6 +189,17 @@ def test_a_subfolder_follows_the_rules_of_the_folders_above_it(repo, tmp_path):
     tree = checkout.list_tree(repo / "sub")
     checkout.copy(tree, tmp_path / "copy")
     assert not commit.describe(tree, tmp_path / "copy").dirty
+
+
+def test_a_shallow_sparse_clone_with_no_contents_is_copied(repo, tmp_path):
+    write(repo, {"docs/page.txt": "left out"})
+    head = commit_all(repo)
+    git(repo, "config", "uploadpack.allowFilter", "true")
+    flags = ("--depth=1", "--filter=blob:none", "--sparse")
+    git(tmp_path, "clone", "-q", *flags, repo.as_uri(), "sparse")
+    copied(tmp_path / "sparse", tmp_path / "copy")
+    assert git(tmp_path / "copy", "rev-parse", "HEAD") == head
+    assert not describe(tmp_path / "sparse").dirty
 
 
 def test_the_copy_is_what_is_described(repo, tmp_path):

@@ -137,12 +137,29 @@ def test_spacing_reaches_a_host_files_debug_information(compilers):
     assert compilers.run("g++ -g -c k.cpp")[0] != before
 
 
-def test_a_precompiled_header_is_an_input(compilers):
+def test_a_folder_of_programs_is_an_input(compilers):
+    write(compilers.source, {"k.cpp": "int n;", "compat/README": ""})
+    assert [compilers.run("g++ -B compat -c k.cpp")[1] for _ in "12"] == ["miss", "hit"]
+    write(compilers.source, {"compat/as": '#!/bin/sh\nexec as --defsym extra=1 "$@"'})
+    assert b"extra" in compilers.run("g++ -B compat -c k.cpp")[0]
+
+
+@pytest.mark.parametrize("folder", ["built", "inc"])
+def test_a_precompiled_header_is_an_input(compilers, folder):
     write(compilers.source, {"k.cpp": '#include "a.h"\nint value() { return VALUE; }'})
-    compilers.change(f"{ONE} a.h")
-    before, _ = compilers.run("g++ -c k.cpp")
-    compilers.change(f"{TWO} b.h; g++ -x c++-header b.h -o a.h.gch")
-    assert before != compilers.run("g++ -c k.cpp")[0] == compilers.run("g++ -c k.cpp", False)[0]
+    compilers.change(f"mkdir built inc; {ONE} inc/a.h")
+    command = "g++ -Ibuilt -Iinc -c k.cpp"
+    before, _ = compilers.run(command)
+    compilers.change(f"{TWO} b.h; g++ -x c++-header b.h -o {folder}/a.h.gch")
+    assert before != compilers.run(command)[0] == compilers.run(command, cache=False)[0]
+
+
+def test_a_host_file_with_debug_information_is_the_same_from_any_build_folder(compilers):
+    write(compilers.source, {"k.cpp": "int n;"})
+    command = f"g++ -g -c {compilers.source}/k.cpp"
+    first, second = (compilers.run(command, cwd=folder) for folder in ("a", "b"))
+    assert second == (first[0], "hit")
+    assert compilers.run(command, cache=False, cwd="c")[0] == first[0]
 
 
 @pytest.mark.parametrize("kind", COMPILERS)
@@ -154,15 +171,18 @@ def test_the_date_is_an_input_only_where_it_is_used(compilers, kind):
         assert compilers.run(command, SOURCE_DATE_EPOCH="999999")[1] == later
 
 
+@pytest.mark.parametrize("edited", ["wrapper", "flags"])
 @pytest.mark.parametrize("command", [f"{NVCC} -ccbin ./wrapper -x cu", "$CXX"])
-def test_a_compiler_of_the_projects_is_an_input(compilers, command):
-    files = {"k.cpp": "int f(int n) { return n * 2; }", "wrapper": '#!/bin/sh\nexec g++ "$@" -O0'}
+def test_a_compiler_of_the_projects_is_an_input(compilers, command, edited):
+    script = f'#!/bin/sh\nexec g++ "$@" $(cat {compilers.source}/flags) -fno-pic'
+    files = {"k.cpp": "int g; int f(int n) { return n * g; }", "wrapper": script, "flags": "-O0"}
     wrapper = str(write(compilers.source, files) / "wrapper")
     before, _ = compilers.run(f"{command} -c k.cpp", CXX=wrapper)
-    compilers.change("sed -i s/O0/O2/ wrapper")
+    compilers.change(f"sed -i 's/O0/O2/; s/fno-pic/ffunction-sections/' {edited}")
     assert compilers.run(f"{command} -c k.cpp", CXX=wrapper)[0] != before
 
 
+NAMELESS = "namespace { __global__ void k() {} struct R { R() { k<<<1, 1>>>(); } } registered; }"
 KERNEL = """
     #include <common.h>
     #if __CUDA_ARCH__ == 900
@@ -224,10 +244,17 @@ def test_a_damaged_entry_is_a_miss(compilers, kernel):
 
 
 @pytest.mark.parametrize(
-    "command", ["-G -c k.cu", "-shared -Xcompiler -fPIC -rdc=true k.cu", "-c nameless.cu"]
+    "command",
+    [
+        "-G -c k.cu",
+        "-lineinfo -c k.cu",
+        "-shared -Xcompiler -fPIC -rdc=true k.cu",
+        "-c nameless.cu",
+    ],
 )
 def test_nvcc_gives_the_same_bytes_twice(compilers, kernel, command):
-    write(kernel, {"nameless.cu": "namespace { __global__ void k() {} auto *used = k; }"})
+    write(kernel, {"nameless.cu": NAMELESS})
     libraries = {"LIBRARY_PATH": f"{compilers.base['CUDA_HOME']}/lib64"}
-    first, second = (compilers.run(f"{NVCC} -Iinc {command}", False, **libraries) for _ in "12")
-    assert first == second
+    first = compilers.run(f"{NVCC} -Iinc {command}", False, **libraries)
+    compilers.change("touch -d 2020-01-01 k.cu inc/*")
+    assert compilers.run(f"{NVCC} -Iinc {command}", False, **libraries) == first

@@ -11,11 +11,18 @@ from tests.support.command import pipeline
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("PIPELINE_CACHE_DIR", str(tmp_path / "cache"))
-    files = {"packages/torch-0a/lib.so": 4000, "packages/cuda-13.0-0b/nvcc": 300}
-    files |= {"compile/demo/job/a/b/ab": 20, "logs/demo/job.log": 1, "mine/notes.txt": 5}
+    files = {
+        "packages/torch-0123456789abcdef/lib.so": 4000,
+        "packages/cuda-13.0-0123456789abcdef/nvcc": 300,
+    }
+    files |= {
+        "compile/demo/linux-cpu-x86_64/a/b/ab": 20,
+        "logs/demo/linux-cpu-x86_64.log": 1,
+        "work/thesis/notes.txt": 5,
+    }
     root = write(tmp_path / "cache", {name: "x" * size for name, size in files.items()})
     (root / "uv").mkdir()
-    os.link(root / "packages/torch-0a/lib.so", root / "uv/lib.so")
+    os.link(root / "packages/torch-0123456789abcdef/lib.so", root / "uv/lib.so")
     return root
 
 
@@ -31,12 +38,12 @@ def test_it_shows_each_kind_and_counts_a_shared_file_once(cache):
 
 def test_it_removes_the_kinds_that_are_named_or_all_that_is_its_own(cache, tmp_path):
     write(tmp_path, {"elsewhere/file": ""})
-    (cache / "compile/link").symlink_to(tmp_path / "elsewhere")
+    (cache / "compile/demo/linux-cpu-x86_64/link").symlink_to(tmp_path / "elsewhere")
     assert answer("clean", "compile", "logs")["freed"] == 21
     assert "downloads shared" in pipeline("cache", "clean", "torch").stdout
-    assert (cache / "packages/cuda-13.0-0b/nvcc").exists()
+    assert (cache / "packages/cuda-13.0-0123456789abcdef/nvcc").exists()
     assert (answer("clean")["freed"], answer()["size"]) == (4300, 0)
-    assert (cache / "mine/notes.txt").exists()
+    assert (cache / "work/thesis/notes.txt").exists()
     assert (tmp_path / "elsewhere/file").exists()
     assert "did you mean torch" in pipeline("cache", "clean", "troch", code=2).stderr
 

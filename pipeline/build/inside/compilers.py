@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .launcher import COMPILED_VARIABLE, Settings
+from .launcher import COMPILED_VARIABLE, FLAG_VARIABLE, Settings
 from .spec import Spec
 from .store import COURIER_SCRIPT
 from .trace import build_tracer
@@ -42,7 +42,7 @@ def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
     for name, real in found.items():
         if real:
             _launcher(folder / name, real, spec)
-    front, tracer = [str(folder)], None
+    front, tracer, takes_seed = [str(folder)], None, False
     compilers = [*found.values(), *chosen.values()]
     if sys.platform == "linux":  # clang on a Mac assembles by itself
         compilers.append(_which("as", env))
@@ -54,8 +54,9 @@ def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
         env |= {"CUDA_HOME": str(home), "CUDA_PATH": str(home), "CUDACXX": str(nvcc)}
         front.append(str(nvcc.parent))
         compilers += [str(real_home / "bin" / "nvcc"), spec.nvcc_host]
-        if spec.sccache:
-            tracer = build_tracer(found["cc"] or found["gcc"], folder / "trace.so")
+        tracer = build_tracer(found["cc"] or found["gcc"], folder / "trace.so")
+        usage = subprocess.run([real_home / "bin" / "nvcc", "--help"], capture_output=True).stdout
+        takes_seed = b"--frandom-seed" in usage
         # ccache looks at one arch's pass alone, and so serves stale kernels. Its log tells us
         # whether the project tried.
         env |= {"CCACHE_DISABLE": "1", "CCACHE_LOGFILE": str(Path(spec.results, "ccache.log"))}
@@ -71,6 +72,7 @@ def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
         store=spec.sccache_env["SCCACHE_DIR"],
         sccache=spec.sccache,
         tracer=tracer,
+        nvcc_takes_seed=takes_seed,
         remote=_remote(folder / "courier" / "cc", found["cc"] or found["gcc"], spec),
     )
     Path(spec.scratch, "launcher.json").write_text(json.dumps(settings._asdict()), encoding="utf-8")
@@ -145,6 +147,7 @@ def _launcher(path: Path, real: str, spec: Spec) -> Path:
     lines = [
         f'[ -n "$PIPELINE_LAUNCHED" ] || exec {shlex.join(launch)} "$@"',
         _NOTE_A_COMPILE,
+        f'[ -z "${FLAG_VARIABLE}" ] || set -- "$@" "${FLAG_VARIABLE}"',
         _without_credentials(real, spec),
     ]
     return _script(path, "\n".join(lines))

@@ -21,11 +21,14 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from . import host_files, objects, trace
+from .build_folder import hide_build_folder
 from .nvcc_command import NvccCommand
 from .store import Store
 
 COMPILED_VARIABLE = "PIPELINE_COMPILED"
 """Names a file that a compiler's script makes when sccache has to compile."""
+FLAG_VARIABLE = "PIPELINE_LAST_FLAG"
+"""A flag that a compiler's script adds, so that it is no part of sccache's key."""
 
 _COMPILES = {"-c", "--compile", "-dc", "--device-c"}
 _SOURCE = re.compile(r"[^-].*\.(cu|c|cc|cpp|cxx|c\+\+|C|m|mm)")
@@ -48,8 +51,9 @@ class Settings(NamedTuple):
     shard: list[int] | None = None
     store: str = ""
     sccache: str | None = None
-    """None without the cache, like the next two."""
+    """None without the cache."""
     tracer: str | None = None
+    nvcc_takes_seed: bool = False
     remote: list[str] | None = None
     """The command that reaches a remote store."""
 
@@ -111,15 +115,21 @@ def _run_nvcc(
 ) -> _Outcome:
     store = Store(Path(settings.store), settings.remote)
     key = objects.command_key(command, settings.toolchain)
-    tracer = settings.tracer if is_one_compile and objects.can_be_kept(command) else None
-    if tracer and objects.restore(command, key, store):
+    caches = (
+        settings.sccache and settings.tracer and is_one_compile and objects.can_be_kept(command)
+    )
+    if caches and objects.restore(command, key, store):
         return _Outcome(0, 0, "hit")
 
-    flags = command.steady_flags(temporary)
+    flags = command.steady_flags(temporary, settings.nvcc_takes_seed)
     if is_one_compile and "threads" not in command.named and settings.threads > 1:
         # Or the longest file runs on one core while the others stand idle.
         flags.append(f"--threads={settings.threads}")
-    env = {"TMPDIR": str(temporary)} | (trace.start(tracer, temporary) if tracer else {})
+    env = {"TMPDIR": str(temporary)}
+    if settings.tracer:
+        env |= trace.preload(settings.tracer)
+    if caches:
+        env |= trace.start(temporary)
     code, seconds = _compile([nvcc, *flags, *command.arguments], env, temporary.parent, settings)
     outputs = {command.named.get(role, "") for role in ("output", "depfile")}
     inputs = trace.read_inputs(temporary, outputs) if code == 0 else None
@@ -136,17 +146,23 @@ def _run_host(
     temporary: Path,
 ) -> _Outcome:
     scratch = temporary.parent
+    sources = [word for word in arguments if _SOURCE.fullmatch(word)]
+    has_debug_information = any(word.startswith("-g") for word in arguments)
+    hiding = hide_build_folder(sources) if has_debug_information else None
     if settings.sccache and is_one_compile:
-        key = host_files.extra_key(compiler, arguments, settings.toolchain)
+        names_folder = has_debug_information and not hiding
+        key = host_files.extra_key(compiler, arguments, settings.toolchain, names_folder)
         if key:
+            env = {host_files.KEY_VARIABLE: key, FLAG_VARIABLE: hiding or ""}
+            env[COMPILED_VARIABLE] = str(temporary / "compiled")
             # sccache gets the script, which keeps the remote store's credentials from the compiler.
-            env = {host_files.KEY_VARIABLE: key, COMPILED_VARIABLE: str(temporary / "compiled")}
             command = [settings.sccache, script, *arguments]
             code, seconds = _compile(command, env, scratch, settings, quiet_if_it_fails=True)
             if code == 0:
                 return _Outcome(0, seconds, "miss" if (temporary / "compiled").exists() else "hit")
     # sccache fails on some flags. Only the compiler's own verdict may fail a build.
-    return _Outcome(*_compile([compiler, *arguments], {}, scratch, settings), "uncacheable")
+    command = [compiler, *arguments, *([hiding] if hiding else [])]
+    return _Outcome(*_compile(command, {}, scratch, settings), "uncacheable")
 
 
 def without_ccbin(arguments: list[str]) -> list[str]:

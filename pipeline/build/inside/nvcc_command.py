@@ -6,6 +6,9 @@ import os
 import re
 from pathlib import Path
 
+from .build_folder import hide_build_folder
+from .store import digest
+
 _SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 _ROLES = {
@@ -26,7 +29,6 @@ _OWN_TEMPORARY_FILES = re.compile(
     r"(^|\s)--?(keep|save-temps|objdir-as-tempdir|objtemp|clean|dryrun)"
 )
 _DEVICE_DEBUG = re.compile(r"(^|\s)(-G|--device-debug)\b")
-_PLAIN_PATH = re.compile(r"/[\w./+@~-]+")
 _INPUT = re.compile(r"[^-].*\.(cu|c|cc|cpp|cxx|o|a)")
 
 
@@ -59,25 +61,29 @@ class NvccCommand:
         self.inputs = [word for word in self.rest if _INPUT.fullmatch(word)]
 
     @property
-    def working_folder(self) -> str | None:
-        """The current folder, unless the object is the same wherever it is made."""
-        here = Path.cwd()
-        holds_input = any(Path(each).resolve().is_relative_to(here) for each in self.inputs)
-        can_be_hidden = _PLAIN_PATH.fullmatch(str(here)) and not _DEVICE_DEBUG.search(self.flags)
-        return None if can_be_hidden and not holds_input else str(here)
+    def identity(self) -> list[object]:
+        """All of the command that decides the object, but for the include folders."""
+        sources = [str(Path(each).resolve()) for each in self.inputs]
+        return [self.rest, sources, None if self._hiding_flag else str(Path.cwd())]
 
-    def steady_flags(self, temporary: Path) -> list[str]:
+    @property
+    def _hiding_flag(self) -> str | None:
+        return None if _DEVICE_DEBUG.search(self.flags) else hide_build_folder(self.inputs)
+
+    def steady_flags(self, temporary: Path, takes_seed: bool) -> list[str]:
         """By itself nvcc puts its process id into the names of its files, and so into the object.
 
-        Debug information would also name `temporary`, and a build folder that may be random.
+        It also makes up random names for the kernels of a file that defines nothing external.
         """
         stems = [Path(each).stem for each in self.inputs if not each.endswith((".o", ".a"))]
         if _OWN_TEMPORARY_FILES.search(self.flags) or len(set(stems)) < len(stems):
             return []
         flags = ["--keep", f"--keep-dir={temporary}"]
         flags.append(f"-Xcompiler=-fdebug-prefix-map={temporary}=/nvcc")
-        if not self.working_folder:
-            flags.append(f"-Xcompiler=-fdebug-prefix-map={Path.cwd()}=.")
+        if self._hiding_flag:
+            flags.append(f"-Xcompiler={self._hiding_flag}")
+        if takes_seed and len(stems) == 1 and "frandom-seed" not in self.flags:
+            flags.append(f"--frandom-seed={int(digest(self.identity)[:7], 16)}")
         return flags
 
 

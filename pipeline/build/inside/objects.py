@@ -21,7 +21,7 @@ from .nvcc_command import NvccCommand
 from .store import Store, digest
 from .trace import Inputs
 
-_FORMAT = 2
+_FORMAT = 3
 # One command has several sets of inputs if it reads Python.h: one for each Python.
 _MOST_SETS_OF_INPUTS = 12
 _LARGEST_PROGRAM_TO_HASH = 4 << 20
@@ -36,8 +36,7 @@ def can_be_kept(command: NvccCommand) -> bool:
 
 
 def command_key(command: NvccCommand, toolchain: str) -> str:
-    sources = [str(Path(each).resolve()) for each in command.inputs]
-    return digest([_FORMAT, toolchain, command.rest, sources, command.working_folder])
+    return digest([_FORMAT, toolchain, command.identity])
 
 
 def restore(command: NvccCommand, key: str, store: Store) -> bool:

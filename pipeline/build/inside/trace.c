@@ -4,6 +4,7 @@
  * declared here and not by glibc's headers, which rename some of them.
  */
 #define _GNU_SOURCE
+#include <asm/stat.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <linux/fcntl.h>
@@ -89,11 +90,18 @@ FOPEN(fopen)
 FOPEN(fopen64)
 
 /* On x86_64 and aarch64, glibc's struct stat is the kernel's. */
-#define STAT(name, flags, ...)                                          \
-    int name(__VA_ARGS__, void *status) {                               \
-        note('l', path);                                                \
-        return syscall(SYS_newfstatat, AT_FDCWD, path, status, flags);  \
-    }
+static int look_at(const char *path, struct stat *status, int flags) {
+    note('l', path);
+    int result = syscall(SYS_newfstatat, AT_FDCWD, path, status, flags);
+    /* With -lineinfo these write each source's time into the cubin. In DWARF, 0 is "unknown". */
+    const char *program = program_invocation_short_name;
+    if (result == 0 && (!strcmp(program, "cicc") || !strcmp(program, "ptxas")))
+        status->st_mtime = status->st_mtime_nsec = 0;
+    return result;
+}
+
+#define STAT(name, flags, ...) \
+    int name(__VA_ARGS__, struct stat *status) { return look_at(path, status, flags); }
 STAT(stat, 0, const char *path)
 STAT(stat64, 0, const char *path)
 STAT(lstat, AT_SYMLINK_NOFOLLOW, const char *path)

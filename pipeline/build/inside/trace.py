@@ -32,11 +32,15 @@ def build_tracer(compiler: str | None, library: Path) -> str | None:
     return str(library) if library.exists() else None
 
 
-def start(tracer: str, folder: Path) -> dict[str, str]:
-    """Return the variables with which a command leaves its notes in `folder`."""
+def preload(tracer: str) -> dict[str, str]:
+    """Return the variable that loads it. That alone keeps the files' times out of cubins."""
+    return {"LD_PRELOAD": f"{tracer} {os.environ.get('LD_PRELOAD', '')}".strip()}
+
+
+def start(folder: Path) -> dict[str, str]:
+    """Return the variable with which a command leaves its notes in `folder`."""
     (folder / "trace").write_bytes(b"")
-    preloaded = f"{tracer} {os.environ.get('LD_PRELOAD', '')}".strip()
-    return {"LD_PRELOAD": preloaded, "PIPELINE_TRACE": str(folder / "trace")}
+    return {"PIPELINE_TRACE": str(folder / "trace")}
 
 
 def read_inputs(folder: Path, outputs: set[str]) -> Inputs | None:
