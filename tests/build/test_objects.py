@@ -210,6 +210,14 @@ def test_another_pythons_folders_do_not_matter(compilers, kernel, flags):
     assert "inc/hopper\\ only.h" in (kernel / "b/k.d").read_text()
 
 
+def test_a_device_link_is_the_same_from_any_build_folder(compilers, kernel):
+    compile_ = f"{NVCC} -g -rdc=true -I{kernel}/inc -c {kernel}/k.cu -o k.o"
+    libraries = {"LIBRARY_PATH": f"{compilers.base['CUDA_HOME']}/lib64"}
+    command = f"{compile_} && {NVCC} -g -dlink k.o"
+    first, second = (compilers.run(command, cwd=folder, **libraries)[0] for folder in "ab")
+    assert first == second
+
+
 def test_each_python_keeps_the_object_that_read_its_header(compilers, kernel):
     write(kernel, {"py311/common.h": "#define VALUE 11", "py312/common.h": "#define VALUE 12"})
     runs = [compilers.run(f"{NVCC} -I{each} -Iinc -c k.cu") for each in ("py311", "py312") * 2]

@@ -59,23 +59,24 @@ class NvccCommand:
             self.folders += [(name, each) for each in os.environ.get(name, "").split(":") if each]
         self.flags = " ".join([*self.rest, *(os.environ.get(name, "") for name in _FLAG_VARIABLES)])
         self.inputs = [word for word in self.rest if _INPUT.fullmatch(word)]
+        self.sources = [word for word in self.inputs if not word.endswith((".o", ".a"))]
 
     @property
     def identity(self) -> list[object]:
         """All of the command that decides the object, but for the include folders."""
-        sources = [str(Path(each).resolve()) for each in self.inputs]
+        sources = [str(Path(each).resolve()) for each in self.sources]
         return [self.rest, sources, None if self._hiding_flag else str(Path.cwd())]
 
     @property
     def _hiding_flag(self) -> str | None:
-        return None if _DEVICE_DEBUG.search(self.flags) else hide_build_folder(self.inputs)
+        return None if _DEVICE_DEBUG.search(self.flags) else hide_build_folder(self.sources)
 
     def steady_flags(self, temporary: Path, takes_seed: bool) -> list[str]:
         """By itself nvcc puts its process id into the names of its files, and so into the object.
 
         It also makes up random names for the kernels of a file that defines nothing external.
         """
-        stems = [Path(each).stem for each in self.inputs if not each.endswith((".o", ".a"))]
+        stems = [Path(each).stem for each in self.sources]
         if _OWN_TEMPORARY_FILES.search(self.flags) or len(set(stems)) < len(stems):
             return []
         flags = ["--keep", f"--keep-dir={temporary}"]
