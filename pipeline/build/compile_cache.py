@@ -61,23 +61,26 @@ def server_variables(store: Path, size: int) -> dict[str, str]:
 
 
 def has_remote_store() -> bool:
-    return any(re.fullmatch(choice, name) for choice in _REMOTE_STORES for name in _given())
+    return any(map(_is_chosen, _REMOTE_STORES))
 
 
 def sccache_variables() -> dict[str, str]:
     """The user's settings for sccache, with the credentials of the store that they choose."""
-    given = _given()
     wanted = [r"SCCACHE_(?!SERVER_)\w+"]
     for choice, credentials in _REMOTE_STORES.items():
-        if any(re.fullmatch(choice, name) for name in given):
+        if _is_chosen(choice):
             wanted.append(credentials)
     pattern = re.compile("|".join(wanted), re.ASCII)
-    return {name: value for name, value in given.items() if pattern.fullmatch(name)}
+    return {name: value for name, value in _given().items() if pattern.fullmatch(name)}
 
 
 def remote_store_variables() -> dict[str, str]:
     """The same, renamed so that only sccache gets them."""
     return {FOR_SCCACHE + name: value for name, value in sccache_variables().items()}
+
+
+def _is_chosen(store: str) -> bool:
+    return any(re.fullmatch(store, name) for name in _given())
 
 
 def _given() -> dict[str, str]:

@@ -27,16 +27,12 @@ def without_secrets(passed: Iterable[str]) -> dict[str, str]:
 
 def withheld_as_secrets(plan: Plan) -> list[str]:
     """The variables that some job does not get, only because of their names."""
+    secrets = set()
+    for name, value in os.environ.items():
+        never_passed = _RUNNER.fullmatch(name) or _FOREIGN.fullmatch(name)
+        if value and SECRET_NAME.search(name.upper()) and not never_passed:
+            secrets.add(name)
     withheld = set()
     for job in plan.jobs:
-        given = {*job.settings.pass_env, *job.settings.env}
-        for name, value in os.environ.items():
-            never_passed = _RUNNER.fullmatch(name) or _FOREIGN.fullmatch(name)
-            if (
-                value
-                and SECRET_NAME.search(name.upper())
-                and not never_passed
-                and name not in given
-            ):
-                withheld.add(name)
+        withheld |= secrets - {*job.settings.pass_env, *job.settings.env}
     return sorted(withheld)

@@ -33,6 +33,7 @@ def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
     folder = Path(spec.scratch, "compilers")
     folder.mkdir(exist_ok=True)
     found = {name: _which(name, env) for name in _HOST_COMPILERS}
+    c_compiler = found["cc"] or found["gcc"]
     linker = _which(env.get("CXX", "c++"), env) or found["c++"]
     chosen = {name: _which(env.get(name, ""), env) for name in ("CC", "CXX")}
     for variable, real in chosen.items():
@@ -54,7 +55,7 @@ def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
         env |= {"CUDA_HOME": str(home), "CUDA_PATH": str(home), "CUDACXX": str(nvcc)}
         front.append(str(nvcc.parent))
         compilers += [str(real_home / "bin" / "nvcc"), spec.nvcc_host]
-        tracer = build_tracer(found["cc"] or found["gcc"], folder / "trace.so")
+        tracer = build_tracer(c_compiler, folder / "trace.so")
         usage = subprocess.run([real_home / "bin" / "nvcc", "--help"], capture_output=True).stdout
         takes_seed = b"--frandom-seed" in usage
         # ccache looks at one arch's pass alone, and so serves stale kernels. Its log tells us
@@ -73,7 +74,7 @@ def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
         sccache=spec.sccache,
         tracer=tracer,
         nvcc_takes_seed=takes_seed,
-        remote=_remote(folder / "courier" / "cc", found["cc"] or found["gcc"], spec),
+        remote=_remote(folder / "courier" / "cc", c_compiler, spec),
     )
     Path(spec.scratch, "launcher.json").write_text(json.dumps(settings._asdict()), encoding="utf-8")
     env["PATH"] = ":".join((*front, env["PATH"]))

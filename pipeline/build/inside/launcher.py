@@ -9,15 +9,13 @@ import fcntl
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import time
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from io import BufferedWriter
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal, NamedTuple
 
 from . import host_files, objects, trace
@@ -87,7 +85,8 @@ def main() -> int:
             output = nvcc.named.get("output", f"{source.stem}.o")
             return subprocess.call(["cc", "-c", "-x", "c", os.devnull, "-o", output])
 
-    with _temporary_folder(scratch) as temporary:
+    with TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
+        temporary = Path(folder)
         if nvcc:
             outcome = _run_nvcc(compiler, nvcc, is_one_compile, settings, temporary)
         else:
@@ -98,16 +97,6 @@ def main() -> int:
         with Path(settings.results, "units.jsonl").open("a", encoding="utf-8") as units:
             print(json.dumps(unit | outcome._asdict()), file=units)
     return outcome.code
-
-
-@contextmanager
-def _temporary_folder(scratch: Path) -> Iterator[Path]:
-    folder = scratch / f"compile-{os.getpid()}"
-    folder.mkdir(exist_ok=True)
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _run_nvcc(
