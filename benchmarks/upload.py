@@ -12,7 +12,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from pipeline.build.record import file_sha256
+from pipeline.record import file_sha256
 from tests.support.command import PIPELINE
 from tests.support.github import GitHub
 from tests.support.releases import make_project

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.build.record import file_sha256
 from pipeline.cache import cache_dir
 from pipeline.errors import BuildError
 from pipeline.process import ask, capture
+from pipeline.record import file_sha256
 
 STORE_MARKER = ".pipeline-store"
 """A folder that holds this file is a release's destination, and no part of any source."""

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.build.checkout import GITLINK, Tree, in_git, list_tree
-from pipeline.build.record import Checkout
 from pipeline.process import ask, capture
+from pipeline.record import Checkout
 
 _TRUST_NOTHING = ("core.fsmonitor", "core.ignoreStat", "core.sparseCheckout", "core.splitIndex")
 

@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-from pipeline.build.record import SUFFIX, WheelRecord, read_records, write_record
 from pipeline.plan.edition import Edition
 from pipeline.plan.job import Job
+from pipeline.record import SUFFIX, WheelRecord, read_records, write_record
 
 
 def clear_stale(out: Path, recipe: str, job: Job, edition: Edition) -> None:

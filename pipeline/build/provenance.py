@@ -10,8 +10,8 @@ from packaging.utils import parse_wheel_filename
 
 from pipeline.build.inputs import Inputs
 from pipeline.build.pythons import serves
-from pipeline.build.record import Toolchain, Vendored, WheelRecord, file_sha256
 from pipeline.plan.job import Job
+from pipeline.record import Toolchain, Vendored, WheelRecord, file_sha256
 
 
 def make_record(

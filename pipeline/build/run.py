@@ -17,7 +17,6 @@ from pipeline.build.options import BuildOptions
 from pipeline.build.packages import uv_variables
 from pipeline.build.proof import Prover
 from pipeline.build.provenance import make_record
-from pipeline.build.record import WheelRecord
 from pipeline.build.repair import finish
 from pipeline.build.secrets import withheld_as_secrets, without_secrets
 from pipeline.build.source import Source
@@ -31,6 +30,7 @@ from pipeline.plan.edition import Edition
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import labelled
 from pipeline.progress import Progress
+from pipeline.record import WheelRecord
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 
-from pipeline.build.record import file_sha256
 from pipeline.errors import UsageError
+from pipeline.record import file_sha256
 from pipeline.release import signing
 from pipeline.release.manifest import (
     ATTESTATION,

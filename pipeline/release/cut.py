@@ -7,12 +7,12 @@ from pathlib import Path
 
 from pipeline.build.checkout import in_git, list_tree
 from pipeline.build.commit import describe
-from pipeline.build.record import SourceRecord
 from pipeline.build.source import Source, snapshot
 from pipeline.errors import ReleaseError, UsageError
 from pipeline.plan.edition import Edition, today
 from pipeline.plan.job import Job, Plan
 from pipeline.progress import Progress
+from pipeline.record import SourceRecord
 from pipeline.release import contents as making
 from pipeline.release import preflight
 from pipeline.release.diff import change_lines

@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from pipeline.build.fields import (
+from pipeline.errors import UsageError
+from pipeline.field_types import (
     ArchsText,
     ArchText,
     BuildNumber,
@@ -22,8 +23,7 @@ from pipeline.build.fields import (
     WheelName,
     first_fault,
 )
-from pipeline.build.record import SourceRecord, WheelTest
-from pipeline.errors import UsageError
+from pipeline.record import SourceRecord, WheelTest
 
 MANIFEST = "manifest.json"
 CATALOG = "releases.json"

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pipeline.build.record import Checkout, WheelRecord
+from pipeline.record import Checkout, WheelRecord
 from pipeline.release.manifest import Manifest
 from pipeline.release.store import Asset
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from pipeline.build.provenance import job_fields
 from pipeline.build.pythons import serves
-from pipeline.build.record import WheelRecord
 from pipeline.errors import ReleaseError
 from pipeline.gate import render
 from pipeline.gate.verify import verify_wheel, with_probes
@@ -14,6 +13,7 @@ from pipeline.plan.expectation import expectation_for
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import labelled
 from pipeline.progress import Progress
+from pipeline.record import WheelRecord
 from pipeline.release.preflight import Wheels
 
 

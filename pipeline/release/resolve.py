@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pipeline.build.record import SourceRecord
 from pipeline.cache import fingerprint
 from pipeline.errors import ReleaseError
 from pipeline.plan.edition import Edition
 from pipeline.plan.job import Plan
+from pipeline.record import SourceRecord
 from pipeline.release.manifest import Manifest, Release
 from pipeline.release.store import Draft, Store, identity
 

@@ -8,8 +8,8 @@ from cyclonedx.model.component import Component, ComponentType
 from cyclonedx.output.json import JsonV1Dot6
 from packageurl import PackageURL
 
-from pipeline.build.record import Vendored, WheelRecord
 from pipeline.plan.edition import Edition
+from pipeline.record import Vendored, WheelRecord
 
 
 def sbom(record: WheelRecord) -> bytes:

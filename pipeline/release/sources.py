@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
-from pipeline.build.record import file_sha256
 from pipeline.download.client import LOGIN_FIX, Client, NotAvailable, blocks, local_path
 from pipeline.errors import PipelineError, UsageError
 from pipeline.host.offer import Offer
 from pipeline.host.redact import redact
 from pipeline.paths import expand_home
 from pipeline.progress import Progress
+from pipeline.record import file_sha256
 from pipeline.release.catalog import read_catalog
 from pipeline.release.manifest import (
     CATALOG,

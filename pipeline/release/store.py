@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self
 
-from pipeline.build.record import Checkout
 from pipeline.cache import fingerprint
 from pipeline.errors import ReleaseError
+from pipeline.record import Checkout
 from pipeline.release.manifest import ATTESTATION, SUMS, Document, Manifest, Release
 
 

@@ -8,8 +8,8 @@ import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
-from pipeline.build.record import file_sha256
 from pipeline.errors import ReleaseError, UsageError
+from pipeline.record import file_sha256
 from pipeline.release import cut
 from pipeline.release.check import check_release
 from pipeline.release.manifest import ATTESTATION, PROVENANCE, SIGNATURE, SUMS, sums_text

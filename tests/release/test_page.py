@@ -12,11 +12,11 @@ from itertools import product
 import pytest
 from packaging.version import Version
 
-from pipeline.build.record import Checkout, SourceRecord
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.host.pick import pick
 from pipeline.host.standin import with_devices
 from pipeline.host.target import Target, Torch
+from pipeline.record import Checkout, SourceRecord
 from pipeline.release.manifest import PROVENANCE, Change
 from pipeline.release.offers import offers_of
 from pipeline.release.page import render_page

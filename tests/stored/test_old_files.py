@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from pipeline.build.compile_cache import import_shards
-from pipeline.build.record import read_records
 from pipeline.plan.jobs import make_plan
 from pipeline.recipe.load import load_recipe
+from pipeline.record import read_records
 from pipeline.release.catalog import Catalog
 from pipeline.release.manifest import Manifest
 from tests.support.command import pipeline

@@ -15,13 +15,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from pipeline.build.out import make_out
 from pipeline.build.provenance import job_fields
-from pipeline.build.record import Toolchain, WheelRecord, WheelTest, write_record
 from pipeline.build.source import describe_source
 from pipeline.gate.verify import verify_wheel
 from pipeline.plan.edition import Edition
 from pipeline.plan.jobs import make_plan
 from pipeline.plan.select import select
 from pipeline.recipe.load import load_recipe
+from pipeline.record import Toolchain, WheelRecord, WheelTest, write_record
 from pipeline.release import cut, signing
 from pipeline.release.folder import FolderStore
 from pipeline.release.github.address import Address

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from pipeline.build.record import Checkout
 from pipeline.cache import cache_dir, fingerprint
 from pipeline.errors import ReleaseError, UsageError
 from pipeline.progress import Progress
+from pipeline.record import Checkout
 from pipeline.release.github.address import PUBLIC_API
 from pipeline.release.github.body import (
     read_claim,

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from pipeline.build import fields
+from pipeline import field_types
 from pipeline.errors import UsageError
 
 SUFFIX = ".build.json"
@@ -19,7 +19,7 @@ class _Stored(BaseModel):
 class Checkout(_Stored):
     """A git work tree as it was built."""
 
-    commit: fields.Commit
+    commit: field_types.Commit
     dirty: bool = False
     url: str | None = None
     """Never with credentials."""
@@ -76,8 +76,8 @@ class _GateEntry(_Stored):
     """The keys of a wheel's entry in `verify --json` that other commands rely on."""
 
     ok: bool = False
-    gpus: dict[fields.Gpu, fields.Verdict] = {}
-    drivers: dict[fields.Gpu, fields.VersionText | None] = {}
+    gpus: dict[field_types.Gpu, field_types.Verdict] = {}
+    drivers: dict[field_types.Gpu, field_types.VersionText | None] = {}
     features: dict[str, bool] = {}
     requires: tuple[str, ...] = ()
 
@@ -89,26 +89,26 @@ def _checked_gate_entry(entry: dict[str, Any]) -> dict[str, Any]:
 
 class WheelRecord(_Stored):
     schema_: Literal[1] = Field(default=1, alias="schema")
-    file: fields.WheelName
-    sha256: fields.Sha256
+    file: field_types.WheelName
+    sha256: field_types.Sha256
     size: int
-    distribution: fields.Name
+    distribution: field_types.Name
     """Normalised."""
-    version: fields.VersionText
+    version: field_types.VersionText
 
     recipe: str
     recipe_sha256: str
     job: str
     flavor: str
     machine: str
-    cuda: fields.CudaText | None
-    torch: fields.VersionText | None
-    archs: fields.ArchsText | None
-    channel: fields.Name
+    cuda: field_types.CudaText | None
+    torch: field_types.VersionText | None
+    archs: field_types.ArchsText | None
+    channel: field_types.Name
     pythons: tuple[str, ...]
     """The planned Pythons that this wheel serves."""
-    date: fields.Date
-    build: fields.BuildNumber
+    date: field_types.Date
+    build: field_types.BuildNumber
 
     source: SourceRecord
     toolchain: Toolchain
@@ -139,7 +139,7 @@ def read_records(out: Path, recipe: str) -> dict[Path, WheelRecord]:
             record = WheelRecord.model_validate_json(path.read_bytes())
         except ValidationError as error:
             raise UsageError(
-                f"{path} is no build record: {fields.first_fault(error)}",
+                f"{path} is no build record: {field_types.first_fault(error)}",
                 "remove it, and build its wheel again",
             ) from error
         wheel = path.with_name(path.name.removesuffix(SUFFIX))
