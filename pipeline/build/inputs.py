@@ -13,7 +13,6 @@ from pipeline.build.libraries import supply_libraries
 from pipeline.build.options import BuildOptions
 from pipeline.build.parallelism import Parallelism, choose_parallelism
 from pipeline.build.repair import repair_spec
-from pipeline.build.source import Source
 from pipeline.build.supply import Supply
 from pipeline.build.toolkit import Toolkit, installed_toolkit, supply_toolkit
 from pipeline.build.torch import supply_torch
@@ -25,6 +24,7 @@ from pipeline.plan.edition import Edition
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.placeholders import expand
 from pipeline.progress import Progress
+from pipeline.source.snapshot import Source
 
 
 @dataclass(frozen=True)

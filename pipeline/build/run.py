@@ -19,7 +19,6 @@ from pipeline.build.proof import Prover
 from pipeline.build.provenance import make_record
 from pipeline.build.repair import finish
 from pipeline.build.secrets import withheld_as_secrets, without_secrets
-from pipeline.build.source import Source
 from pipeline.build.torch import installed_torch
 from pipeline.build.workspace import Workspace, open_workspace
 from pipeline.cache import cache_dir
@@ -31,6 +30,7 @@ from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import labelled
 from pipeline.progress import Progress
 from pipeline.record import WheelRecord
+from pipeline.source.snapshot import Source
 
 
 @dataclass(frozen=True)

@@ -50,9 +50,9 @@ def _shard(text: str) -> tuple[int, int]:
 def run(args: argparse.Namespace) -> int:
     from pipeline.build.proof import GateError
     from pipeline.build.run import each_job
-    from pipeline.build.source import snapshot
     from pipeline.gate import render
     from pipeline.plan.edition import Edition, today
+    from pipeline.source.snapshot import snapshot
 
     if args.no_cache and (args.shard or args.from_shards):
         raise UsageError("shards hand on their work through the cache", "leave out --no-cache")

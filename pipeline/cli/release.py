@@ -22,11 +22,11 @@ from pipeline.cli.confirm import add_confirmation, confirm
 from pipeline.cli.upkeep import remind_of_index
 
 if TYPE_CHECKING:
-    from pipeline.build.source import Source
     from pipeline.plan.edition import Edition
     from pipeline.release.cut import Request
     from pipeline.release.manifest import Manifest
     from pipeline.release.resolve import Resolution
+    from pipeline.source.snapshot import Source
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

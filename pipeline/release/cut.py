@@ -5,9 +5,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.build.checkout import in_git, list_tree
-from pipeline.build.commit import describe
-from pipeline.build.source import Source, snapshot
 from pipeline.errors import ReleaseError, UsageError
 from pipeline.plan.edition import Edition, today
 from pipeline.plan.job import Job, Plan
@@ -22,6 +19,9 @@ from pipeline.release.regate import gate_again
 from pipeline.release.resolve import Resolution, Shelf, is_dirty, read_shelf, resolve
 from pipeline.release.signing import load_private_key, public_pem
 from pipeline.release.store import Contents, Store, require_same_wheels, tag_taken
+from pipeline.source.checkout import in_git, list_tree
+from pipeline.source.commit import describe
+from pipeline.source.snapshot import Source, snapshot
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
-from pipeline.build.checkout import STORE_MARKER
 from pipeline.errors import UsageError
 from pipeline.release.catalog import PART_PATTERN, read_catalog
 from pipeline.release.index import FRONT_PAGE, index_files, site_files
 from pipeline.release.manifest import CATALOG, Release, read_if_there
+from pipeline.source.checkout import STORE_MARKER
 
 WORK = ".unfinished"
 """Inside the site, so that a rename can move things out of it."""

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.build import checkout, commit
 from pipeline.errors import BuildError
+from pipeline.source import checkout, commit
 from tests.support.builds import write
 from tests.support.command import commit_all, git
 

@@ -6,8 +6,8 @@ import shutil
 import pytest
 import yaml
 
-from pipeline.build.fetch import fetch_sdist
 from pipeline.cli.output import Stderr
+from pipeline.source.fetch import fetch_sdist
 from tests.support.builds import new_project
 from tests.support.command import ROOT, commit_all, git, pipeline
 from tests.support.workflows import TOOL, lint

@@ -15,7 +15,6 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from pipeline.build.out import make_out
 from pipeline.build.provenance import job_fields
-from pipeline.build.source import describe_source
 from pipeline.gate.verify import verify_wheel
 from pipeline.plan.edition import Edition
 from pipeline.plan.jobs import make_plan
@@ -27,6 +26,7 @@ from pipeline.release.folder import FolderStore
 from pipeline.release.github.address import Address
 from pipeline.release.github.client import Client
 from pipeline.release.github.store import GitHubStore
+from pipeline.source.snapshot import describe_source
 from tests.support.binaries import PLAIN, gcc_library, zig_library
 from tests.support.command import commit_all, pipeline
 from tests.support.github_http import TOKEN

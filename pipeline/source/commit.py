@@ -10,9 +10,9 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.build.checkout import GITLINK, Tree, in_git, list_tree
 from pipeline.process import ask, capture
 from pipeline.record import Checkout
+from pipeline.source.checkout import GITLINK, Tree, in_git, list_tree
 
 _TRUST_NOTHING = ("core.fsmonitor", "core.ignoreStat", "core.sparseCheckout", "core.splitIndex")
 

@@ -7,16 +7,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.build import checkout
-from pipeline.build.checkout import Tree
-from pipeline.build.commit import describe, links_to_changes
-from pipeline.build.fetch import fetch_git, fetch_sdist
 from pipeline.cache import scratch_folder
 from pipeline.paths import expand_home
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import make_plan
 from pipeline.progress import Progress
 from pipeline.record import SourceRecord, file_sha256
+from pipeline.source import checkout
+from pipeline.source.checkout import Tree
+from pipeline.source.commit import describe, links_to_changes
+from pipeline.source.fetch import fetch_git, fetch_sdist
 
 
 @dataclass(frozen=True)

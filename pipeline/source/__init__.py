@@ -1,0 +1,1 @@
+"""Take a fixed snapshot of a folder, a git ref or an sdist."""
