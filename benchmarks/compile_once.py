@@ -16,15 +16,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from pipeline.build.pythons import find_python
-from pipeline.build.toolkit import supply_toolkit
-from pipeline.build.torch import supply_torch
 from pipeline.cache import packages_dir
 from pipeline.cli.output import Stderr
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.plan.jobs import make_plan
 from pipeline.recipe.load import load_recipe
+from pipeline.supply.pythons import find_python
+from pipeline.supply.toolkit import supply_toolkit
+from pipeline.supply.torch import supply_torch
 from tests.support.builds import PURE, Project, new_project
 from tests.support.command import ROOT, commit_all
 from tests.support.image import build_image, podman_variables

@@ -12,10 +12,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from pipeline.build.libraries import supply_libraries
-from pipeline.build.packages import pip_install
 from pipeline.cache import cached
 from pipeline.gate.verify import verify_wheel
+from pipeline.supply.libraries import supply_libraries
+from pipeline.supply.packages import pip_install
 from tests.support.native import QUIET, job_for, library, make_wheel, patchelf_folder, repaired
 
 TARGET = 0.85

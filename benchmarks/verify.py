@@ -16,8 +16,8 @@ import time
 import zipfile
 from pathlib import Path
 
-from pipeline.build.packages import pip_install
 from pipeline.cache import cached
+from pipeline.supply.packages import pip_install
 from tests.support.command import PIPELINE, ROOT
 from tests.support.real_wheels import real_wheel
 from tests.support.wheels import pack

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.build.inside.spec import FOR_SCCACHE
-from pipeline.build.packages import conda_install
 from pipeline.cache import cache_dir, cached
 from pipeline.plan.job import Job
+from pipeline.supply.packages import conda_install
 
 _EXPORT_MARKER = "shard.json"
 # The variables that choose a remote store, and the credentials that such a store reads.

@@ -10,10 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from pipeline.build.compiler import PROBE, gcc_major
 from pipeline.build.log import Log
 from pipeline.build.project import identifier
-from pipeline.build.pythons import find_python, serves
 from pipeline.build.workspace import Workspace
 from pipeline.cache import cache_dir, fingerprint, packages_dir
 from pipeline.errors import BuildError, UsageError
@@ -21,6 +19,8 @@ from pipeline.host.engines import choose_engine
 from pipeline.plan.job import Job
 from pipeline.process import ask, capture
 from pipeline.progress import Progress
+from pipeline.supply.compiler import PROBE, gcc_major
+from pipeline.supply.pythons import find_python, serves
 
 # What a container needs of the user's environment to reach the same package index.
 _NETWORK = re.compile(

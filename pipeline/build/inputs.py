@@ -5,17 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline.build import compile_cache, project
-from pipeline.build.compiler import Compiler, choose_compiler
 from pipeline.build.engines import Engine
 from pipeline.build.inside.spec import PythonSpec, Spec
-from pipeline.build.kit import supply_kit
-from pipeline.build.libraries import supply_libraries
 from pipeline.build.options import BuildOptions
 from pipeline.build.parallelism import Parallelism, choose_parallelism
 from pipeline.build.repair import repair_spec
-from pipeline.build.supply import Supply
-from pipeline.build.toolkit import Toolkit, installed_toolkit, supply_toolkit
-from pipeline.build.torch import supply_torch
 from pipeline.build.workspace import Workspace
 from pipeline.host import resources
 from pipeline.host.toolchain import newest_gcc
@@ -25,6 +19,12 @@ from pipeline.plan.job import Job, Plan
 from pipeline.plan.placeholders import expand
 from pipeline.progress import Progress
 from pipeline.source.snapshot import Source
+from pipeline.supply.build_tools import supply_kit
+from pipeline.supply.compiler import Compiler, choose_compiler
+from pipeline.supply.libraries import supply_libraries
+from pipeline.supply.supply import Supply
+from pipeline.supply.toolkit import Toolkit, installed_toolkit, supply_toolkit
+from pipeline.supply.torch import supply_torch
 
 
 @dataclass(frozen=True)

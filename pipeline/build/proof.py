@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.build.log import Log
-from pipeline.build.pythons import serves
 from pipeline.build.wheel_tests import Installed, installed
 from pipeline.cuda.coverage import verdict_from_json
 from pipeline.cuda.drivers import meets
@@ -20,6 +19,7 @@ from pipeline.plan.expectation import expectation_for
 from pipeline.plan.job import Job
 from pipeline.record import WheelTest, file_sha256
 from pipeline.source.snapshot import Source
+from pipeline.supply.pythons import serves
 
 
 class GateError(BuildError):

@@ -9,9 +9,9 @@ from typing import Any
 from packaging.utils import parse_wheel_filename
 
 from pipeline.build.inputs import Inputs
-from pipeline.build.pythons import serves
 from pipeline.plan.job import Job
 from pipeline.record import Toolchain, Vendored, WheelRecord, file_sha256
+from pipeline.supply.pythons import serves
 
 
 def make_record(

@@ -11,9 +11,7 @@ from urllib.parse import quote, urlencode
 from packaging.requirements import Requirement
 
 from pipeline.build.inside.repair_rules import Rules
-from pipeline.build.libraries import LIBRARY_PATH, pip_libraries
 from pipeline.build.repair_requires import requirements
-from pipeline.build.supply import Supply
 from pipeline.cuda.libraries import DRIVER_FILES, NVIDIA_LIBRARIES, TORCH_FILES, NvidiaLibrary
 from pipeline.host.resources import cores
 from pipeline.plan.edition import Edition
@@ -21,6 +19,8 @@ from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand
 from pipeline.recipe.native import cuda_library
 from pipeline.record import Vendored
+from pipeline.supply.libraries import LIBRARY_PATH, pip_libraries
+from pipeline.supply.supply import Supply
 from pipeline.wheel.rewrite import Stamp, read_metadata, rewrite
 from pipeline.wheel.rewrite_text import get_fields
 

@@ -14,12 +14,10 @@ from pipeline.build.engines import Launch, open_engine
 from pipeline.build.inputs import Inputs, describe, gather
 from pipeline.build.log import Log
 from pipeline.build.options import BuildOptions
-from pipeline.build.packages import uv_variables
 from pipeline.build.proof import Prover
 from pipeline.build.provenance import make_record
 from pipeline.build.repair import finish
 from pipeline.build.secrets import withheld_as_secrets, without_secrets
-from pipeline.build.torch import installed_torch
 from pipeline.build.workspace import Workspace, open_workspace
 from pipeline.cache import cache_dir
 from pipeline.errors import BuildError, UsageError
@@ -31,6 +29,8 @@ from pipeline.plan.jobs import labelled
 from pipeline.progress import Progress
 from pipeline.record import WheelRecord
 from pipeline.source.snapshot import Source
+from pipeline.supply.packages import uv_variables
+from pipeline.supply.torch import installed_torch
 
 
 @dataclass(frozen=True)

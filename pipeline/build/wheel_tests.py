@@ -12,17 +12,17 @@ from pathlib import Path, PurePosixPath
 from uv import find_uv_bin
 
 from pipeline.build.log import Log
-from pipeline.build.packages import pip_versions, uv_variables
-from pipeline.build.pythons import find_python
 from pipeline.build.secrets import without_secrets
-from pipeline.build.toolkit import supply_toolkit
-from pipeline.build.torch import supply_torch, torch_index
 from pipeline.cache import cache_dir
 from pipeline.errors import BuildError, UsageError
 from pipeline.paths import expand_home
 from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand
 from pipeline.source.snapshot import Source
+from pipeline.supply.packages import pip_versions, uv_variables
+from pipeline.supply.pythons import find_python
+from pipeline.supply.toolkit import supply_toolkit
+from pipeline.supply.torch import supply_torch, torch_index
 
 # A test that imported the source tree, or a copy that the machine has, would prove nothing.
 _IMPORTS_THE_WHEEL = """

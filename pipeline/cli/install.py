@@ -195,7 +195,7 @@ def _install(
         if not environment.has_pip:
             from uv import find_uv_bin
 
-            from pipeline.build.packages import uv_variables
+            from pipeline.supply.packages import uv_variables
 
             uv, variables = find_uv_bin(), uv_variables()
         for command in install_commands(offer, url, environment, extras, uv):

@@ -69,8 +69,8 @@ def add_verbose(parser: argparse.ArgumentParser) -> None:
 
 def chosen_pythons(args: argparse.Namespace) -> dict[str, Path | None]:
     """Each `--python` by version, with its interpreter where a path was given."""
-    from pipeline.build.pythons import python_version
     from pipeline.recipe.values import parse_python
+    from pipeline.supply.pythons import python_version
 
     chosen: dict[str, Path | None] = {}
     for text in args.python:

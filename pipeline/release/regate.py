@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipeline.build.provenance import job_fields
-from pipeline.build.pythons import serves
 from pipeline.errors import ReleaseError
 from pipeline.gate import render
 from pipeline.gate.verify import verify_wheel, with_probes
@@ -15,6 +14,7 @@ from pipeline.plan.jobs import labelled
 from pipeline.progress import Progress
 from pipeline.record import WheelRecord
 from pipeline.release.preflight import Wheels
+from pipeline.supply.pythons import serves
 
 
 def gate_again(plan: Plan, wheels: Wheels, progress: Progress) -> dict[Path, WheelRecord]:

@@ -5,9 +5,9 @@ import sysconfig
 import pytest
 
 from pipeline.build.inside import cmake
-from pipeline.build.packages import pip_install
 from pipeline.cache import cached
 from pipeline.errors import RecipeError
+from pipeline.supply.packages import pip_install
 from tests.support.native import job_for
 
 PROJECT = """

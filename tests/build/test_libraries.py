@@ -1,7 +1,7 @@
 import pytest
 
-from pipeline.build.libraries import supply_libraries
 from pipeline.errors import BuildError, RecipeError
+from pipeline.supply.libraries import supply_libraries
 from tests.support.native import (
     QUIET,
     dynamic,

@@ -11,8 +11,8 @@ import pytest
 
 from pipeline.build import compile_cache
 from pipeline.build.inside.compilers import cache_server, wrap_compilers
-from pipeline.build.toolkit import supply_toolkit
 from pipeline.cuda.toolkits import CudaVersion
+from pipeline.supply.toolkit import supply_toolkit
 from tests.support.builds import write
 from tests.support.native import QUIET
 

@@ -8,8 +8,8 @@ import zipfile
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from pipeline.build.libraries import supply_libraries
-from pipeline.build.supply import Supply
+from pipeline.supply.libraries import supply_libraries
+from pipeline.supply.supply import Supply
 from tests.support.native import (
     QUIET,
     assert_recorded,

@@ -8,12 +8,12 @@ import zipfile
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from pipeline.build.packages import pip_install, pip_versions
-from pipeline.build.supply import Supply
-from pipeline.build.toolkit import supply_toolkit
 from pipeline.cache import cached
 from pipeline.gate.verify import verify_wheel
 from pipeline.plan.expectation import expectation_for
+from pipeline.supply.packages import pip_install, pip_versions
+from pipeline.supply.supply import Supply
+from pipeline.supply.toolkit import supply_toolkit
 from tests.support.native import (
     EDITION,
     QUIET,

@@ -11,11 +11,11 @@ import pytest
 from macholib.mach_o import LC_CODE_SIGNATURE, LC_RPATH
 from macholib.MachO import MachO
 
-from pipeline.build.packages import conda_install, pip_install
-from pipeline.build.supply import Supply
 from pipeline.cache import cached
 from pipeline.gate.verify import verify_wheel
 from pipeline.plan.expectation import expectation_for
+from pipeline.supply.packages import conda_install, pip_install
+from pipeline.supply.supply import Supply
 from tests.support.native import EDITION, assert_recorded, job_for, make_wheel, repaired, requires
 from tests.support.tools import conda_tool
 

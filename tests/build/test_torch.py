@@ -8,9 +8,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from pipeline.build.packages import uv
-from pipeline.build.torch import installed_torch, supply_torch, torch_index
 from pipeline.errors import BuildError, UsageError
+from pipeline.supply.packages import uv
+from pipeline.supply.torch import installed_torch, supply_torch, torch_index
 from tests.support.native import QUIET, job_for
 
 PYTORCH = "https://download.pytorch.org/whl"

@@ -4,8 +4,8 @@ import json
 import platform
 import subprocess
 
-from pipeline.build.packages import pip_install
 from pipeline.cache import cached
+from pipeline.supply.packages import pip_install
 from tests.support.command import PIPELINE, pipeline
 from tests.support.machines import H100, add_package, add_torch, fake_gpus, make_environment
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.build.packages import uv
-from pipeline.build.pythons import find_python
 from pipeline.cache import cache_dir
+from pipeline.supply.packages import uv
+from pipeline.supply.pythons import find_python
 from tests.support.command import ROOT, pipeline
 from tests.support.native import dynamic, install, output, requires
 

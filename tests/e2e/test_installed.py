@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from pipeline.build.packages import uv
-from pipeline.build.pythons import find_python
+from pipeline.supply.packages import uv
+from pipeline.supply.pythons import find_python
 from tests.support.command import ROOT, commit_all, pipeline
 from tests.support.github import GitHub
 from tests.support.releases import make_project

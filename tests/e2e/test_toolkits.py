@@ -2,10 +2,10 @@
 
 import pytest
 
-from pipeline.build.compiler import fetch_gcc
-from pipeline.build.toolkit import supply_toolkit
 from pipeline.cli.output import Stderr
 from pipeline.cuda.toolkits import CudaVersion
+from pipeline.supply.compiler import fetch_gcc
+from pipeline.supply.toolkit import supply_toolkit
 
 FILES = {
     "pyproject.toml": """

@@ -9,8 +9,8 @@ import zipfile
 import pytest
 
 import pipeline
-from pipeline.build.packages import pip_install
 from pipeline.cache import cached
+from pipeline.supply.packages import pip_install
 from tests.support.binaries import PLAIN, gcc_library, versioned_library
 from tests.support.kernels import link, nvcc, unit
 from tests.support.native import install, patchelf_folder

@@ -13,12 +13,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.build.packages import pip_install
-from pipeline.build.toolkit import supply_toolkit
 from pipeline.cache import cached
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import UsageError
 from pipeline.host.causes import explain, known_causes
+from pipeline.supply.packages import pip_install
+from pipeline.supply.toolkit import supply_toolkit
 from tests.support.command import ROOT
 
 

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import pytest
 from packaging.version import Version
 
-from pipeline.build.toolkit import supply_toolkit
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import BuildError, UsageError
 from pipeline.host import engines, resources
@@ -17,6 +16,7 @@ from pipeline.host.environment import find_interpreter, inspect_environment
 from pipeline.host.gpus import find_devices, parse_devices
 from pipeline.host.target import Torch
 from pipeline.host.toolchain import find_compiler, find_toolkit, inspect_toolkit
+from pipeline.supply.toolkit import supply_toolkit
 from tests.support.machines import (
     H100,
     add_package,

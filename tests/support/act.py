@@ -17,9 +17,9 @@ from pathlib import Path
 import yaml
 from uv import find_uv_bin
 
-from pipeline.build.pythons import find_python
 from pipeline.cache import cache_dir
 from pipeline.process import capture
+from pipeline.supply.pythons import find_python
 from pipeline.workflow.actions import PINS
 from tests.support import github_schema, stand_in_actions
 from tests.support.command import ROOT, commit_all, git, pipeline

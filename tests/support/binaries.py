@@ -3,8 +3,8 @@
 import os
 import subprocess
 
-from pipeline.build.packages import pip_install
 from pipeline.cache import cached
+from pipeline.supply.packages import pip_install
 
 PLAIN = "int answer(void) { return 42; }"
 

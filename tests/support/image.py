@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from pipeline.build.packages import conda_install
 from pipeline.cache import cache_dir, fingerprint
+from pipeline.supply.packages import conda_install
 
 
 def podman_variables():

@@ -6,8 +6,8 @@ import sys
 
 from uv import find_uv_bin
 
-from pipeline.build.packages import pip_install
 from pipeline.cache import cached
+from pipeline.supply.packages import pip_install
 
 PLATFORM = "x86_64-manylinux_2_28"
 

@@ -4,10 +4,10 @@ import os
 import subprocess
 from types import SimpleNamespace
 
-from pipeline.build.toolkit import supply_toolkit
 from pipeline.cache import cached
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import CudaVersion
+from pipeline.supply.toolkit import supply_toolkit
 
 RELEASE = "8.0;8.6;8.9;9.0;10.0;12.0+PTX"
 

@@ -17,13 +17,13 @@ from unittest import mock
 from elftools.elf.elffile import ELFFile
 
 from pipeline.build.inside.repair import repair
-from pipeline.build.packages import pip_install, uv
 from pipeline.build.repair import finish, repair_spec
-from pipeline.build.supply import Supply
 from pipeline.cache import cached
 from pipeline.plan.edition import Edition
 from pipeline.plan.jobs import make_plan
 from pipeline.recipe.load import load_recipe
+from pipeline.supply.packages import pip_install, uv
+from pipeline.supply.supply import Supply
 
 QUIET = SimpleNamespace(step=lambda text: None, warn=lambda text: None)
 EDITION = Edition("20261225")

@@ -1,7 +1,7 @@
 """Real tools for tests, fetched once into the cache."""
 
-from pipeline.build.packages import conda_install
 from pipeline.cache import cached
+from pipeline.supply.packages import conda_install
 
 
 def conda_tool(*specs):

@@ -6,9 +6,9 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from pipeline.build.packages import uv
 from pipeline.errors import RecipeError
 from pipeline.recipe.load import load_recipe
+from pipeline.supply.packages import uv
 from pipeline.workflow.tool import backend_lock, origin_of, tool_warning
 from tests.support.command import ROOT, commit_all, git
 from tests.support.workflows import TOOL, text_of, workflow_of, write_recipe

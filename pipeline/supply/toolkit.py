@@ -4,14 +4,14 @@ import platform
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pipeline.build.packages import conda_install, conda_versions, pip_install, pip_versions
-from pipeline.build.supply import Supply
 from pipeline.cache import cached
 from pipeline.cuda.libraries import NVIDIA_LIBRARIES
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import BuildError, UsageError
 from pipeline.host.toolchain import nvcc_version
 from pipeline.progress import Progress
+from pipeline.supply.packages import conda_install, conda_versions, pip_install, pip_versions
+from pipeline.supply.supply import Supply
 
 _CONDA_SUBDIR = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from pipeline.build.packages import conda_install, conda_versions, pip_install, pip_versions, uv
-from pipeline.build.supply import Supply
 from pipeline.cache import cached
 from pipeline.errors import BuildError
 from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand
 from pipeline.progress import Progress
 from pipeline.recipe.native import cuda_library
+from pipeline.supply.packages import conda_install, conda_versions, pip_install, pip_versions, uv
+from pipeline.supply.supply import Supply
 
 LIBRARY_PATH = "LIBRARY_PATH"
 """The linker's search path, which repair searches too."""

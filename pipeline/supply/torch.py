@@ -9,16 +9,16 @@ from typing import Any
 
 from packaging.version import Version
 
-from pipeline.build.libraries import LIBRARY_PATH, link_prefix
-from pipeline.build.packages import pip_install, pip_versions, uv
-from pipeline.build.pythons import find_python
-from pipeline.build.supply import Supply
 from pipeline.cache import cached
 from pipeline.cuda.torch import pypi_has
 from pipeline.errors import BuildError, UsageError
 from pipeline.plan.job import Job
 from pipeline.process import capture
 from pipeline.progress import Progress
+from pipeline.supply.libraries import LIBRARY_PATH, link_prefix
+from pipeline.supply.packages import pip_install, pip_versions, uv
+from pipeline.supply.pythons import find_python
+from pipeline.supply.supply import Supply
 
 INDEX_VARIABLE = "PIPELINE_TORCH_INDEX"
 _INDEX = "https://download.pytorch.org/whl"

@@ -9,9 +9,9 @@ from pathlib import Path
 from packaging import tags
 from packaging.utils import parse_wheel_filename
 
-from pipeline.build.packages import conda_install
 from pipeline.cache import cached
 from pipeline.process import ask
+from pipeline.supply.packages import conda_install
 
 _PROBE = """
 import json, os, sys, sysconfig

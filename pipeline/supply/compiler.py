@@ -4,10 +4,10 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.build.packages import conda_install, conda_versions
-from pipeline.build.supply import Supply
 from pipeline.cache import cached
 from pipeline.progress import Progress
+from pipeline.supply.packages import conda_install, conda_versions
+from pipeline.supply.supply import Supply
 
 PROBE = '${CXX:-c++} -dM -E -x c++ /dev/null | grep -E "__(GNUC|clang)__ " || true'
 """A shell command whose output `gcc_major` reads."""

@@ -3,9 +3,9 @@
 from importlib.metadata import version
 from pathlib import Path
 
-from pipeline.build.packages import pip_install
 from pipeline.cache import cached
 from pipeline.plan.job import Job
+from pipeline.supply.packages import pip_install
 
 
 def supply_kit(job: Job) -> Path:

@@ -1,0 +1,1 @@
+"""Download the toolkits, compilers, Pythons, torch and libraries that a build needs."""
