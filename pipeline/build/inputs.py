@@ -4,7 +4,8 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pipeline.build import compile_cache, project
+from pipeline.build import project
+from pipeline.build.cache import compile_cache
 from pipeline.build.engines import Engine
 from pipeline.build.inside.spec import PythonSpec, Spec
 from pipeline.build.options import BuildOptions

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 
+from pipeline.build.check_wheel import Prover
 from pipeline.build.log import Log
-from pipeline.build.proof import Prover
 from pipeline.build.run import explained, with_installed_torch
 from pipeline.cache import cache_dir
 from pipeline.errors import BuildError, UsageError

@@ -8,14 +8,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pipeline.build import compile_cache, out, project
-from pipeline.build.compile_cache import CompileReport
+from pipeline.build import output_folder, project
+from pipeline.build.cache import compile_cache
+from pipeline.build.cache.compile_cache import CompileReport
+from pipeline.build.check_wheel import Prover
 from pipeline.build.engines import Launch, open_engine
 from pipeline.build.inputs import Inputs, describe, gather
 from pipeline.build.log import Log
+from pipeline.build.make_record import make_record
 from pipeline.build.options import BuildOptions
-from pipeline.build.proof import Prover
-from pipeline.build.provenance import make_record
 from pipeline.build.repair import finish
 from pipeline.build.secrets import withheld_as_secrets, without_secrets
 from pipeline.build.workspace import Workspace, open_workspace
@@ -113,12 +114,12 @@ def _build(
     if options.shard:
         started = time.time() - 1  # some file systems keep whole seconds
         compiled = _compile(inputs, workspace, log)
-        out.make_out(options.out)
+        output_folder.make_out(options.out)
         export = options.out / "shards" / job.id / str(options.shard[0])
         compile_cache.export_shard(inputs.store, started, job, export)
         return JobResult(job, engine.name, log.path, log.stages(), compiled)
 
-    out.clear_stale(options.out, name, job, edition)
+    output_folder.clear_stale(options.out, name, job, edition)
     compiled = _compile(inputs, workspace, log)
     wheels = _finish(inputs, workspace, log)
 
@@ -127,7 +128,9 @@ def _build(
     for wheel, report in reports.items():
         tests = prover.all_tests(wheel, report)
         wheels[wheel] = wheels[wheel].model_copy(update={"gate": report.to_json(), "tests": tests})
-    landed = {out.land(options.out, wheel, record): record for wheel, record in wheels.items()}
+    landed = {
+        output_folder.land(options.out, wheel, record): record for wheel, record in wheels.items()
+    }
     return JobResult(
         job, engine.name, log.path, log.stages(), compiled, landed, tuple(reports.values())
     )

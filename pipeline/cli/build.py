@@ -48,7 +48,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.build.proof import GateError
+    from pipeline.build.check_wheel import GateError
     from pipeline.build.run import each_job
     from pipeline.gate import render
     from pipeline.plan.edition import Edition, today

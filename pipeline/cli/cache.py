@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.build.cache_contents import KINDS, clean, sizes
+    from pipeline.build.cache.contents import KINDS, clean, sizes
     from pipeline.cache import cache_dir
     from pipeline.gate.findings import in_bytes
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.build.provenance import job_fields
+from pipeline.build.make_record import job_fields
 from pipeline.errors import ReleaseError
 from pipeline.gate import render
 from pipeline.gate.verify import verify_wheel, with_probes

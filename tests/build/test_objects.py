@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pipeline.build import compile_cache
+from pipeline.build.cache import compile_cache
 from pipeline.build.inside.compilers import cache_server, wrap_compilers
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.supply.toolkit import supply_toolkit

@@ -13,8 +13,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from pipeline.build.out import make_out
-from pipeline.build.provenance import job_fields
+from pipeline.build.make_record import job_fields
+from pipeline.build.output_folder import make_out
 from pipeline.gate.verify import verify_wheel
 from pipeline.plan.edition import Edition
 from pipeline.plan.jobs import make_plan

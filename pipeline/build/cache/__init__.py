@@ -1,0 +1,1 @@
+"""Manage the compile cache from outside a build."""
