@@ -13,7 +13,7 @@ from pipeline.errors import BuildError
 from pipeline.gate import render
 from pipeline.gate.report import Report
 from pipeline.gate.verify import verify_wheel, with_probes
-from pipeline.host.gpus import Devices, find_devices
+from pipeline.machine.gpus import Devices, find_devices
 from pipeline.plan.edition import Edition
 from pipeline.plan.expectation import expectation_for
 from pipeline.plan.job import Job

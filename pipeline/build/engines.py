@@ -15,7 +15,7 @@ from pipeline.build.project import identifier
 from pipeline.build.workspace import Workspace
 from pipeline.cache import cache_dir, fingerprint, packages_dir
 from pipeline.errors import BuildError, UsageError
-from pipeline.host.engines import choose_engine
+from pipeline.machine.container_engines import choose_engine
 from pipeline.plan.job import Job
 from pipeline.process import ask, capture
 from pipeline.progress import Progress

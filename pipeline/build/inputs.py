@@ -12,8 +12,8 @@ from pipeline.build.options import BuildOptions
 from pipeline.build.parallelism import Parallelism, choose_parallelism
 from pipeline.build.repair import repair_spec
 from pipeline.build.workspace import Workspace
-from pipeline.host import resources
-from pipeline.host.toolchain import newest_gcc
+from pipeline.machine import resources
+from pipeline.machine.toolchain import newest_gcc
 from pipeline.paths import expand_home
 from pipeline.plan.edition import Edition
 from pipeline.plan.job import Job, Plan

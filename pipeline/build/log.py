@@ -9,8 +9,8 @@ from pathlib import Path
 from threading import Thread
 
 from pipeline.build.inside.spec import STAGE
+from pipeline.doctor.redact import redact
 from pipeline.errors import BuildError
-from pipeline.host.redact import redact
 from pipeline.progress import Progress
 
 _REPLAYED_LINES = 40

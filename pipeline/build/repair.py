@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from pipeline.build.inside.repair_rules import Rules
 from pipeline.build.repair_requires import requirements
 from pipeline.cuda.libraries import DRIVER_FILES, NVIDIA_LIBRARIES, TORCH_FILES, NvidiaLibrary
-from pipeline.host.resources import cores
+from pipeline.machine.resources import cores
 from pipeline.plan.edition import Edition
 from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand

@@ -9,7 +9,7 @@ from pipeline.build.log import Log
 from pipeline.build.run import explained, with_installed_torch
 from pipeline.cache import cache_dir
 from pipeline.errors import BuildError, UsageError
-from pipeline.host.gpus import find_devices
+from pipeline.machine.gpus import find_devices
 from pipeline.plan.job import Plan
 from pipeline.progress import Progress
 from pipeline.record import WheelRecord, file_sha256, read_records, write_record

@@ -21,9 +21,9 @@ from pipeline.build.repair import finish
 from pipeline.build.secrets import withheld_as_secrets, without_secrets
 from pipeline.build.workspace import Workspace, open_workspace
 from pipeline.cache import cache_dir
+from pipeline.doctor.causes import explain
 from pipeline.errors import BuildError, UsageError
 from pipeline.gate.report import Report
-from pipeline.host.causes import explain
 from pipeline.plan.edition import Edition
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import labelled

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from pipeline.host.redact import SECRET_NAME
+from pipeline.doctor.redact import SECRET_NAME
 from pipeline.plan.job import Plan
 
 # With these a step could change the later steps of its workflow, or talk to GitHub as the job.

@@ -28,7 +28,7 @@ from pipeline.errors import UsageError
 from pipeline.paths import expand_home
 
 if TYPE_CHECKING:
-    from pipeline.host.doctor.report import Report
+    from pipeline.doctor.report import Report
 
 _COLOURS = {"ok": "green", "note": "dim", "warning": "yellow", "error": "red"}
 
@@ -77,9 +77,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _examine(args: argparse.Namespace) -> Report:
-    from pipeline.host.doctor.facts import gather_facts
-    from pipeline.host.doctor.report import make_report
-    from pipeline.host.environment import find_interpreter, inspect_environment
+    from pipeline.doctor.facts import gather_facts
+    from pipeline.doctor.report import make_report
+    from pipeline.machine.environment import find_interpreter, inspect_environment
 
     plan, homes, python = None, {}, args.python
     if args.recipe or args.flavor or args.job:
@@ -115,7 +115,7 @@ def _print_report(report: Report) -> None:
 
 
 def _explain(log: str, as_json: bool) -> int:
-    from pipeline.host.causes import explain
+    from pipeline.doctor.causes import explain
 
     name = "stdin" if log == "-" else log
     path = Path("/dev/stdin" if log == "-" else log)

@@ -25,11 +25,11 @@ from pipeline.errors import PipelineError, UsageError, suggest
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
-    from pipeline.host.environment import Environment
-    from pipeline.host.offer import Offer
-    from pipeline.host.pick import Choice
-    from pipeline.host.target import Target
-    from pipeline.release.sources import Source
+    from pipeline.install.candidate import Offer
+    from pipeline.install.pick import Choice
+    from pipeline.install.sources import Source
+    from pipeline.machine.environment import Environment
+    from pipeline.machine.target import Target
 
 _LISTED = 25
 
@@ -65,11 +65,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.host.environment import find_interpreter, inspect_environment
-    from pipeline.host.installer import missing_siblings
-    from pipeline.host.pick import pick
-    from pipeline.host.standin import with_devices
-    from pipeline.release.sources import open_source
+    from pipeline.install.gpu_options import with_devices
+    from pipeline.install.installer import missing_siblings
+    from pipeline.install.pick import pick
+    from pipeline.install.sources import open_source
+    from pipeline.machine.environment import find_interpreter, inspect_environment
 
     progress = output.Stderr()
     wanted = _requirement(args.name)
@@ -148,7 +148,7 @@ def _reasons(choice: Choice) -> str:
 
 
 def _document(choice: Choice, target: Target, environment: Environment) -> dict[str, object]:
-    from pipeline.host.pick import code_for
+    from pipeline.install.pick import code_for
 
     offer = choice.offer
     return {
@@ -172,7 +172,7 @@ def _document(choice: Choice, target: Target, environment: Environment) -> dict[
 
 
 def _commands(offer: Offer, environment: Environment, extras: Collection[str]) -> dict[str, str]:
-    from pipeline.host.installer import install_commands, uv_lines
+    from pipeline.install.installer import install_commands, uv_lines
 
     commands = install_commands(offer, offer.url, environment, extras)
     return {
@@ -186,7 +186,7 @@ def _install(
 ) -> None:
     from tempfile import TemporaryDirectory
 
-    from pipeline.host.installer import install_commands, run_installer
+    from pipeline.install.installer import install_commands, run_installer
 
     progress = output.Stderr()
     with TemporaryDirectory(prefix="pipeline-install-") as folder:

@@ -86,7 +86,7 @@ def _unexpected(error: Exception) -> PipelineError:
     import tempfile
     import traceback
 
-    from pipeline.host.redact import redact
+    from pipeline.doctor.redact import redact
 
     with tempfile.NamedTemporaryFile(
         "w", errors="backslashreplace", prefix="pipeline-crash-", suffix=".txt", delete=False

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import url2pathname
 
+from pipeline.doctor.redact import redact
 from pipeline.download.pip_settings import PipSettings
 from pipeline.errors import PipelineError, UsageError
-from pipeline.host.redact import redact
 
 if TYPE_CHECKING:
     from requests import Response

@@ -4,8 +4,8 @@ import ast
 import sys
 from dataclasses import dataclass
 
+from pipeline.doctor.redact import redact
 from pipeline.errors import BuildError, UsageError
-from pipeline.host.redact import redact
 from pipeline.process import capture
 
 _PYPI = "https://pypi.org/simple"

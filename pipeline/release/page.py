@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from importlib.resources import files
 
-from pipeline.host.offer import Offer
+from pipeline.install.candidate import Offer
+from pipeline.install.from_manifest import offers_of
 from pipeline.release.manifest import CATALOG, Release
-from pipeline.release.offers import offers_of
 from pipeline.release.page_answers import answers_for
 from pipeline.release.page_html import Html, link, tag
 from pipeline.release.page_releases import release_section

@@ -13,13 +13,13 @@ from packaging.version import Version
 
 from pipeline.cuda.drivers import spell_driver
 from pipeline.cuda.gpus import GPU_NAMES
-from pipeline.host.fit import Kind, driver_floor, loads, parse_platform, system_floor
-from pipeline.host.gpus import Gpu
-from pipeline.host.installer import requirement, uv_lines
-from pipeline.host.offer import Offer
-from pipeline.host.pick import Choice, code_for, pick
-from pipeline.host.standin import typical_gpu
-from pipeline.host.target import Target, Torch
+from pipeline.install.candidate import Offer
+from pipeline.install.fit import Kind, driver_floor, loads, parse_platform, system_floor
+from pipeline.install.gpu_options import typical_gpu
+from pipeline.install.installer import requirement, uv_lines
+from pipeline.install.pick import Choice, code_for, pick
+from pipeline.machine.gpus import Gpu
+from pipeline.machine.target import Target, Torch
 from pipeline.release.diff import size_text
 
 ADDRESS = "{url}"

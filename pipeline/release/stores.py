@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from pipeline.doctor.redact import redact
 from pipeline.errors import UsageError
-from pipeline.host.redact import redact
 from pipeline.paths import expand_home
 from pipeline.progress import Progress
 from pipeline.release.folder import FolderStore

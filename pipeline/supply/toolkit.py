@@ -8,7 +8,7 @@ from pipeline.cache import cached
 from pipeline.cuda.libraries import NVIDIA_LIBRARIES
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import BuildError, UsageError
-from pipeline.host.toolchain import nvcc_version
+from pipeline.machine.toolchain import nvcc_version
 from pipeline.progress import Progress
 from pipeline.supply.packages import conda_install, conda_versions, pip_install, pip_versions
 from pipeline.supply.supply import Supply

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from pipeline.cache import cached
 from pipeline.cuda.toolkits import CudaVersion
+from pipeline.doctor.causes import explain, known_causes
 from pipeline.errors import UsageError
-from pipeline.host.causes import explain, known_causes
 from pipeline.supply.packages import pip_install
 from pipeline.supply.toolkit import supply_toolkit
 from tests.support.command import ROOT

@@ -9,13 +9,13 @@ from packaging.version import Version
 
 from pipeline.cuda.gpus import parse_gpu
 from pipeline.cuda.toolkits import CudaVersion
-from pipeline.host.doctor.facts import Disk, Facts
-from pipeline.host.doctor.report import make_report
-from pipeline.host.engines import Engine
-from pipeline.host.environment import Environment, Package
-from pipeline.host.gpus import Devices, Gpu
-from pipeline.host.target import Target, Torch
-from pipeline.host.toolchain import InstalledCompiler, InstalledToolkit
+from pipeline.doctor.facts import Disk, Facts
+from pipeline.doctor.report import make_report
+from pipeline.machine.container_engines import Engine
+from pipeline.machine.environment import Environment, Package
+from pipeline.machine.gpus import Devices, Gpu
+from pipeline.machine.target import Target, Torch
+from pipeline.machine.toolchain import InstalledCompiler, InstalledToolkit
 from pipeline.plan.jobs import make_plan
 from pipeline.recipe.load import load_recipe
 

@@ -11,11 +11,11 @@ from packaging.version import Version
 
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import BuildError, UsageError
-from pipeline.host import engines, resources
-from pipeline.host.environment import find_interpreter, inspect_environment
-from pipeline.host.gpus import find_devices, parse_devices
-from pipeline.host.target import Torch
-from pipeline.host.toolchain import find_compiler, find_toolkit, inspect_toolkit
+from pipeline.machine import container_engines, resources
+from pipeline.machine.environment import find_interpreter, inspect_environment
+from pipeline.machine.gpus import find_devices, parse_devices
+from pipeline.machine.target import Torch
+from pipeline.machine.toolchain import find_compiler, find_toolkit, inspect_toolkit
 from pipeline.supply.toolkit import supply_toolkit
 from tests.support.machines import (
     H100,
@@ -70,20 +70,20 @@ def test_cuda_visible_devices_is_honoured(variables, names):
 def test_an_engine_is_chosen_only_when_it_answers(tmp_path, use):
     fake_tool(tmp_path, "docker", "echo Cannot connect to the Docker daemon >&2; exit 1")
     use({"PATH": str(tmp_path)})
-    assert engines.choose_engine("auto") == "host"
+    assert container_engines.choose_engine("auto") == "host"
     with pytest.raises(BuildError, match="docker does not answer: Cannot connect"):
-        engines.choose_engine("docker")
+        container_engines.choose_engine("docker")
     with pytest.raises(BuildError, match="not on PATH"):
-        engines.choose_engine("podman")
+        container_engines.choose_engine("podman")
     fake_tool(tmp_path, "podman", "echo 4.3.1")
-    assert engines.choose_engine("auto") == "podman"
-    assert engines.choose_engine("host") == "host"
+    assert container_engines.choose_engine("auto") == "podman"
+    assert container_engines.choose_engine("host") == "host"
 
 
 def test_an_engine_that_hangs_does_not_answer(tmp_path, use, monkeypatch):
     use(fake_tool(tmp_path, "docker", "exec sleep 60"))
-    monkeypatch.setattr(engines, "_PATIENCE", 0.1)
-    assert "no answer" in engines.ask_engine("docker").fault
+    monkeypatch.setattr(container_engines, "_PATIENCE", 0.1)
+    assert "no answer" in container_engines.ask_engine("docker").fault
 
 
 CGROUPS = {

@@ -10,11 +10,11 @@ from packaging.version import Version
 
 from pipeline.cuda.gpus import GPU_NAMES, parse_gpu
 from pipeline.cuda.toolkits import CudaVersion
-from pipeline.host.fit import loads
-from pipeline.host.gpus import Gpu
-from pipeline.host.pick import pick
-from pipeline.host.target import Target, Torch
-from pipeline.release.offers import offers_of
+from pipeline.install.fit import loads
+from pipeline.install.from_manifest import offers_of
+from pipeline.install.pick import pick
+from pipeline.machine.gpus import Gpu
+from pipeline.machine.target import Target, Torch
 from tests.support.offers import ARM, MAC, X86, release, wheel
 
 

@@ -13,12 +13,12 @@ import pytest
 from packaging.version import Version
 
 from pipeline.cuda.toolkits import CudaVersion
-from pipeline.host.pick import pick
-from pipeline.host.standin import with_devices
-from pipeline.host.target import Target, Torch
+from pipeline.install.from_manifest import offers_of
+from pipeline.install.gpu_options import with_devices
+from pipeline.install.pick import pick
+from pipeline.machine.target import Target, Torch
 from pipeline.record import Checkout, SourceRecord
 from pipeline.release.manifest import PROVENANCE, Change
-from pipeline.release.offers import offers_of
 from pipeline.release.page import render_page
 from tests.support.command import pipeline
 from tests.support.machines import add_torch, make_environment

@@ -3,9 +3,10 @@
 import pytest
 
 from pipeline.errors import UsageError
-from pipeline.release import catalog, folder, manifest, sources
+from pipeline.install import sources
+from pipeline.install.sources import open_source
+from pipeline.release import catalog, folder, manifest
 from pipeline.release.folder import FolderStore
-from pipeline.release.sources import open_source
 from tests.support.github import GitHub
 from tests.support.offers import many_releases, publish, serving
 from tests.support.releases import QUIET, make_project, store_of

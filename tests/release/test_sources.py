@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from pipeline.errors import PipelineError, UsageError
-from pipeline.release import sources
-from pipeline.release.sources import open_source
+from pipeline.install import sources
+from pipeline.install.sources import open_source
 from tests.support.offers import publish, release, serving, wheel, wheel_bytes
 from tests.support.releases import QUIET
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from pipeline.doctor.redact import redact
 from pipeline.errors import UsageError
-from pipeline.host.redact import redact
 from pipeline.process import ask
 
 PUBLIC_API = "https://api.github.com"

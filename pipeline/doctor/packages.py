@@ -11,10 +11,10 @@ from packaging.version import Version
 from pipeline.cuda.drivers import PACKAGE_FLOORS, major_need, meets, spell_driver
 from pipeline.cuda.libraries import NVIDIA_LIBRARIES
 from pipeline.cuda.toolkits import TOOLKITS
-from pipeline.host.doctor.check import Check
-from pipeline.host.doctor.facts import Facts
-from pipeline.host.environment import Environment, Package
-from pipeline.host.gpus import distinct
+from pipeline.doctor.check import Check
+from pipeline.doctor.facts import Facts
+from pipeline.machine.environment import Environment, Package
+from pipeline.machine.gpus import distinct
 
 _CUDA_IN_NAME = re.compile(r"-(?:cu|cuda)(1[1-9])(?:[0-9x]?)(?=-|$)")
 _CUDA_IN_VERSION = re.compile(r"(?:^|\.)cu(?:da)?(1[1-9])")

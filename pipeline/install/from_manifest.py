@@ -9,8 +9,8 @@ from packaging.version import Version
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import UsageError
-from pipeline.host.environment import parse_requirements
-from pipeline.host.offer import Offer
+from pipeline.install.candidate import Offer
+from pipeline.machine.environment import parse_requirements
 from pipeline.release.manifest import Release, Wheel
 
 

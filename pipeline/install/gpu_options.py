@@ -7,8 +7,8 @@ from pipeline.cuda.arch import Capability
 from pipeline.cuda.drivers import parse_driver
 from pipeline.cuda.gpus import describe_gpu, parse_gpu
 from pipeline.errors import PipelineError, UsageError
-from pipeline.host.gpus import Devices, Gpu, find_devices
-from pipeline.host.target import Target
+from pipeline.machine.gpus import Devices, Gpu, find_devices
+from pipeline.machine.target import Target
 
 
 def with_devices(target: Target, gpus: Sequence[str], driver: str | None) -> Target:

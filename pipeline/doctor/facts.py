@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.cache import cache_dir
-from pipeline.host import resources
-from pipeline.host.engines import CONTAINER_ENGINES, Engine, ask_engine
-from pipeline.host.environment import Environment
-from pipeline.host.gpus import Devices, find_devices
-from pipeline.host.toolchain import (
+from pipeline.machine import resources
+from pipeline.machine.container_engines import CONTAINER_ENGINES, Engine, ask_engine
+from pipeline.machine.environment import Environment
+from pipeline.machine.gpus import Devices, find_devices
+from pipeline.machine.toolchain import (
     InstalledCompiler,
     InstalledToolkit,
     find_compiler,

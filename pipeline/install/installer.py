@@ -10,12 +10,12 @@ from urllib.request import url2pathname
 
 from packaging.utils import canonicalize_name
 
+from pipeline.doctor.redact import redact
 from pipeline.errors import PipelineError
-from pipeline.host.environment import Environment
-from pipeline.host.fit import holds
-from pipeline.host.offer import Offer
-from pipeline.host.redact import redact
-from pipeline.host.target import Target
+from pipeline.install.candidate import Offer
+from pipeline.install.fit import holds
+from pipeline.machine.environment import Environment
+from pipeline.machine.target import Target
 from pipeline.progress import Progress
 
 # A dependency's sdist runs its own code while pip builds it.

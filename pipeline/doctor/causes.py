@@ -9,8 +9,8 @@ from importlib.resources import files
 from io import BufferedReader
 from pathlib import Path
 
+from pipeline.doctor.redact import redact
 from pipeline.errors import UsageError
-from pipeline.host.redact import redact
 
 _BLOCK = 1 << 20
 _QUOTED = 300
@@ -50,7 +50,7 @@ class KnownCause:
 
 @cache
 def known_causes() -> tuple[KnownCause, ...]:
-    table = tomllib.loads(files("pipeline.host").joinpath("causes.toml").read_text("utf-8"))
+    table = tomllib.loads(files("pipeline.doctor").joinpath("causes.toml").read_text("utf-8"))
     return tuple(
         KnownCause(name, tuple(map(re.compile, row.pop("patterns"))), **row)
         for name, row in table.items()

@@ -12,9 +12,9 @@ from packaging.version import Version
 from pipeline.cuda.drivers import meets, spell_driver
 from pipeline.cuda.toolkits import TOOLKITS, CudaVersion
 from pipeline.cuda.torch import pypi_has
-from pipeline.host.gpus import Gpu, distinct
-from pipeline.host.offer import Offer
-from pipeline.host.target import Target
+from pipeline.install.candidate import Offer
+from pipeline.machine.gpus import Gpu, distinct
+from pipeline.machine.target import Target
 
 _NEWEST_DRIVER = max(toolkit.driver for toolkit in TOOLKITS.values())
 _LEGACY_GLIBC = {"manylinux1": "2_5", "manylinux2010": "2_12", "manylinux2014": "2_17"}

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from pipeline.cuda.drivers import spell_driver
 from pipeline.cuda.toolkits import CudaVersion
-from pipeline.host.gpus import Gpu
+from pipeline.machine.gpus import Gpu
 
 
 @dataclass(frozen=True)

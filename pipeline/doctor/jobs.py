@@ -9,10 +9,10 @@ from packaging.version import Version
 from pipeline.cuda.drivers import PACKAGE_FLOORS, Need, major_need, ptx_need, spell_driver
 from pipeline.cuda.libraries import NVIDIA_LIBRARIES
 from pipeline.cuda.toolkits import TOOLKITS, CudaVersion
-from pipeline.host.doctor.check import Check, Status, gigabytes
-from pipeline.host.doctor.facts import Facts
-from pipeline.host.doctor.machine import install_compiler, more_disk
-from pipeline.host.gpus import Gpu, distinct
+from pipeline.doctor.check import Check, Status, gigabytes
+from pipeline.doctor.facts import Facts
+from pipeline.doctor.machine import install_compiler, more_disk
+from pipeline.machine.gpus import Gpu, distinct
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.placeholders import expand
 

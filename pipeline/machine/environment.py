@@ -19,7 +19,7 @@ from packaging.version import InvalidVersion, Version
 
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import BuildError, UsageError
-from pipeline.host.target import Target, Torch
+from pipeline.machine.target import Target, Torch
 from pipeline.paths import expand_home
 from pipeline.process import capture
 
@@ -86,7 +86,7 @@ def find_interpreter(wanted: str | None = None) -> Path:
 
 
 def inspect_environment(interpreter: Path) -> Environment:
-    probe = files("pipeline.host").joinpath("probe.py").read_text("utf-8")
+    probe = files("pipeline.machine").joinpath("probe.py").read_text("utf-8")
     try:
         answer = capture(interpreter, "-c", probe, timeout=120)
     except BuildError as error:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from pipeline.host.doctor.check import Check
-from pipeline.host.doctor.facts import Facts
-from pipeline.host.doctor.jobs import check_plan
-from pipeline.host.doctor.machine import check_machine
-from pipeline.host.doctor.packages import check_packages, gpu_packages
-from pipeline.host.redact import redact
+from pipeline.doctor.check import Check
+from pipeline.doctor.facts import Facts
+from pipeline.doctor.jobs import check_plan
+from pipeline.doctor.machine import check_machine
+from pipeline.doctor.packages import check_packages, gpu_packages
+from pipeline.doctor.redact import redact
 
 if TYPE_CHECKING:
     from pipeline.plan.job import Plan

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
+from pipeline.doctor.redact import redact
 from pipeline.download.client import LOGIN_FIX, Client, NotAvailable, blocks, local_path
 from pipeline.errors import PipelineError, UsageError
-from pipeline.host.offer import Offer
-from pipeline.host.redact import redact
+from pipeline.install.candidate import Offer
+from pipeline.install.from_manifest import offer_of, offers_of
 from pipeline.paths import expand_home
 from pipeline.progress import Progress
 from pipeline.record import file_sha256
@@ -23,7 +24,6 @@ from pipeline.release.manifest import (
     Wheel,
     read_if_there,
 )
-from pipeline.release.offers import offer_of, offers_of
 from pipeline.release.stores import names_github, open_store
 
 _SOURCES = "give the folder or URL of an index that `pipeline release` wrote, or github:OWNER/REPO"

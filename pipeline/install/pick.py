@@ -7,16 +7,10 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from pipeline.cuda.drivers import spell_driver
-from pipeline.host.fit import (
-    Kind,
-    Obstacle,
-    driver_floor,
-    needs_unknown_driver,
-    obstacles,
-)
-from pipeline.host.gpus import distinct
-from pipeline.host.offer import Offer
-from pipeline.host.target import Target
+from pipeline.install.candidate import Offer
+from pipeline.install.fit import Kind, Obstacle, driver_floor, needs_unknown_driver, obstacles
+from pipeline.machine.gpus import distinct
+from pipeline.machine.target import Target
 
 _CODE = ("partial", "jit", "native")
 _ASK_FOR_CPU = "give --gpu none for the CPU wheel"

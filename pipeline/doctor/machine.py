@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from pipeline.cuda.drivers import major_need, meets, spell_driver
 from pipeline.cuda.toolkits import TOOLKITS
-from pipeline.host.doctor.check import Check, gigabytes
-from pipeline.host.doctor.facts import HEADERS, Facts
+from pipeline.doctor.check import Check, gigabytes
+from pipeline.doctor.facts import HEADERS, Facts
 
 _TIGHT_DISK = 10 * 10**9
 _TIGHT_MEMORY = 4 * 10**9

@@ -1,0 +1,1 @@
+"""Check a machine, and explain the log of a failed build."""

@@ -1,1 +1,0 @@
-"""What a machine has, what is wrong with it, and which wheel fits it."""

@@ -1,1 +1,0 @@
-"""`pipeline doctor`: facts about a machine, then pure checks of them."""

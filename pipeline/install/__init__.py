@@ -1,0 +1,1 @@
+"""Find, choose and install the wheel that fits a machine."""

@@ -1,0 +1,1 @@
+"""Find this machine's GPUs, driver, Pythons, memory and container engines."""
