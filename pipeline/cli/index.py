@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.release.site import seen_from, write_site
+    from pipeline.site.write import seen_from, write_site
 
     recipe, store = recipe_and_store(args)
     root = args.out.resolve() if args.out else store.folder

@@ -10,7 +10,7 @@ import pytest
 
 from pipeline.errors import ReleaseError
 from pipeline.release.folder import FolderStore
-from pipeline.release.site import write_site
+from pipeline.site.write import write_site
 from tests.support.github import GitHub
 from tests.support.installers import install
 from tests.support.releases import DATE, QUIET, make_project, snapshot, store_of

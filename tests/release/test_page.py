@@ -19,7 +19,7 @@ from pipeline.install.pick import pick
 from pipeline.machine.target import Target, Torch
 from pipeline.record import Checkout, SourceRecord
 from pipeline.release.manifest import PROVENANCE, Change
-from pipeline.release.page import render_page
+from pipeline.site.page import render_page
 from tests.support.command import pipeline
 from tests.support.machines import add_torch, make_environment
 from tests.support.offers import ARM, MAC, publish, release, serving, wheel

@@ -22,7 +22,7 @@ from pipeline.cuda.drivers import spell_driver
 from pipeline.cuda.gpus import GPU_NAMES
 from pipeline.cuda.toolkits import CUBIN_DRIVER, TOOLKITS, CudaVersion
 from pipeline.release.manifest import MANIFEST, Manifest, Release, Wheel, newest_first
-from pipeline.release.site import write_site
+from pipeline.site.write import write_site
 
 ARCHS = "8.0;8.6;8.9;9.0;10.0;12.0+PTX"
 X86, ARM, MAC = "manylinux_2_28_x86_64", "manylinux_2_28_aarch64", "macosx_14_0_arm64"

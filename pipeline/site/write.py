@@ -11,8 +11,8 @@ from filelock import FileLock
 
 from pipeline.errors import UsageError
 from pipeline.release.catalog import PART_PATTERN, read_catalog
-from pipeline.release.index import FRONT_PAGE, index_files, site_files
 from pipeline.release.manifest import CATALOG, Release, read_if_there
+from pipeline.site.index import FRONT_PAGE, index_files, site_files
 from pipeline.source.checkout import STORE_MARKER
 
 WORK = ".unfinished"

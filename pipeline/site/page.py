@@ -11,9 +11,9 @@ from importlib.resources import files
 from pipeline.install.candidate import Offer
 from pipeline.install.from_manifest import offers_of
 from pipeline.release.manifest import CATALOG, Release
-from pipeline.release.page_answers import answers_for
-from pipeline.release.page_html import Html, link, tag
-from pipeline.release.page_releases import release_section
+from pipeline.site.page_answers import answers_for
+from pipeline.site.page_html import Html, link, tag
+from pipeline.site.page_releases import release_section
 
 
 def render_page(releases: Sequence[Release], base_url: str | None = None) -> str:
@@ -58,7 +58,7 @@ def render_page(releases: Sequence[Release], base_url: str | None = None) -> str
 
 
 def _asset(name: str) -> str:
-    return files("pipeline.release").joinpath(name).read_text("utf-8")
+    return files("pipeline.site").joinpath(name).read_text("utf-8")
 
 
 def _digest(text: str) -> str:

@@ -6,7 +6,7 @@ from html import escape
 
 from pipeline.release.catalog import catalog_files
 from pipeline.release.manifest import Release, Wheel
-from pipeline.release.page import render_page
+from pipeline.site.page import render_page
 
 FRONT_PAGE = "index.html"
 

@@ -11,7 +11,7 @@ from pipeline.cuda.gpus import GPU_NAMES
 from pipeline.release import manifest as names
 from pipeline.release.diff import size_text
 from pipeline.release.manifest import Release, Wheel
-from pipeline.release.page_html import Html, link, tag
+from pipeline.site.page_html import Html, link, tag
 
 _VERDICTS = {"native": "cubin", "jit": "JIT", "partial": "part", "none": "no"}
 _LEGEND = {

@@ -1,0 +1,1 @@
+"""Write the pip index and its front page from a store's releases."""
