@@ -30,9 +30,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from pipeline.init.create import create
+    from pipeline.init.survey import survey
     from pipeline.workflow.checks import warnings
-    from pipeline.workflow.init.create import create
-    from pipeline.workflow.init.survey import survey
     from pipeline.workflow.tool import installed_from
 
     found = survey(args.folder)

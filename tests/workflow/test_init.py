@@ -3,8 +3,8 @@
 import pytest
 
 from pipeline.errors import UsageError
-from pipeline.workflow.init.create import create
-from pipeline.workflow.init.survey import survey
+from pipeline.init.create import create
+from pipeline.init.survey import survey
 from tests.support.command import commit_all, git
 from tests.support.workflows import TOOL
 

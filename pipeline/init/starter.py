@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from pipeline.cuda.torch import TORCH_RELEASES
 from pipeline.errors import UsageError
-from pipeline.workflow.init.survey import Survey
+from pipeline.init.survey import Survey
 from pipeline.workflow.text import Inline, one_line
 from pipeline.workflow.tool import TEMPLATE
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from pipeline.errors import PipelineError, UsageError
+from pipeline.init.starter import recipe_name, recipe_text
+from pipeline.init.survey import Survey
 from pipeline.plan.jobs import make_plan
 from pipeline.recipe.load import load_recipe
 from pipeline.workflow.files import WorkflowFile, workflow_files
-from pipeline.workflow.init.starter import recipe_name, recipe_text
-from pipeline.workflow.init.survey import Survey
 from pipeline.workflow.paths import WORKFLOWS
 
 

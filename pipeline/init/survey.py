@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from packaging.utils import canonicalize_name
 
 from pipeline.errors import UsageError
+from pipeline.init.metadata import Metadata, is_project, read_metadata, read_text
 from pipeline.process import ask
-from pipeline.workflow.init.metadata import Metadata, is_project, read_metadata, read_text
 from pipeline.workflow.paths import WORKFLOWS
 
 _BUILD_FILES = ("CMakeLists.txt", "meson.build", "setup.py", "pyproject.toml", "Makefile")

@@ -1,1 +1,0 @@
-"""A first recipe for an existing project: what its files say, and the text that follows."""
