@@ -27,8 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from pipeline.release.diff import change_lines
-    from pipeline.release.sides import compare_sides, read_side
-    from pipeline.release.stores import open_existing
+    from pipeline.release.diff_inputs import compare_sides, read_side
+    from pipeline.release.stores.destination import open_existing
 
     releases = open_existing(args.store, output.Stderr()).releases() if args.store else None
     changes = compare_sides(read_side(args.old, releases), read_side(args.new, releases))

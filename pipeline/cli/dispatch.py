@@ -40,10 +40,10 @@ def run(args: argparse.Namespace) -> int:
     from pipeline.plan.jobs import make_plan
     from pipeline.plan.select import select
     from pipeline.recipe.load import load_recipe
-    from pipeline.release.github.address import find_address
-    from pipeline.release.github.client import Client
-    from pipeline.release.github.dispatch import follow, start
-    from pipeline.release.stores import names_github
+    from pipeline.release.stores.destination import names_github
+    from pipeline.release.stores.github.address import find_address
+    from pipeline.release.stores.github.client import Client
+    from pipeline.release.stores.github.dispatch import follow, start
 
     if not names_github(args.to):
         raise UsageError(f"{args.to} runs no workflows", "give --to github:OWNER/REPO")

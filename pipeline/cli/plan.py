@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from pipeline.plan.edition import Edition, today
     from pipeline.release.resolve import is_dirty, read_shelf, resolve
-    from pipeline.release.stores import open_store
+    from pipeline.release.stores.destination import open_store
     from pipeline.source.snapshot import describe_source
 
     if args.github_output and not os.environ.get("GITHUB_OUTPUT"):

@@ -23,8 +23,8 @@ from pipeline.cli.upkeep import remind_of_index
 
 if TYPE_CHECKING:
     from pipeline.plan.edition import Edition
-    from pipeline.release.cut import Request
     from pipeline.release.manifest import Manifest
+    from pipeline.release.prepare import Request
     from pipeline.release.resolve import Resolution
     from pipeline.source.snapshot import Source
 
@@ -58,24 +58,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.release import cut
+    from pipeline.release import prepare
     from pipeline.release.manifest import Release
 
     request, progress = _request(args), output.Stderr()
     store = request.store
-    ready: cut.Ready | Release | None = None
+    ready: prepare.Ready | Release | None = None
     if not args.skip_build:
-        with cut.take_snapshot(request, progress) as source:
-            resolution = cut.begin(request, source.record)
+        with prepare.take_snapshot(request, progress) as source:
+            resolution = prepare.begin(request, source.record)
             if not (ready := resolution.published):
                 _show_jobs(request, resolution)
-                cut.require_buildable(request.plan.jobs, platform.system(), platform.machine())
+                prepare.require_buildable(request.plan.jobs, platform.system(), platform.machine())
                 if args.dry_run:
                     return _report_plan(args, request, resolution)
                 if not args.stage:
                     confirm(args, f"Build and publish to {store.name}?")
                 _build(args, request, source, resolution.edition)
-    ready = ready or cut.prepare(request, progress)
+    ready = ready or prepare.prepare(request, progress)
 
     if isinstance(ready, Release):
         manifest, state = ready.manifest, "unchanged"
@@ -85,7 +85,7 @@ def run(args: argparse.Namespace) -> int:
     if args.dry_run:
         pass
     elif args.stage:
-        cut.stage(ready, args.stage)
+        prepare.stage(ready, args.stage)
         state = "staged"
     elif isinstance(ready, Release):
         store.refresh()
@@ -98,8 +98,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _request(args: argparse.Namespace) -> Request:
-    from pipeline.release.cut import Request
-    from pipeline.release.stores import open_store
+    from pipeline.release.prepare import Request
+    from pipeline.release.stores.destination import open_store
 
     plan = options.selected_plan(args)
     if args.here:
@@ -165,8 +165,8 @@ def _report_plan(args: argparse.Namespace, request: Request, resolution: Resolut
 
 
 def _report(args: argparse.Namespace, request: Request, manifest: Manifest, state: str) -> int:
-    from pipeline.release.cut import site_url
     from pipeline.release.notes import install_commands
+    from pipeline.release.prepare import site_url
 
     store = request.store
     site = site_url(request)

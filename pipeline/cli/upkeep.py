@@ -10,7 +10,7 @@ from pipeline.cli.output import Stderr
 
 if TYPE_CHECKING:
     from pipeline.recipe.model import Recipe
-    from pipeline.release.store import Store
+    from pipeline.release.stores.store import Store
 
 
 def add_store(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def add_store(parser: argparse.ArgumentParser) -> None:
 
 def recipe_and_store(args: argparse.Namespace) -> tuple[Recipe, Store]:
     from pipeline.recipe.load import load_recipe
-    from pipeline.release.stores import open_existing
+    from pipeline.release.stores.destination import open_existing
 
     file = load_recipe(recipe_path(args))
     return file.recipe, open_existing(

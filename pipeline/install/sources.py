@@ -24,7 +24,7 @@ from pipeline.release.manifest import (
     Wheel,
     read_if_there,
 )
-from pipeline.release.stores import names_github, open_store
+from pipeline.release.stores.destination import names_github, open_store
 
 _SOURCES = "give the folder or URL of an index that `pipeline release` wrote, or github:OWNER/REPO"
 # The deepest address in a site is pre/<channel>/<name>/.

@@ -21,7 +21,7 @@ from pipeline.release.provenance import statement
 from pipeline.release.resolve import is_dirty, source_key
 from pipeline.release.sbom import sbom
 from pipeline.release.signing import sign, signed_payload, subjects
-from pipeline.release.store import Asset, Contents, identity
+from pipeline.release.stores.store import Asset, Contents, identity
 
 
 def read_metadata(wheels: Wheels) -> dict[str, Asset]:

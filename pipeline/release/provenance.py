@@ -6,7 +6,7 @@ from typing import Any
 
 from pipeline.record import Checkout, WheelRecord
 from pipeline.release.manifest import Manifest
-from pipeline.release.store import Asset
+from pipeline.release.stores.store import Asset
 
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "https://slsa.dev/provenance/v1"

@@ -9,7 +9,7 @@ from pipeline.plan.edition import Edition
 from pipeline.plan.job import Plan
 from pipeline.record import SourceRecord
 from pipeline.release.manifest import Manifest, Release
-from pipeline.release.store import Draft, Store, identity
+from pipeline.release.stores.store import Draft, Store, identity
 
 
 @dataclass(frozen=True)

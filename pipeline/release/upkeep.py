@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from pipeline.errors import UsageError, suggest
 from pipeline.release.manifest import Release
-from pipeline.release.store import Draft
+from pipeline.release.stores.store import Draft
 
 
 def find_release(releases: Sequence[Release], tag: str) -> Release:

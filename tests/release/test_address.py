@@ -5,9 +5,9 @@ import time
 import pytest
 
 from pipeline.errors import UsageError
-from pipeline.release.github.address import Address, find_address
-from pipeline.release.github.failures import refusal
-from pipeline.release.stores import open_store
+from pipeline.release.stores.destination import open_store
+from pipeline.release.stores.github.address import Address, find_address
+from pipeline.release.stores.github.failures import refusal
 from tests.support.command import git
 from tests.support.releases import QUIET
 

@@ -10,7 +10,7 @@ from cyclonedx.validation.json import JsonStrictValidator
 
 from pipeline.errors import ReleaseError, UsageError
 from pipeline.record import file_sha256
-from pipeline.release import cut
+from pipeline.release import prepare
 from pipeline.release.check import check_release
 from pipeline.release.manifest import ATTESTATION, PROVENANCE, SIGNATURE, SUMS, sums_text
 from pipeline.release.signing import load_private_key
@@ -167,7 +167,7 @@ def test_staged_attested_published(project, tmp_path):
 
 def test_a_workflows_rerun_resumes_with_its_new_attestation(project, tmp_path):
     def attempt():
-        cut.stage(cut.prepare(project.request(store_of(github)), QUIET), tmp_path / "stage")
+        prepare.stage(prepare.prepare(project.request(store_of(github)), QUIET), tmp_path / "stage")
         bundle = attest(tmp_path / "stage" / SUMS, tmp_path / "bundle.json")
         project.publish(store_of(github), attestation=bundle)
         return bundle.read_bytes()

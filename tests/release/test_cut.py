@@ -9,9 +9,9 @@ import subprocess
 import pytest
 
 from pipeline.errors import ReleaseError, UsageError
-from pipeline.release import cut
+from pipeline.release import prepare
 from pipeline.release.check import check_release
-from pipeline.release.folder import FolderStore
+from pipeline.release.stores.folder import FolderStore
 from tests.support.command import PIPELINE, git
 from tests.support.kernels import RELEASE
 from tests.support.releases import DATE, FLAVORS, QUIET, edit_record, make_project, snapshot
@@ -315,5 +315,5 @@ def test_a_destination_that_is_someone_elses_is_left_alone(project):
 
 def test_it_never_leaves_out_another_machines_job_unasked(project):
     with pytest.raises(ReleaseError, match="cannot build linux-cuda") as caught:
-        cut.require_buildable(project.plan().jobs, "Darwin", "arm64")
+        prepare.require_buildable(project.plan().jobs, "Darwin", "arm64")
     assert "--here" in caught.value.fix

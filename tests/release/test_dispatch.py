@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pipeline.errors import ReleaseError
-from pipeline.release.github import dispatch
+from pipeline.release.stores.github import dispatch
 from tests.support.github import GitHub
 from tests.support.releases import QUIET, connect, make_project
 

@@ -13,9 +13,9 @@ from urllib.parse import unquote
 import pytest
 
 from pipeline.errors import ReleaseError
-from pipeline.release import cut
+from pipeline.release import prepare
 from pipeline.release.check import check_release
-from pipeline.release.folder import FolderStore
+from pipeline.release.stores.folder import FolderStore
 from tests.support.forks import fork, wait
 from tests.support.releases import DATE, QUIET, make_project, snapshot
 
@@ -73,7 +73,7 @@ def fill_disk():
 def test_a_failure_at_every_change_in_turn(project, tmp_path_factory, act, events, code):
     site, saved = project.site, tmp_path_factory.mktemp("saved") / "site"
     store = FolderStore(site, QUIET)
-    contents = cut.prepare(project.request(), QUIET).contents
+    contents = prepare.prepare(project.request(), QUIET).contents
     shutil.copytree(site, saved)
     before = visible(site)
     store.publish(contents, False)
@@ -123,7 +123,7 @@ def test_a_disk_that_really_fills(project, tmp_path_factory):
     store = FolderStore(disk, QUIET)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=6m", "tmpfs", disk], check=True)
     try:
-        contents = cut.prepare(project.request(store), QUIET).contents
+        contents = prepare.prepare(project.request(store), QUIET).contents
         (disk / "ballast").write_bytes(bytes(3 * 2**20))
         with pytest.raises(ReleaseError, match="free"):
             project.publish(store)
@@ -144,7 +144,7 @@ def test_two_at_once(project, salts, codes):
     for number, salt in enumerate(salts):
         out = project.out / str(number)
         project.build(out=out, salt=salt)
-        racers.append(cut.prepare(project.request(out=out), QUIET).contents)
+        racers.append(prepare.prepare(project.request(out=out), QUIET).contents)
     store = FolderStore(project.site, QUIET)
     for _ in range(5):
         shutil.rmtree(project.site)

@@ -9,9 +9,9 @@ import pytest
 import requests
 
 from pipeline.release.check import check_release
-from pipeline.release.github.address import Address
-from pipeline.release.github.client import Client
-from pipeline.release.github.store import GitHubStore
+from pipeline.release.stores.github.address import Address
+from pipeline.release.stores.github.client import Client
+from pipeline.release.stores.github.store import GitHubStore
 from tests.support.command import git
 from tests.support.installers import install
 from tests.support.releases import DATE, QUIET, make_project

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from pipeline.errors import ReleaseError
-from pipeline.release.github.client import WRITES_PER_MINUTE
-from pipeline.release.store import Asset
+from pipeline.release.stores.github.client import WRITES_PER_MINUTE
+from pipeline.release.stores.store import Asset
 from tests.support import github_schema
 from tests.support.command import git
 from tests.support.github import READ_TOKEN, TOKEN, GitHub

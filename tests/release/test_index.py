@@ -9,7 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from pipeline.errors import ReleaseError
-from pipeline.release.folder import FolderStore
+from pipeline.release.stores.folder import FolderStore
 from pipeline.site.write import write_site
 from tests.support.github import GitHub
 from tests.support.installers import install

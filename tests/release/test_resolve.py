@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from pipeline.errors import ReleaseError
 from pipeline.plan.edition import Edition
 from pipeline.recipe.release import ReleaseSettings
-from pipeline.release.folder import FolderStore
+from pipeline.release.stores.folder import FolderStore
 from tests.support.builds import PURE, write
 from tests.support.command import commit_all, git, pipeline
 from tests.support.releases import DATE, QUIET, make_project

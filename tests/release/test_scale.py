@@ -5,8 +5,9 @@ import pytest
 from pipeline.errors import UsageError
 from pipeline.install import sources
 from pipeline.install.sources import open_source
-from pipeline.release import catalog, folder, manifest
-from pipeline.release.folder import FolderStore
+from pipeline.release import catalog, manifest
+from pipeline.release.stores import folder
+from pipeline.release.stores.folder import FolderStore
 from tests.support.github import GitHub
 from tests.support.offers import many_releases, publish, serving
 from tests.support.releases import QUIET, make_project, store_of

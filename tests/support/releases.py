@@ -21,11 +21,11 @@ from pipeline.plan.jobs import make_plan
 from pipeline.plan.select import select
 from pipeline.recipe.load import load_recipe
 from pipeline.record import Toolchain, WheelRecord, WheelTest, write_record
-from pipeline.release import cut, signing
-from pipeline.release.folder import FolderStore
-from pipeline.release.github.address import Address
-from pipeline.release.github.client import Client
-from pipeline.release.github.store import GitHubStore
+from pipeline.release import prepare, signing
+from pipeline.release.stores.folder import FolderStore
+from pipeline.release.stores.github.address import Address
+from pipeline.release.stores.github.client import Client
+from pipeline.release.stores.github.store import GitHubStore
 from pipeline.source.snapshot import describe_source
 from tests.support.binaries import PLAIN, gcc_library, zig_library
 from tests.support.command import commit_all, pipeline
@@ -81,19 +81,19 @@ class Project:
 
     def request(self, store=None, flavors=(), **choices):
         store = store or FolderStore(self.site, QUIET)
-        return cut.Request(self.plan(flavors), store, **{"out": self.out} | choices)
+        return prepare.Request(self.plan(flavors), store, **{"out": self.out} | choices)
 
     def begin(self, store=None, **choices):
         """What `release` does before it builds."""
         request = self.request(store, **choices)
-        with cut.take_snapshot(request, QUIET) as source:
-            return cut.begin(request, source.record)
+        with prepare.take_snapshot(request, QUIET) as source:
+            return prepare.begin(request, source.record)
 
     def publish(self, store=None, **choices):
         """What `release --skip-build -y` does, in this process. True if it published."""
         request = self.request(store, **choices)
-        ready = cut.prepare(request, QUIET)
-        if isinstance(ready, cut.Ready):
+        ready = prepare.prepare(request, QUIET)
+        if isinstance(ready, prepare.Ready):
             return request.store.publish(ready.contents, ready.latest)
         request.store.refresh()
         return False

@@ -11,7 +11,7 @@ from pipeline.errors import ReleaseError
 from pipeline.progress import Progress
 from pipeline.record import Checkout, file_sha256
 from pipeline.release.manifest import MANIFEST, Document, Manifest, Release, newest_first
-from pipeline.release.store import Asset, Contents, Draft, require_same_wheels
+from pipeline.release.stores.store import Asset, Contents, Draft, require_same_wheels
 from pipeline.site.write import WORK, check_site, lock_site, switching_site, write_durably
 
 

@@ -17,9 +17,9 @@ from ghapi.core import APIError, GhApi
 
 from pipeline.errors import UsageError
 from pipeline.progress import Progress
-from pipeline.release.github.address import Address
-from pipeline.release.github.failures import GitHubError, refusal, unreachable
-from pipeline.release.store import Asset
+from pipeline.release.stores.github.address import Address
+from pipeline.release.stores.github.failures import GitHubError, refusal, unreachable
+from pipeline.release.stores.store import Asset
 
 ATTEMPTS = 6
 WRITES_PER_MINUTE = 80

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from pipeline.release.manifest import MAX_DOCUMENT, Document
 from pipeline.release.notes import plain
-from pipeline.release.store import Draft
+from pipeline.release.stores.store import Draft
 
 MAX_BODY = 125_000
 _CLAIM = re.compile(r"<!-- pipeline:draft (\{.*?\}) -->")

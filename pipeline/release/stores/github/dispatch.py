@@ -6,9 +6,9 @@ from typing import Any
 
 from pipeline.errors import ReleaseError
 from pipeline.progress import Progress
-from pipeline.release.github.address import PUBLIC_API
-from pipeline.release.github.client import Client
-from pipeline.release.github.failures import GitHubError
+from pipeline.release.stores.github.address import PUBLIC_API
+from pipeline.release.stores.github.client import Client
+from pipeline.release.stores.github.failures import GitHubError
 
 _FIXES = {
     403: "use a token with `actions: write`",

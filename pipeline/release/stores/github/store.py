@@ -14,17 +14,6 @@ from pipeline.cache import cache_dir, fingerprint
 from pipeline.errors import ReleaseError, UsageError
 from pipeline.progress import Progress
 from pipeline.record import Checkout
-from pipeline.release.github.address import PUBLIC_API
-from pipeline.release.github.body import (
-    read_claim,
-    read_manifest_copy,
-    read_yanked,
-    with_manifest_copy,
-    with_yanked,
-)
-from pipeline.release.github.client import Client
-from pipeline.release.github.failures import GitHubError
-from pipeline.release.github.transaction import Transaction
 from pipeline.release.manifest import (
     MANIFEST,
     MAX_DOCUMENT,
@@ -34,7 +23,18 @@ from pipeline.release.manifest import (
     newest_first,
     read_if_there,
 )
-from pipeline.release.store import Asset, Contents, Draft, require_same_wheels
+from pipeline.release.stores.github.address import PUBLIC_API
+from pipeline.release.stores.github.body import (
+    read_claim,
+    read_manifest_copy,
+    read_yanked,
+    with_manifest_copy,
+    with_yanked,
+)
+from pipeline.release.stores.github.client import Client
+from pipeline.release.stores.github.failures import GitHubError
+from pipeline.release.stores.github.transaction import Transaction
+from pipeline.release.stores.store import Asset, Contents, Draft, require_same_wheels
 
 ASSET_LIMIT = 2 * 2**30
 MAX_ASSETS = 1000

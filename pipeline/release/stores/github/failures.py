@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 
 from pipeline.errors import ReleaseError
-from pipeline.release.github.address import Address
+from pipeline.release.stores.github.address import Address
 
 
 class GitHubError(ReleaseError):

@@ -13,12 +13,12 @@ from pipeline.record import SourceRecord
 from pipeline.release import contents as making
 from pipeline.release import preflight
 from pipeline.release.diff import change_lines
+from pipeline.release.gate_again import gate_again
 from pipeline.release.manifest import SUMS, Manifest, Release, sums_text
 from pipeline.release.notes import commits_since, render_notes
-from pipeline.release.regate import gate_again
 from pipeline.release.resolve import Resolution, Shelf, is_dirty, read_shelf, resolve
 from pipeline.release.signing import load_private_key, public_pem
-from pipeline.release.store import Contents, Store, require_same_wheels, tag_taken
+from pipeline.release.stores.store import Contents, Store, require_same_wheels, tag_taken
 from pipeline.source.checkout import in_git, list_tree
 from pipeline.source.commit import describe
 from pipeline.source.snapshot import Source, snapshot

@@ -17,10 +17,10 @@ from typing import Any
 
 from pipeline.errors import ReleaseError
 from pipeline.progress import Progress
-from pipeline.release.github.body import Claim, read_claim, with_claim
-from pipeline.release.github.client import ATTEMPTS, Client
-from pipeline.release.github.failures import GitHubError
-from pipeline.release.store import Asset, Contents
+from pipeline.release.stores.github.body import Claim, read_claim, with_claim
+from pipeline.release.stores.github.client import ATTEMPTS, Client
+from pipeline.release.stores.github.failures import GitHubError
+from pipeline.release.stores.store import Asset, Contents
 
 PARALLEL_UPLOADS = 4
 _WORKFLOW_FIX = (

@@ -6,8 +6,8 @@ from pipeline.doctor.redact import redact
 from pipeline.errors import UsageError
 from pipeline.paths import expand_home
 from pipeline.progress import Progress
-from pipeline.release.folder import FolderStore
-from pipeline.release.store import Store
+from pipeline.release.stores.folder import FolderStore
+from pipeline.release.stores.store import Store
 
 
 def names_github(destination: str) -> bool:
@@ -19,9 +19,9 @@ def open_store(
 ) -> Store:
     """A bare `github` means the workflow's repository, else the origin of the clone at `root`."""
     if names_github(destination):
-        from pipeline.release.github.address import find_address
-        from pipeline.release.github.client import Client
-        from pipeline.release.github.store import GitHubStore
+        from pipeline.release.stores.github.address import find_address
+        from pipeline.release.stores.github.client import Client
+        from pipeline.release.stores.github.store import GitHubStore
 
         client = Client(find_address(destination, root), progress)
         return GitHubStore(client, progress, index_url)

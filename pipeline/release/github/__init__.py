@@ -1,1 +1,0 @@
-"""GitHub as a store, and starting its workflows."""

@@ -1,0 +1,1 @@
+"""Keep releases in a store: a folder, or a GitHub repository."""

@@ -1,0 +1,1 @@
+"""Publish releases on GitHub, and start its workflows."""
