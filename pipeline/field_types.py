@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, ValidationError
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import UsageError
-from pipeline.plan.edition import Edition
+from pipeline.plan.release_date import Edition
 
 
 def _parsed_by(parse: Callable[[str], object]) -> AfterValidator:

@@ -14,9 +14,9 @@ from pipeline.gate import render
 from pipeline.gate.report import Report
 from pipeline.gate.verify import verify_wheel, with_probes
 from pipeline.machine.gpus import Devices, find_devices
-from pipeline.plan.edition import Edition
 from pipeline.plan.expectation import expectation_for
 from pipeline.plan.job import Job
+from pipeline.plan.release_date import Edition
 from pipeline.record import WheelTest, file_sha256
 from pipeline.source.snapshot import Source
 from pipeline.supply.pythons import serves

@@ -15,9 +15,9 @@ from pipeline.build.workspace import Workspace
 from pipeline.machine import resources
 from pipeline.machine.toolchain import newest_gcc
 from pipeline.paths import expand_home
-from pipeline.plan.edition import Edition
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.placeholders import expand
+from pipeline.plan.release_date import Edition
 from pipeline.progress import Progress
 from pipeline.source.snapshot import Source
 from pipeline.supply.build_tools import supply_kit

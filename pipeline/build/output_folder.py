@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from pipeline.plan.edition import Edition
 from pipeline.plan.job import Job
+from pipeline.plan.release_date import Edition
 from pipeline.record import SUFFIX, WheelRecord, read_records, write_record
 
 

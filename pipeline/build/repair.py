@@ -14,9 +14,9 @@ from pipeline.build.inside.repair_rules import Rules
 from pipeline.build.repair_requires import requirements
 from pipeline.cuda.libraries import DRIVER_FILES, NVIDIA_LIBRARIES, TORCH_FILES, NvidiaLibrary
 from pipeline.machine.resources import cores
-from pipeline.plan.edition import Edition
 from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand
+from pipeline.plan.release_date import Edition
 from pipeline.recipe.native import cuda_library
 from pipeline.record import Vendored
 from pipeline.supply.libraries import LIBRARY_PATH, pip_libraries

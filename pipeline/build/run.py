@@ -24,9 +24,9 @@ from pipeline.cache import cache_dir
 from pipeline.doctor.causes import explain
 from pipeline.errors import BuildError, UsageError
 from pipeline.gate.report import Report
-from pipeline.plan.edition import Edition
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import labelled
+from pipeline.plan.release_date import Edition
 from pipeline.progress import Progress
 from pipeline.record import WheelRecord
 from pipeline.source.snapshot import Source

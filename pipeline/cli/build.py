@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     from pipeline.build.check_wheel import GateError
     from pipeline.build.run import each_job
     from pipeline.gate import render
-    from pipeline.plan.edition import Edition, today
+    from pipeline.plan.release_date import Edition, today
     from pipeline.source.snapshot import snapshot
 
     if args.no_cache and (args.shard or args.from_shards):

@@ -36,8 +36,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.plan.edition import Edition, today
     from pipeline.plan.jobs import make_plan
+    from pipeline.plan.release_date import Edition, today
     from pipeline.plan.select import select
     from pipeline.recipe.load import load_recipe
     from pipeline.release.stores.destination import names_github

@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.plan.edition import Edition, today
+    from pipeline.plan.release_date import Edition, today
     from pipeline.release.resolve import is_dirty, read_shelf, resolve
     from pipeline.release.stores.destination import open_store
     from pipeline.source.snapshot import describe_source

@@ -22,7 +22,7 @@ from pipeline.cli.confirm import add_confirmation, confirm
 from pipeline.cli.upkeep import remind_of_index
 
 if TYPE_CHECKING:
-    from pipeline.plan.edition import Edition
+    from pipeline.plan.release_date import Edition
     from pipeline.release.manifest import Manifest
     from pipeline.release.prepare import Request
     from pipeline.release.resolve import Resolution

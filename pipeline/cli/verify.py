@@ -73,9 +73,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from pipeline.api import expectation
-    from pipeline.download.inputs import Inputs
     from pipeline.gate import render
     from pipeline.gate.verify import verify_wheel
+    from pipeline.verification.inputs import Inputs
     from pipeline.wheel.filters import WheelFilter
 
     if args.json and args.markdown:

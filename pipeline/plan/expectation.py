@@ -13,8 +13,8 @@ from pipeline.cuda.toolkits import CudaVersion
 from pipeline.wheel.features import FEATURES, Evidence
 
 if TYPE_CHECKING:
-    from pipeline.plan.edition import Edition
     from pipeline.plan.job import Job
+    from pipeline.plan.release_date import Edition
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from packaging.version import Version
 
 from pipeline.errors import ReleaseError, UsageError
-from pipeline.plan.edition import Edition
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import make_plan
+from pipeline.plan.release_date import Edition
 from pipeline.record import WheelRecord
 from pipeline.release import manifest as names
 from pipeline.release.diff import compare_sets, current_wheels

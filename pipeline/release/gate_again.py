@@ -7,10 +7,10 @@ from pipeline.build.make_record import job_fields
 from pipeline.errors import ReleaseError
 from pipeline.gate import render
 from pipeline.gate.verify import verify_wheel, with_probes
-from pipeline.plan.edition import Edition
 from pipeline.plan.expectation import expectation_for
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import labelled
+from pipeline.plan.release_date import Edition
 from pipeline.progress import Progress
 from pipeline.record import WheelRecord
 from pipeline.release.preflight import Wheels

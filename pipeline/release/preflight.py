@@ -7,8 +7,8 @@ from pathlib import Path
 from packaging.version import Version
 
 from pipeline.errors import ReleaseError, UsageError
-from pipeline.plan.edition import Edition
 from pipeline.plan.job import Job, Plan
+from pipeline.plan.release_date import Edition
 from pipeline.progress import Progress
 from pipeline.record import WheelRecord, file_sha256, read_records
 from pipeline.release.manifest import Manifest, Release

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.errors import ReleaseError, UsageError
-from pipeline.plan.edition import Edition, today
 from pipeline.plan.job import Job, Plan
+from pipeline.plan.release_date import Edition, today
 from pipeline.progress import Progress
 from pipeline.record import SourceRecord
 from pipeline.release import contents as making

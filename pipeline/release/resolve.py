@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from pipeline.cache import fingerprint
 from pipeline.errors import ReleaseError
-from pipeline.plan.edition import Edition
 from pipeline.plan.job import Plan
+from pipeline.plan.release_date import Edition
 from pipeline.record import SourceRecord
 from pipeline.release.manifest import Manifest, Release
 from pipeline.release.stores.store import Draft, Store, identity

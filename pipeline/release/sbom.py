@@ -8,7 +8,7 @@ from cyclonedx.model.component import Component, ComponentType
 from cyclonedx.output.json import JsonV1Dot6
 from packageurl import PackageURL
 
-from pipeline.plan.edition import Edition
+from pipeline.plan.release_date import Edition
 from pipeline.record import Vendored, WheelRecord
 
 

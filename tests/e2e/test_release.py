@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from pipeline.plan.edition import today
+from pipeline.plan.release_date import today
 from tests.support.command import pipeline
 from tests.support.installers import tool
 

@@ -4,8 +4,8 @@ import pytest
 
 from pipeline.errors import UsageError
 from pipeline.gate.verify import RULES, verify_wheel, with_probes
-from pipeline.plan.edition import Edition
 from pipeline.plan.expectation import Expectation, expectation_for
+from pipeline.plan.release_date import Edition
 from pipeline.recipe.gate import RULE_NAMES
 from tests.support.binaries import PLAIN, gcc_library
 from tests.support.command import ROOT

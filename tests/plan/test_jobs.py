@@ -3,9 +3,9 @@ import textwrap
 import pytest
 
 from pipeline.errors import RecipeError, UsageError
-from pipeline.plan.edition import Edition
 from pipeline.plan.jobs import make_plan
 from pipeline.plan.placeholders import expand
+from pipeline.plan.release_date import Edition
 from pipeline.plan.select import buildable_on, select
 from pipeline.recipe.load import load_recipe
 from tests.support.command import ROOT

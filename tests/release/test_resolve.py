@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from pipeline.errors import ReleaseError
-from pipeline.plan.edition import Edition
+from pipeline.plan.release_date import Edition
 from pipeline.recipe.release import ReleaseSettings
 from pipeline.release.stores.folder import FolderStore
 from tests.support.builds import PURE, write

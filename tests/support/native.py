@@ -19,8 +19,8 @@ from elftools.elf.elffile import ELFFile
 from pipeline.build.inside.repair import repair
 from pipeline.build.repair import finish, repair_spec
 from pipeline.cache import cached
-from pipeline.plan.edition import Edition
 from pipeline.plan.jobs import make_plan
+from pipeline.plan.release_date import Edition
 from pipeline.recipe.load import load_recipe
 from pipeline.supply.packages import pip_install, uv
 from pipeline.supply.supply import Supply

@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from pipeline.build.make_record import job_fields
 from pipeline.build.output_folder import make_out
 from pipeline.gate.verify import verify_wheel
-from pipeline.plan.edition import Edition
 from pipeline.plan.jobs import make_plan
+from pipeline.plan.release_date import Edition
 from pipeline.plan.select import select
 from pipeline.recipe.load import load_recipe
 from pipeline.record import Toolchain, WheelRecord, WheelTest, write_record

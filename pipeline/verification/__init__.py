@@ -1,0 +1,1 @@
+"""Run `pipeline verify`: find the wheels and releases that the user named, and check them."""
