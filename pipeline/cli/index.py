@@ -11,7 +11,7 @@ import argparse
 from pathlib import Path
 
 from pipeline.cli import output
-from pipeline.cli.upkeep import add_store, recipe_and_store
+from pipeline.cli.store_options import add_store, recipe_and_store
 from pipeline.errors import UsageError
 
 

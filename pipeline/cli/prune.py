@@ -11,7 +11,7 @@ import argparse
 
 from pipeline.cli import output
 from pipeline.cli.confirm import add_confirmation, confirm
-from pipeline.cli.upkeep import add_store, recipe_and_store, remind_of_index
+from pipeline.cli.store_options import add_store, recipe_and_store, remind_of_index
 from pipeline.errors import UsageError
 
 
@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from pipeline.gate.findings import listed
-    from pipeline.release.upkeep import prunable
+    from pipeline.release.prune import prunable
 
     if (args.keep or 0) < 0:
         raise UsageError(f"--keep {args.keep} is no count", "give 0 or more")

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 
 from pipeline.cli import options, output
 from pipeline.cli.confirm import add_confirmation, confirm
-from pipeline.cli.upkeep import remind_of_index
+from pipeline.cli.store_options import remind_of_index
 
 if TYPE_CHECKING:
     from pipeline.plan.release_date import Edition

@@ -12,7 +12,7 @@ import argparse
 
 from pipeline.cli import output
 from pipeline.cli.confirm import add_confirmation, confirm
-from pipeline.cli.upkeep import add_store, recipe_and_store, remind_of_index
+from pipeline.cli.store_options import add_store, recipe_and_store, remind_of_index
 from pipeline.errors import UsageError
 
 MAX_REASON = 500
@@ -35,7 +35,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.release.upkeep import chosen_wheels, find_release, rightful_latest
+    from pipeline.release.manifest import find_release
+    from pipeline.release.yank import chosen_wheels, rightful_latest
 
     reason = " ".join(args.reason.encode(errors="replace").decode().split())
     if len(reason) > MAX_REASON:

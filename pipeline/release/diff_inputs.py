@@ -8,8 +8,15 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from pipeline.errors import UsageError
 from pipeline.gate.verify import verify_wheel
 from pipeline.release.diff import compare_sets, compare_wheels
-from pipeline.release.manifest import MANIFEST, Abilities, Change, Manifest, Release, Wheel
-from pipeline.release.upkeep import find_release
+from pipeline.release.manifest import (
+    MANIFEST,
+    Abilities,
+    Change,
+    Manifest,
+    Release,
+    Wheel,
+    find_release,
+)
 
 Side = Abilities | Manifest
 

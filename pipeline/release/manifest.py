@@ -1,13 +1,13 @@
 """What a release says of itself, in `manifest.json`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from pipeline.errors import UsageError
+from pipeline.errors import UsageError, suggest
 from pipeline.field_types import (
     ArchsText,
     ArchText,
@@ -180,6 +180,14 @@ def newest_first(releases: Iterable[Release]) -> list[Release]:
         key=lambda each: (each.manifest.date, each.manifest.build, each.manifest.tag),
         reverse=True,
     )
+
+
+def find_release(releases: Sequence[Release], tag: str) -> Release:
+    for release in releases:
+        if release.manifest.tag == tag:
+            return release
+    tags = [release.manifest.tag for release in releases[:20]]
+    raise UsageError(f"no release has the tag {tag}", suggest(tag, tags) if tags else None)
 
 
 def sums_text(digests: Mapping[str, str]) -> bytes:

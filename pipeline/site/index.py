@@ -6,9 +6,8 @@ from html import escape
 
 from pipeline.release.catalog import catalog_files
 from pipeline.release.manifest import Release, Wheel
+from pipeline.release.stores.folder_lock import FRONT_PAGE
 from pipeline.site.page import render_page
-
-FRONT_PAGE = "index.html"
 
 
 def site_files(releases: Sequence[Release], base_url: str | None) -> dict[str, bytes]:

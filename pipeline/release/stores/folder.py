@@ -11,8 +11,9 @@ from pipeline.errors import ReleaseError
 from pipeline.progress import Progress
 from pipeline.record import Checkout, file_sha256
 from pipeline.release.manifest import MANIFEST, Document, Manifest, Release, newest_first
+from pipeline.release.stores.folder_lock import WORK, check_site, lock_site, write_durably
 from pipeline.release.stores.store import Asset, Contents, Draft, require_same_wheels
-from pipeline.site.write import WORK, check_site, lock_site, switching_site, write_durably
+from pipeline.site.write import switching_site
 
 
 class _Yanked(Document):
