@@ -11,6 +11,7 @@ examples:
 import argparse
 
 from pipeline.cli import output
+from pipeline.cli.store_options import open_existing
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,9 +29,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from pipeline.release.diff import change_lines
     from pipeline.release.diff_inputs import compare_sides, read_side
-    from pipeline.release.stores.destination import open_existing
 
-    releases = open_existing(args.store, output.Stderr()).releases() if args.store else None
+    releases = open_existing(args.store).releases() if args.store else None
     changes = compare_sides(read_side(args.old, releases), read_side(args.new, releases))
     loss = any(change.loss for change in changes)
     if args.json:

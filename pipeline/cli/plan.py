@@ -12,6 +12,7 @@ import os
 from pathlib import Path
 
 from pipeline.cli import options, output
+from pipeline.cli.store_options import open_store
 from pipeline.errors import UsageError
 
 
@@ -31,14 +32,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from pipeline.plan.release_date import Edition, today
     from pipeline.release.resolve import is_dirty, read_shelf, resolve
-    from pipeline.release.stores.destination import open_store
     from pipeline.source.snapshot import describe_source
 
     if args.github_output and not os.environ.get("GITHUB_OUTPUT"):
         raise UsageError("GITHUB_OUTPUT is not set", "--github-output is for a workflow's steps")
     plan, progress = options.selected_plan(args), output.Stderr()
     date = Edition(args.date or today(), args.build or 0).date
-    store = None if args.to is None else open_store(args.to, progress, plan.file.root)
+    store = None if args.to is None else open_store(args.to, plan.file.root)
     ignore = [args.out, store.folder] if store and store.folder else [args.out]
     source = describe_source(plan, ignore, progress)
     found = resolve(plan, source, read_shelf(store), date, args.build, args.prerelease)

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 
 from pipeline.cli import options, output
 from pipeline.cli.confirm import add_confirmation, confirm
-from pipeline.cli.store_options import remind_of_index
+from pipeline.cli.store_options import open_store, remind_of_index
 
 if TYPE_CHECKING:
     from pipeline.plan.release_date import Edition
@@ -99,7 +99,6 @@ def run(args: argparse.Namespace) -> int:
 
 def _request(args: argparse.Namespace) -> Request:
     from pipeline.release.prepare import Request
-    from pipeline.release.stores.destination import open_store
 
     plan = options.selected_plan(args)
     if args.here:
@@ -112,7 +111,7 @@ def _request(args: argparse.Namespace) -> Request:
         plan = replace(plan, jobs=tuple(with_installed_torch(job, given) for job in plan.jobs))
     return Request(
         plan=plan,
-        store=open_store(args.to, output.Stderr(), plan.file.root, plan.recipe.release.index_url),
+        store=open_store(args.to, plan.file.root, plan.recipe.release.index_url),
         out=args.out,
         date=args.date,
         build=args.build,

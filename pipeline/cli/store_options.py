@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.cli.options import add_recipe, recipe_path
@@ -26,12 +27,26 @@ def add_store(parser: argparse.ArgumentParser) -> None:
 
 def recipe_and_store(args: argparse.Namespace) -> tuple[Recipe, Store]:
     from pipeline.recipe.load import load_recipe
-    from pipeline.release.stores.destination import open_existing
 
     file = load_recipe(recipe_path(args))
-    return file.recipe, open_existing(
-        args.store, Stderr(), file.root, file.recipe.release.index_url
-    )
+    return file.recipe, open_existing(args.store, file.root, file.recipe.release.index_url)
+
+
+def open_store(name: str, root: Path = Path(), index_url: str | None = None) -> Store:
+    """Open the store that `--to` names. A folder store keeps its own site up to date."""
+    from pipeline.release.stores import destination
+    from pipeline.site.write import switching_site
+
+    return destination.open_store(name, switching_site, Stderr(), root, index_url)
+
+
+def open_existing(name: str, root: Path = Path(), index_url: str | None = None) -> Store:
+    """Open the store that `--from` names."""
+    from pipeline.release.stores.destination import require_releases
+
+    store = open_store(name, root, index_url)
+    require_releases(store)
+    return store
 
 
 def remind_of_index(args: argparse.Namespace, recipe: Recipe, store: Store) -> None:

@@ -24,7 +24,7 @@ from pipeline.release.manifest import (
     Wheel,
     read_if_there,
 )
-from pipeline.release.stores.destination import names_github, open_store
+from pipeline.release.stores.destination import names_github, open_github_store
 
 _SOURCES = "give the folder or URL of an index that `pipeline release` wrote, or github:OWNER/REPO"
 # The deepest address in a site is pre/<channel>/<name>/.
@@ -61,7 +61,7 @@ class Source:
 
 def open_source(text: str, progress: Progress) -> Source:
     if names_github(text):
-        store = open_store(text, progress)
+        store = open_github_store(text, progress)
         return Source(
             store.name,
             offers_of(store.releases()),

@@ -12,6 +12,7 @@ from pipeline.errors import ReleaseError, UsageError
 from pipeline.release import prepare
 from pipeline.release.check import check_release
 from pipeline.release.stores.folder import FolderStore
+from pipeline.site.write import switching_site
 from tests.support.command import PIPELINE, git
 from tests.support.kernels import RELEASE
 from tests.support.releases import DATE, FLAVORS, QUIET, edit_record, make_project, snapshot
@@ -29,7 +30,7 @@ def project(tmp_path):
 
 
 def newest(project):
-    return FolderStore(project.site, QUIET).releases()[0].manifest
+    return FolderStore(project.site, switching_site, QUIET).releases()[0].manifest
 
 
 def record_of(wheel):
@@ -309,7 +310,7 @@ def test_a_destination_that_is_someone_elses_is_left_alone(project):
         (project.root, "holds the project"),
     ]:
         with pytest.raises(UsageError, match=said):
-            project.publish(FolderStore(folder, QUIET), allow_dirty=True)
+            project.publish(FolderStore(folder, switching_site, QUIET), allow_dirty=True)
     assert [path.name for path in project.site.iterdir()] == ["index.html"]
 
 

@@ -11,6 +11,7 @@ from pipeline.errors import ReleaseError
 from pipeline.plan.release_date import Edition
 from pipeline.recipe.release import ReleaseSettings
 from pipeline.release.stores.folder import FolderStore
+from pipeline.site.write import switching_site
 from tests.support.builds import PURE, write
 from tests.support.command import commit_all, git, pipeline
 from tests.support.releases import DATE, QUIET, make_project
@@ -27,7 +28,10 @@ def test_the_same_source_is_the_same_release_and_another_takes_the_next_number(t
     assert begin(project) == (0, False)
     project.build()
     project.publish()
-    assert bool(FolderStore(project.site, QUIET).releases()[0].manifest.commit) == in_git
+    assert (
+        bool(FolderStore(project.site, switching_site, QUIET).releases()[0].manifest.commit)
+        == in_git
+    )
     assert begin(project) == (0, True)
     assert begin(project, build=3) == (3, False)
     assert begin(project, prerelease=True) == (1, False)
@@ -60,7 +64,7 @@ def test_a_partial_or_yanked_release_does_not_stand_for_the_whole(tmp_path):
     project.publish(flavors=["linux-cpu"])
     assert begin(project, flavors=["linux-cpu"]) == (0, True)
     assert begin(project) == (1, False)
-    FolderStore(project.site, QUIET).set_yanked(f"demo-{DATE}", {cpu.name: ""})
+    FolderStore(project.site, switching_site, QUIET).set_yanked(f"demo-{DATE}", {cpu.name: ""})
     assert begin(project, flavors=["linux-cpu"]) == (1, False)
 
 

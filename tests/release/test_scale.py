@@ -6,8 +6,8 @@ from pipeline.errors import UsageError
 from pipeline.install import sources
 from pipeline.install.sources import open_source
 from pipeline.release import catalog, manifest
-from pipeline.release.stores import folder
 from pipeline.release.stores.folder import FolderStore
+from pipeline.site.write import switching_site
 from tests.support.github import GitHub
 from tests.support.offers import many_releases, publish, serving
 from tests.support.releases import QUIET, make_project, store_of
@@ -38,11 +38,15 @@ def test_a_catalog_that_outgrows_the_limit_is_split(tmp_path, small_documents):
     assert [path.name for path in site.glob("releases*.json")] == ["releases.json"]
 
 
-def test_pruning_writes_the_site_once(tmp_path, monkeypatch):
+def test_pruning_writes_the_site_once(tmp_path):
     releases = many_releases(30, prerelease=True)
-    store, writes = FolderStore(publish(tmp_path, *releases), QUIET), []
-    real = folder.switching_site
-    monkeypatch.setattr(folder, "switching_site", lambda *given: writes.append(1) or real(*given))
+    writes = []
+
+    def counted_switch(*given):
+        writes.append(1)
+        return switching_site(*given)
+
+    store = FolderStore(publish(tmp_path, *releases), counted_switch, QUIET)
     store.delete([each.manifest.tag for each in releases[:-2]])
     assert (len(writes), len(store.releases())) == (1, 2)
     assert len(open_source(str(tmp_path), QUIET).offers) == 2

@@ -10,7 +10,7 @@ import pytest
 
 from pipeline.errors import ReleaseError
 from pipeline.release.stores.folder import FolderStore
-from pipeline.site.write import write_site
+from pipeline.site.write import switching_site, write_site
 from tests.support.github import GitHub
 from tests.support.installers import install
 from tests.support.releases import DATE, QUIET, make_project, snapshot, store_of
@@ -45,7 +45,7 @@ def test_the_newest_wheel_of_the_channel_is_installed(tmp_path, installer):
         assert install(installer, f"{url}/pre/cpu/", target) == f"cpu {DATE}.11"
 
     yanked = {wheel.name.replace(f"{DATE}.11", f"{DATE}.10"): '"bad" <b>' for wheel in wheels}
-    FolderStore(project.site, QUIET).set_yanked(f"demo-{DATE}.10", yanked)
+    FolderStore(project.site, switching_site, QUIET).set_yanked(f"demo-{DATE}.10", yanked)
     index = f"{project.site.as_uri()}/cu130/"
     assert install(installer, index, target) == f"cu130 {DATE}.2"
     assert install(installer, index, target, f"my-lib==1.0+cu130.{DATE}.10") == f"cu130 {DATE}.10"

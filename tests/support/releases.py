@@ -26,6 +26,7 @@ from pipeline.release.stores.folder import FolderStore
 from pipeline.release.stores.github.address import Address
 from pipeline.release.stores.github.client import Client
 from pipeline.release.stores.github.store import GitHubStore
+from pipeline.site.write import switching_site
 from pipeline.source.snapshot import describe_source
 from tests.support.binaries import PLAIN, gcc_library, zig_library
 from tests.support.command import commit_all, pipeline
@@ -80,7 +81,7 @@ class Project:
         return [_build(plan, job, edition, source, out, **changes) for job in plan.jobs]
 
     def request(self, store=None, flavors=(), **choices):
-        store = store or FolderStore(self.site, QUIET)
+        store = store or FolderStore(self.site, switching_site, QUIET)
         return prepare.Request(self.plan(flavors), store, **{"out": self.out} | choices)
 
     def begin(self, store=None, **choices):

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from urllib.parse import quote
@@ -13,7 +13,12 @@ from pipeline.record import Checkout, file_sha256
 from pipeline.release.manifest import MANIFEST, Document, Manifest, Release, newest_first
 from pipeline.release.stores.folder_lock import WORK, check_site, lock_site, write_durably
 from pipeline.release.stores.store import Asset, Contents, Draft, require_same_wheels
-from pipeline.site.write import switching_site
+
+SwitchSite = Callable[[Path, Sequence[Release], str], AbstractContextManager[None]]
+"""Writes a folder's pip index as part of each change to its releases.
+
+This is `site.write.switching_site`. It is passed in, because `site` is a later stage.
+"""
 
 
 class _Yanked(Document):
@@ -21,10 +26,13 @@ class _Yanked(Document):
 
 
 class FolderStore:
-    def __init__(self, root: Path, progress: Progress, index_url: str | None = None) -> None:
+    def __init__(
+        self, root: Path, switch_site: SwitchSite, progress: Progress, index_url: str | None = None
+    ) -> None:
         self.name = str(root)
         self._root = root.resolve()
         self.folder: Path | None = self._root
+        self._switch_site = switch_site
         self._progress = progress
         self._index_url = index_url
         self._releases = self._root / "releases"
@@ -166,7 +174,7 @@ class FolderStore:
         (self._drafts / f"{tag}.json").unlink(missing_ok=True)
 
     def _switching(self, releases: Sequence[Release]) -> AbstractContextManager[None]:
-        return switching_site(self._root, releases, self.site_url())
+        return self._switch_site(self._root, releases, self.site_url())
 
     def _replace(self, path: Path, data: bytes) -> None:
         partial = self._root / WORK / "partial"

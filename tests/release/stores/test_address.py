@@ -8,6 +8,7 @@ from pipeline.errors import UsageError
 from pipeline.release.stores.destination import open_store
 from pipeline.release.stores.github.address import Address, find_address
 from pipeline.release.stores.github.failures import refusal
+from pipeline.site.write import switching_site
 from tests.support.command import git
 from tests.support.releases import QUIET
 
@@ -53,7 +54,7 @@ def test_an_origin_on_another_server_is_not_taken(tmp_path):
 )
 def test_a_destination_that_is_neither_is_refused(text):
     with pytest.raises(UsageError):
-        open_store(text, QUIET)
+        open_store(text, switching_site, QUIET)
 
 
 def test_a_mangled_token_is_not_repeated(tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ from pipeline.errors import ReleaseError
 from pipeline.release import prepare
 from pipeline.release.check import check_release
 from pipeline.release.stores.folder import FolderStore
+from pipeline.site.write import switching_site
 from tests.support.forks import fork, wait
 from tests.support.releases import DATE, QUIET, make_project, snapshot
 
@@ -72,7 +73,7 @@ def fill_disk():
 )
 def test_a_failure_at_every_change_in_turn(project, tmp_path_factory, act, events, code):
     site, saved = project.site, tmp_path_factory.mktemp("saved") / "site"
-    store = FolderStore(site, QUIET)
+    store = FolderStore(site, switching_site, QUIET)
     contents = prepare.prepare(project.request(), QUIET).contents
     shutil.copytree(site, saved)
     before = visible(site)
@@ -120,7 +121,7 @@ def test_a_rerun_keeps_whole_copies_and_its_number(project):
 def test_a_disk_that_really_fills(project, tmp_path_factory):
     disk = tmp_path_factory.mktemp("disk")
     project.build(padding=2 * 10**6)
-    store = FolderStore(disk, QUIET)
+    store = FolderStore(disk, switching_site, QUIET)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=6m", "tmpfs", disk], check=True)
     try:
         contents = prepare.prepare(project.request(store), QUIET).contents
@@ -145,7 +146,7 @@ def test_two_at_once(project, salts, codes):
         out = project.out / str(number)
         project.build(out=out, salt=salt)
         racers.append(prepare.prepare(project.request(out=out), QUIET).contents)
-    store = FolderStore(project.site, QUIET)
+    store = FolderStore(project.site, switching_site, QUIET)
     for _ in range(5):
         shutil.rmtree(project.site)
         pids = [fork(lambda each=each: store.publish(each, False)) for each in racers]
