@@ -10,8 +10,8 @@ import time
 from itertools import product
 from pathlib import Path
 
+from tests.support.candidates import many_releases, publish, wheel
 from tests.support.command import pipeline
-from tests.support.offers import many_releases, publish, wheel
 
 COMMANDS = {
     "index": ("index", "demo.yml", "--from", "site"),

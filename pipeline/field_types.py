@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, ValidationError
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import UsageError
-from pipeline.plan.release_date import Edition
+from pipeline.plan.release_date import ReleaseDate
 
 
 def _parsed_by(parse: Callable[[str], object]) -> AfterValidator:
@@ -39,7 +39,7 @@ VersionText = Annotated[str, _parsed_by(Version)]
 CudaText = Annotated[VersionText, _parsed_by(CudaVersion.parse)]
 ArchText = Annotated[str, Field(pattern=r"^[1-9][0-9]{1,2}[af]?$")]
 ArchsText = Annotated[str, _parsed_by(Archs.parse)]
-Date = Annotated[str, _parsed_by(Edition)]
+Date = Annotated[str, _parsed_by(ReleaseDate)]
 BuildNumber = Annotated[int, Field(ge=0, le=99)]
 
 

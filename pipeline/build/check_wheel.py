@@ -16,7 +16,7 @@ from pipeline.gate.verify import verify_wheel, with_probes
 from pipeline.machine.gpus import Devices, find_devices
 from pipeline.plan.expectation import expectation_for
 from pipeline.plan.job import Job
-from pipeline.plan.release_date import Edition
+from pipeline.plan.release_date import ReleaseDate
 from pipeline.record import WheelTest, file_sha256
 from pipeline.source.snapshot import Source
 from pipeline.supply.pythons import serves
@@ -31,7 +31,7 @@ class GateError(BuildError):
 
 
 @dataclass(frozen=True)
-class Prover:
+class WheelChecker:
     job: Job
     source: Source | None
     interpreters: Mapping[str, Path]
@@ -40,9 +40,9 @@ class Prover:
     def pythons(self, wheel: Path) -> tuple[str, ...]:
         return tuple(python for python in self.job.python if serves(wheel.name, python))
 
-    def gate(self, wheel: Path, edition: Edition) -> Report:
+    def gate(self, wheel: Path, release_date: ReleaseDate) -> Report:
         self.log.stage("gate")
-        expectation = expectation_for(self.job, edition)
+        expectation = expectation_for(self.job, release_date)
         report = verify_wheel(wheel, expectation)
         if report.ok and expectation.probes:
             python = self.pythons(wheel)[0]

@@ -17,10 +17,10 @@ from pipeline.machine.toolchain import newest_gcc
 from pipeline.paths import expand_home
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.placeholders import expand
-from pipeline.plan.release_date import Edition
+from pipeline.plan.release_date import ReleaseDate
 from pipeline.progress import Progress
 from pipeline.source.snapshot import Source
-from pipeline.supply.build_tools import supply_kit
+from pipeline.supply.build_tools import supply_build_tools
 from pipeline.supply.compiler import Compiler, choose_compiler
 from pipeline.supply.libraries import supply_libraries
 from pipeline.supply.supply import Supply
@@ -32,7 +32,7 @@ from pipeline.supply.torch import supply_torch
 class Inputs:
     plan: Plan
     job: Job
-    edition: Edition
+    release_date: ReleaseDate
     source: Source
     engine: Engine
     options: BuildOptions
@@ -46,7 +46,7 @@ class Inputs:
     @property
     def epoch(self) -> int:
         """The time that files in the wheels carry."""
-        return self.source.time or int(self.edition.midnight.timestamp())
+        return self.source.time or int(self.release_date.midnight.timestamp())
 
     @property
     def package(self) -> Path:
@@ -70,7 +70,7 @@ def toolkit_for(plan: Plan, job: Job, progress: Progress) -> Toolkit | None:
 def gather(
     plan: Plan,
     job: Job,
-    edition: Edition,
+    release_date: ReleaseDate,
     source: Source,
     engine: Engine,
     options: BuildOptions,
@@ -96,9 +96,19 @@ def gather(
         )
     max_jobs = job.settings.env.get("MAX_JOBS") or os.environ.get("MAX_JOBS")
     parallelism = choose_parallelism(resources.cores(), resources.memory(), max_jobs)
-    kit = supply_kit(job)
+    kit = supply_build_tools(job)
     return Inputs(
-        plan, job, edition, source, engine, options, toolkit, compiler, kit, supplies, parallelism
+        plan,
+        job,
+        release_date,
+        source,
+        engine,
+        options,
+        toolkit,
+        compiler,
+        kit,
+        supplies,
+        parallelism,
     )
 
 
@@ -132,7 +142,7 @@ def describe(inputs: Inputs, workspace: Workspace, shared: list[Path]) -> Spec:
         build_requires=list(map(inputs.fill, settings.build_requires)),
         isolation=settings.isolation,
         version=settings.version or project.static_version(inputs.package),
-        local_version=inputs.edition.local(job),
+        local_version=inputs.release_date.local(job),
         platform_tag=f"{system}_{job.machine}",
         nvcc_host=str(inputs.compiler.nvcc_host or "") or None,
         nvcc_host_links=inputs.compiler.links,

@@ -4,14 +4,17 @@ import shutil
 from pathlib import Path
 
 from pipeline.plan.job import Job
-from pipeline.plan.release_date import Edition
+from pipeline.plan.release_date import ReleaseDate
 from pipeline.record import SUFFIX, WheelRecord, read_records, write_record
 
 
-def clear_stale(out: Path, recipe: str, job: Job, edition: Edition) -> None:
+def clear_stale(out: Path, recipe: str, job: Job, release_date: ReleaseDate) -> None:
     """Remove the wheels that this build is to replace, so that none outlives its failure."""
     for wheel, record in read_records(out / recipe / job.id, recipe).items():
-        if set(record.pythons) & set(job.python) or Edition(record.date, record.build) != edition:
+        if (
+            set(record.pythons) & set(job.python)
+            or ReleaseDate(record.date, record.build) != release_date
+        ):
             wheel.unlink()
             Path(f"{wheel}{SUFFIX}").unlink()
 

@@ -16,7 +16,7 @@ from pipeline.cuda.libraries import DRIVER_FILES, NVIDIA_LIBRARIES, TORCH_FILES,
 from pipeline.machine.resources import cores
 from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand
-from pipeline.plan.release_date import Edition
+from pipeline.plan.release_date import ReleaseDate
 from pipeline.recipe.native import cuda_library
 from pipeline.record import Vendored
 from pipeline.supply.libraries import LIBRARY_PATH, pip_libraries
@@ -62,7 +62,7 @@ def finish(
     wheel: Path,
     facts: dict[str, Any],
     job: Job,
-    edition: Edition,
+    release_date: ReleaseDate,
     supply: Supply,
     dest: Path,
     epoch: int,
@@ -71,8 +71,8 @@ def finish(
     metadata = read_metadata(wheel)
     declared = get_fields(metadata, "Requires-Dist")
     stamp = Stamp(
-        version=edition.version(job, get_fields(metadata, "Version")[0]),
-        build_tag=edition.build_tag(job),
+        version=release_date.version(job, get_fields(metadata, "Version")[0]),
+        build_tag=release_date.build_tag(job),
         requires=requirements(declared, facts["needs"], job, supply.packages),
         in_modules=job.settings.repair.module_version,
     )

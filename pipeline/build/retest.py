@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 
-from pipeline.build.check_wheel import Prover
+from pipeline.build.check_wheel import WheelChecker
 from pipeline.build.log import Log
 from pipeline.build.run import explained, with_installed_torch
 from pipeline.cache import cache_dir
@@ -41,14 +41,14 @@ def retest(
             progress.step(job.id)
             path = cache_dir() / "logs" / name / f"{job.id}.{key}.log"
             log = Log(path, progress, verbose, plan.recipe.workflow.secrets)
-            prover = Prover(job, source, interpreters, log)
+            checker = WheelChecker(job, source, interpreters, log)
             for python in job.python:
                 wheel = _wheel_for(records, job.id, python, out)
                 with explained():
                     runs = (
-                        [prover.gpu_test(wheel, python, devices)]
+                        [checker.gpu_test(wheel, python, devices)]
                         if gpu
-                        else prover.test(wheel, python)
+                        else checker.test(wheel, python)
                     )
                 tests = tuple(dict.fromkeys((*records[wheel].tests, *runs)))
                 tested[wheel] = records[wheel] = records[wheel].model_copy(update={"tests": tests})

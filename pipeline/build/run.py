@@ -11,7 +11,7 @@ from pathlib import Path
 from pipeline.build import output_folder, project
 from pipeline.build.cache import compile_cache
 from pipeline.build.cache.compile_cache import CompileReport
-from pipeline.build.check_wheel import Prover
+from pipeline.build.check_wheel import WheelChecker
 from pipeline.build.engines import Launch, open_engine
 from pipeline.build.inputs import Inputs, describe, gather
 from pipeline.build.log import Log
@@ -26,7 +26,7 @@ from pipeline.errors import BuildError, UsageError
 from pipeline.gate.report import Report
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import labelled
-from pipeline.plan.release_date import Edition
+from pipeline.plan.release_date import ReleaseDate
 from pipeline.progress import Progress
 from pipeline.record import WheelRecord
 from pipeline.source.snapshot import Source
@@ -46,7 +46,7 @@ class JobResult:
 
 
 def each_job(
-    plan: Plan, source: Source, edition: Edition, options: BuildOptions, progress: Progress
+    plan: Plan, source: Source, release_date: ReleaseDate, options: BuildOptions, progress: Progress
 ) -> Iterator[JobResult]:
     """Build each job in turn. The first that fails raises BuildError, and leaves no wheel."""
     repository = source.record.repository
@@ -66,7 +66,7 @@ def each_job(
             path = cache_dir() / "logs" / plan.recipe.name / f"{job.id}.log"
             log = Log(path, progress, options.verbose, plan.recipe.workflow.secrets)
             with explained():
-                result = _build(plan, job, edition, source, options, workspace, log)
+                result = _build(plan, job, release_date, source, options, workspace, log)
         yield result
 
 
@@ -101,7 +101,7 @@ def explained() -> Iterator[None]:
 def _build(
     plan: Plan,
     job: Job,
-    edition: Edition,
+    release_date: ReleaseDate,
     source: Source,
     options: BuildOptions,
     workspace: Workspace,
@@ -110,7 +110,7 @@ def _build(
     name = plan.recipe.name
     engine = open_engine(options.engine, job, log.progress)
     log.stage(f"tools for the {engine.name} engine")
-    inputs = gather(plan, job, edition, source, engine, options, log.progress)
+    inputs = gather(plan, job, release_date, source, engine, options, log.progress)
     if options.shard:
         started = time.time() - 1  # some file systems keep whole seconds
         compiled = _compile(inputs, workspace, log)
@@ -119,14 +119,14 @@ def _build(
         compile_cache.export_shard(inputs.store, started, job, export)
         return JobResult(job, engine.name, log.path, log.stages(), compiled)
 
-    output_folder.clear_stale(options.out, name, job, edition)
+    output_folder.clear_stale(options.out, name, job, release_date)
     compiled = _compile(inputs, workspace, log)
     wheels = _finish(inputs, workspace, log)
 
-    prover = Prover(job, source, options.interpreters, log)
-    reports = {wheel: prover.gate(wheel, edition) for wheel in wheels}
+    checker = WheelChecker(job, source, options.interpreters, log)
+    reports = {wheel: checker.gate(wheel, release_date) for wheel in wheels}
     for wheel, report in reports.items():
-        tests = prover.all_tests(wheel, report)
+        tests = checker.all_tests(wheel, report)
         wheels[wheel] = wheels[wheel].model_copy(update={"gate": report.to_json(), "tests": tests})
     landed = {
         output_folder.land(options.out, wheel, record): record for wheel, record in wheels.items()
@@ -186,7 +186,7 @@ def _finish(inputs: Inputs, workspace: Workspace, log: Log) -> dict[Path, WheelR
             repaired,
             facts["repair"],
             inputs.job,
-            inputs.edition,
+            inputs.release_date,
             supply,
             workspace.finished,
             inputs.epoch,

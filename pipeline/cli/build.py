@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_selection(parser)
-    options.add_edition(parser)
+    options.add_release_date(parser)
     options.add_out(parser)
     options.add_build(parser)
     shards = parser.add_mutually_exclusive_group()
@@ -51,18 +51,18 @@ def run(args: argparse.Namespace) -> int:
     from pipeline.build.check_wheel import GateError
     from pipeline.build.run import each_job
     from pipeline.gate import render
-    from pipeline.plan.release_date import Edition, today
+    from pipeline.plan.release_date import ReleaseDate, today
     from pipeline.source.snapshot import snapshot
 
     if args.no_cache and (args.shard or args.from_shards):
         raise UsageError("shards hand on their work through the cache", "leave out --no-cache")
-    edition = Edition(args.date or today(), args.build or 0)
+    release_date = ReleaseDate(args.date or today(), args.build or 0)
     plan = options.here(options.selected_plan(args))
     chosen = replace(options.build_options(args), shard=args.shard, from_shards=args.from_shards)
     results, progress = [], output.Stderr()
     try:
         with snapshot(plan, [chosen.out], progress) as source:
-            for result in each_job(plan, source, edition, chosen, progress):
+            for result in each_job(plan, source, release_date, chosen, progress):
                 results.append(result)
                 _print_times(result)
                 for wheel, report in zip(result.wheels, result.reports, strict=True):

@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from pipeline.plan.jobs import make_plan
-    from pipeline.plan.release_date import Edition, today
+    from pipeline.plan.release_date import ReleaseDate, today
     from pipeline.plan.select import select
     from pipeline.recipe.load import load_recipe
     from pipeline.release.stores.destination import names_github
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
     if args.flavor:
         inputs["flavors"] = " ".join(args.flavor)
     if args.build is not None:
-        inputs["build"] = str(Edition(today(), args.build).build)
+        inputs["build"] = str(ReleaseDate(today(), args.build).build)
     address = find_address(args.to, plan.file.root)
     if not address.token:
         raise ReleaseError(

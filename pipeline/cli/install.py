@@ -25,7 +25,7 @@ from pipeline.errors import PipelineError, UsageError, suggest
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
-    from pipeline.install.candidate import Offer
+    from pipeline.install.candidate import Candidate
     from pipeline.install.pick import Choice
     from pipeline.install.sources import Source
     from pipeline.machine.environment import Environment
@@ -76,11 +76,11 @@ def run(args: argparse.Namespace) -> int:
     environment = inspect_environment(find_interpreter(args.python))
     target = with_devices(environment.target, args.gpu, args.driver)
     source = open_source(args.source, progress)
-    offers = _offers(source, wanted)
+    candidates = _candidates(source, wanted)
     progress.step(f"choosing for {target}")
-    choice = pick(offers, target, args.pre or source.narrowed)
+    choice = pick(candidates, target, args.pre or source.narrowed)
     document = _document(choice, target, environment)
-    if not (offer := choice.offer):
+    if not (candidate := choice.candidate):
         error = PipelineError(f"no wheel of {wanted} fits{_reasons(choice)}", choice.fix)
         output.print_error(error)
         if args.json:
@@ -89,15 +89,15 @@ def run(args: argparse.Namespace) -> int:
     progress.step(f"chose {offer.file}")
     for note in choice.notes:
         progress.warn(note)
-    document |= _commands(offer, environment, wanted.extras)
-    published = {each.name for each in source.offers}
-    if missing := missing_siblings(offer, published, environment, wanted.extras):
+    document |= _commands(candidate, environment, wanted.extras)
+    published = {each.name for each in source.candidates}
+    if missing := missing_siblings(candidate, published, environment, wanted.extras):
         raise PipelineError(
             f"{offer.file} needs {missing[0]}, which {source.name} has and pip would seek on PyPI",
             f"first run: {shlex.join(['pipeline', 'install', missing[0], '--from', source.name])}",
         )
     if not args.dry_run:
-        _install(source, offer, environment, wanted.extras)
+        _install(source, candidate, environment, wanted.extras)
     elif source.login:
         progress.step(f"note: {source.login}")
     if args.json:
@@ -121,22 +121,24 @@ def _requirement(text: str) -> Requirement:
     raise UsageError("NAME is no package's name", "write one such as saxpy, or 'saxpy[extra]<2'")
 
 
-def _offers(source: Source, wanted: Requirement) -> list[Offer]:
+def _candidates(source: Source, wanted: Requirement) -> list[Candidate]:
     from packaging.utils import canonicalize_name
 
-    if not source.offers:
+    if not source.candidates:
         raise PipelineError(f"{source.name} has no releases", "publish one with `pipeline release`")
-    named = [each for each in source.offers if each.name == canonicalize_name(wanted.name)]
+    named = [each for each in source.candidates if each.name == canonicalize_name(wanted.name)]
     if not named:
-        names = sorted({each.name for each in source.offers})
+        names = sorted({each.name for each in source.candidates})
         raise PipelineError(f"{source.name} has no {wanted.name}", suggest(wanted.name, names))
-    offers = [each for each in named if wanted.specifier.contains(each.version, prereleases=True)]
-    if not offers:
+    candidates = [
+        each for each in named if wanted.specifier.contains(each.version, prereleases=True)
+    ]
+    if not candidates:
         newest = sorted({each.version for each in named}, key=str, reverse=True)[:_LISTED]
         raise PipelineError(
             f"{source.name} has no {wanted}", f"choose from: {', '.join(map(str, newest))}"
         )
-    return offers
+    return candidates
 
 
 def _reasons(choice: Choice) -> str:
@@ -150,39 +152,41 @@ def _reasons(choice: Choice) -> str:
 def _document(choice: Choice, target: Target, environment: Environment) -> dict[str, object]:
     from pipeline.install.pick import code_for
 
-    offer = choice.offer
+    candidate = choice.candidate
     return {
-        "ok": bool(offer),
-        "wheel": offer and offer.file,
-        "version": offer and str(offer.version),
-        "release": offer and offer.release,
-        "url": offer and offer.url,
-        "sha256": offer and offer.sha256,
-        "code": offer and code_for(offer, target),
+        "ok": bool(candidate),
+        "wheel": candidate and candidate.file,
+        "version": candidate and str(candidate.version),
+        "release": candidate and candidate.release,
+        "url": candidate and candidate.url,
+        "sha256": candidate and candidate.sha256,
+        "code": candidate and code_for(candidate, target),
         "notes": choice.notes,
         "command": None,
         "uv": None,
         "installed": False,
         "target": target.to_json() | {"interpreter": str(environment.interpreter)},
         "rejected": [
-            {"wheel": each.offer.file, "reason": each.reason, "fix": each.fix}
+            {"wheel": each.candidate.file, "reason": each.reason, "fix": each.fix}
             for each in choice.rejected
         ],
     }
 
 
-def _commands(offer: Offer, environment: Environment, extras: Collection[str]) -> dict[str, str]:
+def _commands(
+    candidate: Candidate, environment: Environment, extras: Collection[str]
+) -> dict[str, str]:
     from pipeline.install.installer import install_commands, uv_lines
 
-    commands = install_commands(offer, offer.url, environment, extras)
+    commands = install_commands(candidate, candidate.url, environment, extras)
     return {
         "command": " && ".join(map(shlex.join, commands)),
-        "uv": uv_lines(offer, offer.url, environment.target, extras),
+        "uv": uv_lines(candidate, candidate.url, environment.target, extras),
     }
 
 
 def _install(
-    source: Source, offer: Offer, environment: Environment, extras: Collection[str]
+    source: Source, candidate: Candidate, environment: Environment, extras: Collection[str]
 ) -> None:
     from tempfile import TemporaryDirectory
 
@@ -190,7 +194,7 @@ def _install(
 
     progress = output.Stderr()
     with TemporaryDirectory(prefix="pipeline-install-") as folder:
-        url = source.fetch(offer, Path(folder), progress).as_uri()
+        url = source.fetch(candidate, Path(folder), progress).as_uri()
         uv, variables = "uv", {}
         if not environment.has_pip:
             from uv import find_uv_bin
@@ -198,5 +202,5 @@ def _install(
             from pipeline.supply.packages import uv_variables
 
             uv, variables = find_uv_bin(), uv_variables()
-        for command in install_commands(offer, url, environment, extras, uv):
+        for command in install_commands(candidate, url, environment, extras, uv):
             run_installer(command, variables, progress)

@@ -39,7 +39,7 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
         )
 
 
-def add_edition(parser: argparse.ArgumentParser) -> None:
+def add_release_date(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--date", metavar="YYYYMMDD", help="the release's date (today, in UTC)")
     parser.add_argument("--build", metavar="N", type=int, help="its number that day, from 0")
 

@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--to", metavar="DEST", help="the folder or github[:OWNER/REPO] whose releases count"
     )
     options.add_out(parser)
-    options.add_edition(parser)
+    options.add_release_date(parser)
     parser.add_argument("--prerelease", action="store_true", help="plan a prerelease")
     parser.add_argument(
         "--github-output", action="store_true", help="also append the answer to $GITHUB_OUTPUT"
@@ -30,21 +30,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.plan.release_date import Edition, today
-    from pipeline.release.resolve import is_dirty, read_shelf, resolve
+    from pipeline.plan.release_date import ReleaseDate, today
+    from pipeline.release.resolve import is_dirty, read_store_state, resolve
     from pipeline.source.snapshot import describe_source
 
     if args.github_output and not os.environ.get("GITHUB_OUTPUT"):
         raise UsageError("GITHUB_OUTPUT is not set", "--github-output is for a workflow's steps")
     plan, progress = options.selected_plan(args), output.Stderr()
-    date = Edition(args.date or today(), args.build or 0).date
+    date = ReleaseDate(args.date or today(), args.build or 0).date
     store = None if args.to is None else open_store(args.to, plan.file.root)
     ignore = [args.out, store.folder] if store and store.folder else [args.out]
     source = describe_source(plan, ignore, progress)
-    found = resolve(plan, source, read_shelf(store), date, args.build, args.prerelease)
+    found = resolve(plan, source, read_store_state(store), date, args.build, args.prerelease)
     answer = {
         "date": date,
-        "build": found.edition.build,
+        "build": found.release_date.build,
         "commit": source.repository.commit if source.repository else None,
         "source_commit": source.git.commit if source.git else None,
         "dirty": is_dirty(source),

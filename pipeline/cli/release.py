@@ -22,7 +22,7 @@ from pipeline.cli.confirm import add_confirmation, confirm
 from pipeline.cli.store_options import open_store, remind_of_index
 
 if TYPE_CHECKING:
-    from pipeline.plan.release_date import Edition
+    from pipeline.plan.release_date import ReleaseDate
     from pipeline.release.manifest import Manifest
     from pipeline.release.prepare import Request
     from pipeline.release.resolve import Resolution
@@ -35,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--to", metavar="DEST", required=True, help="a folder, github or github:OWNER/REPO"
     )
     options.add_out(parser)
-    options.add_edition(parser)
+    options.add_release_date(parser)
     options.add_build(parser)
     add_confirmation(parser)
     for flag, text in (
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
 
     request, progress = _request(args), output.Stderr()
     store = request.store
-    ready: prepare.Ready | Release | None = None
+    ready: prepare.PreparedRelease | Release | None = None
     if not args.skip_build:
         with prepare.take_snapshot(request, progress) as source:
             resolution = prepare.begin(request, source.record)
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
                     return _report_plan(args, request, resolution)
                 if not args.stage:
                     confirm(args, f"Build and publish to {store.name}?")
-                _build(args, request, source, resolution.edition)
+                _build(args, request, source, resolution.release_date)
     ready = ready or prepare.prepare(request, progress)
 
     if isinstance(ready, Release):
@@ -133,10 +133,12 @@ def _show_jobs(request: Request, resolution: Resolution) -> None:
         say(f"  {job.id}  Python {', '.join(job.python)}  {job.archs}".rstrip())
 
 
-def _build(args: argparse.Namespace, request: Request, source: Source, edition: Edition) -> None:
+def _build(
+    args: argparse.Namespace, request: Request, source: Source, release_date: ReleaseDate
+) -> None:
     from pipeline.build.run import each_job
 
-    list(each_job(request.plan, source, edition, options.build_options(args), output.Stderr()))
+    list(each_job(request.plan, source, release_date, options.build_options(args), output.Stderr()))
 
 
 def _show_release(manifest: Manifest, destination: str) -> None:
@@ -152,10 +154,10 @@ def _show_release(manifest: Manifest, destination: str) -> None:
 
 
 def _report_plan(args: argparse.Namespace, request: Request, resolution: Resolution) -> int:
-    edition, jobs = resolution.edition, [job.id for job in request.plan.jobs]
+    release_date, jobs = resolution.release_date, [job.id for job in request.plan.jobs]
     if args.json:
         output.print_json(
-            {"ok": True, "state": "planned", "date": edition.date, "build": edition.build}
+            {"ok": True, "state": "planned", "date": release_date.date, "build": release_date.build}
             | {"jobs": jobs, "tag": None, "indexes": {}, "manifest": None}
         )
     else:

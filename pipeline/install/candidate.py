@@ -18,7 +18,7 @@ from pipeline.cuda.toolkits import CudaVersion
 
 
 @dataclass(frozen=True, eq=False)
-class Offer:
+class Candidate:
     file: str
     name: str
     """Normalised."""

@@ -12,7 +12,7 @@ from packaging.version import Version
 from pipeline.cuda.drivers import meets, spell_driver
 from pipeline.cuda.toolkits import TOOLKITS, CudaVersion
 from pipeline.cuda.torch import pypi_has
-from pipeline.install.candidate import Offer
+from pipeline.install.candidate import Candidate
 from pipeline.machine.gpus import Gpu, distinct
 from pipeline.machine.target import Target
 
@@ -52,12 +52,16 @@ class Platform:
     """The oldest glibc or macOS."""
 
 
-def obstacles(offer: Offer, target: Target) -> list[Obstacle]:
+def obstacles(candidate: Candidate, target: Target) -> list[Obstacle]:
     """All that keeps the wheel from running there; nothing if it will run."""
-    found = [*_platform(offer, target), *_python(offer, target)]
+    found = [*_platform(candidate, target), *_python(candidate, target)]
     # The GPUs of a machine that cannot load the wheel at all are beside the point.
     if not any(each.kind == Kind.PLATFORM for each in found):
-        found += [*_gpus(offer, target), *_driver(offer, target), *_torch(offer, target)]
+        found += [
+            *_gpus(candidate, target),
+            *_driver(candidate, target),
+            *_torch(candidate, target),
+        ]
     return found
 
 
@@ -75,22 +79,22 @@ def parse_platform(tag: str) -> Platform | None:
     return Platform(first.capitalize(), rest, None)
 
 
-def system_floor(offer: Offer, target: Target) -> Version | None:
+def system_floor(candidate: Candidate, target: Target) -> Version | None:
     """The oldest glibc or macOS for a wheel that is for the target's kind of machine."""
-    floors = [each.floor for each in _platforms(offer, target) if each and each.floor]
+    floors = [each.floor for each in _platforms(candidate, target) if each and each.floor]
     # A plain linux tag says nothing, and the symbols still need their glibc.
-    return min(floors, default=offer.glibc)
+    return min(floors, default=candidate.glibc)
 
 
-def driver_floor(offer: Offer, target: Target) -> Version | None:
-    floors = [offer.coverage(gpu.capability)[1] for gpu in target.gpus]
+def driver_floor(candidate: Candidate, target: Target) -> Version | None:
+    floors = [candidate.coverage(gpu.capability)[1] for gpu in target.gpus]
     return max(filter(None, floors), default=None)
 
 
-def needs_unknown_driver(offer: Offer, target: Target) -> bool:
+def needs_unknown_driver(candidate: Candidate, target: Target) -> bool:
     """Whether its toolkit is newer than our tables."""
-    coverage = (offer.coverage(gpu.capability) for gpu in target.gpus)
-    return offer.has_device_code and any(v != "none" and not floor for v, floor in coverage)
+    coverage = (candidate.coverage(gpu.capability) for gpu in target.gpus)
+    return candidate.has_device_code and any(v != "none" and not floor for v, floor in coverage)
 
 
 def holds(requirement: Requirement, target: Target, extras: Collection[str] = ()) -> bool:
@@ -99,60 +103,60 @@ def holds(requirement: Requirement, target: Target, extras: Collection[str] = ()
     return not marker or any(marker.evaluate(target.markers | {"extra": e}) for e in ("", *extras))
 
 
-def loads(offer: Offer, target: Target) -> bool:
+def loads(candidate: Candidate, target: Target) -> bool:
     """Whether the wheel is for that machine and Python, whatever its GPU, driver and torch."""
-    return not any((*_platform(offer, target), *_python(offer, target)))
+    return not any((*_platform(candidate, target), *_python(candidate, target)))
 
 
-def _platforms(offer: Offer, target: Target) -> list[Platform | None]:
+def _platforms(candidate: Candidate, target: Target) -> list[Platform | None]:
     return [
         each
-        for each in (parse_platform(tag.platform) for tag in offer.tags)
+        for each in (parse_platform(tag.platform) for tag in candidate.tags)
         if not each
         or (each.system == target.system and each.machine in (target.machine, "universal2"))
     ]
 
 
-def _platform(offer: Offer, target: Target) -> Iterator[Obstacle]:
+def _platform(candidate: Candidate, target: Target) -> Iterator[Obstacle]:
     build = f"build it here, or ask its maintainers for a {target.platform} wheel"
-    if not (platforms := _platforms(offer, target)):
-        theirs = parse_platform(min(tag.platform for tag in offer.tags))
+    if not (platforms := _platforms(candidate, target)):
+        theirs = parse_platform(min(tag.platform for tag in candidate.tags))
         assert theirs
         name = f"{theirs.system.replace('Darwin', 'macOS')} {theirs.machine}"
         yield Obstacle(Kind.PLATFORM, f"is for {name}; you have {target.platform}", build)
     elif any(platforms) and not target.system_version:
         yield Obstacle(Kind.SYSTEM, "needs glibc; you have another C library", "use a glibc system")
-    elif (floor := system_floor(offer, target)) and floor > (target.system_version or floor):
+    elif (floor := system_floor(candidate, target)) and floor > (target.system_version or floor):
         name = "macOS" if target.system == "Darwin" else "glibc"
         reason = f"needs {name} {floor}; you have {target.system_version}"
         yield Obstacle(Kind.SYSTEM, reason, f"use a system with {name} {floor}", floor.release)
 
 
-def _python(offer: Offer, target: Target) -> Iterator[Obstacle]:
-    if not any((tag.interpreter, tag.abi) in target.abis for tag in offer.tags):
-        tag = min(offer.tags, key=str)
+def _python(candidate: Candidate, target: Target) -> Iterator[Obstacle]:
+    if not any((tag.interpreter, tag.abi) in target.abis for tag in candidate.tags):
+        tag = min(candidate.tags, key=str)
         wanted = re.sub(r"^[a-z]+(\d)(?=\d)", r"\1.", tag.interpreter)
         if tag.abi == "abi3":
             wanted += " or newer, with the GIL"
         elif tag.abi.endswith("t"):
             wanted += "t"
-    elif not offer.requires_python.contains(target.python, prereleases=True):
-        wanted = str(offer.requires_python)
+    elif not candidate.requires_python.contains(target.python, prereleases=True):
+        wanted = str(candidate.requires_python)
     else:
         return
     reason = f"needs Python {wanted}; you have {target.python_name}"
     yield Obstacle(Kind.PYTHON, reason, f"install into an environment with Python {wanted}")
 
 
-def _gpus(offer: Offer, target: Target) -> Iterator[Obstacle]:
-    if offer.cuda and target.cpu_wanted:
+def _gpus(candidate: Candidate, target: Target) -> Iterator[Obstacle]:
+    if candidate.cuda and target.cpu_wanted:
         fix = "name the GPU that it will run on with --gpu"
         yield Obstacle(Kind.GPU, "is a CUDA wheel, and the CPU wheel was asked for", fix)
-    elif offer.cuda and not target.gpus:
+    elif candidate.cuda and not target.gpus:
         fix = "if it will run on another machine, as an image does, give --gpu and --driver"
         yield Obstacle(Kind.GPU, "needs an NVIDIA GPU; none is visible", fix)
-    elif offer.cuda:
-        found = {gpu: _gpu(offer, offer.cuda, gpu) for gpu in distinct(target.gpus)}
+    elif candidate.cuda:
+        found = {gpu: _gpu(candidate, candidate.cuda, gpu) for gpu in distinct(target.gpus)}
         for gpu, obstacle in found.items():
             if obstacle and None in found.values():
                 fix = f"if you will not use the {gpu}, name your other GPUs with --gpu"
@@ -161,26 +165,26 @@ def _gpus(offer: Offer, target: Target) -> Iterator[Obstacle]:
                 yield obstacle
 
 
-def _gpu(offer: Offer, cuda: CudaVersion, gpu: Gpu) -> Obstacle | None:
+def _gpu(candidate: Candidate, cuda: CudaVersion, gpu: Gpu) -> Obstacle | None:
     fix = f"build it with {gpu.capability} in `archs`, or ask its maintainers to"
-    verdict = offer.coverage(gpu.capability)[0]
+    verdict = candidate.coverage(gpu.capability)[0]
     if cuda in TOOLKITS and gpu.capability.number < min(TOOLKITS[cuda].targets):
         fix = "build it with an older CUDA, or ask its maintainers to"
         return Obstacle(Kind.GPU, f"is built with CUDA {cuda}, which has dropped {gpu}", fix, (1,))
     # A published wheel passed the gate, so a gap on a GPU that it promised was waived on purpose.
-    if verdict == "partial" and not offer.promises(gpu.capability):
+    if verdict == "partial" and not candidate.promises(gpu.capability):
         return Obstacle(Kind.GPU, f"has only some of its kernels for {gpu}", fix)
     return Obstacle(Kind.GPU, f"has no code for {gpu}", fix) if verdict == "none" else None
 
 
-def _driver(offer: Offer, target: Target) -> Iterator[Obstacle]:
+def _driver(candidate: Candidate, target: Target) -> Iterator[Obstacle]:
     if not (have := target.driver):
         return
-    if needs_unknown_driver(offer, target) and have.major <= _NEWEST_DRIVER.major:
+    if needs_unknown_driver(candidate, target) and have.major <= _NEWEST_DRIVER.major:
         reason = f"needs a driver newer than {_NEWEST_DRIVER.major}; you have {have.major}"
         fix = "update the NVIDIA driver to the newest"
         yield Obstacle(Kind.DRIVER, reason, fix, (_NEWEST_DRIVER.major + 1,))
-    elif (need := driver_floor(offer, target)) and not meets(have, need):
+    elif (need := driver_floor(candidate, target)) and not meets(have, need):
         reason = f"needs driver {need.major}; you have {have.major}"
         if need.major == have.major:
             reason = f"needs driver {spell_driver(need)}; you have {spell_driver(have)}"
@@ -188,17 +192,17 @@ def _driver(offer: Offer, target: Target) -> Iterator[Obstacle]:
         yield Obstacle(Kind.DRIVER, reason, fix, need.release)
 
 
-def _torch(offer: Offer, target: Target) -> Iterator[Obstacle]:
+def _torch(candidate: Candidate, target: Target) -> Iterator[Obstacle]:
     have = target.torch
-    if offer.torch and (obstacle := _bound_torch(offer.torch, offer.cuda, target)):
+    if candidate.torch and (obstacle := _bound_torch(candidate.torch, candidate.cuda, target)):
         yield obstacle
     elif have:
-        if have.cuda and offer.cuda and have.cuda.major != offer.cuda.major:
-            for name in offer.requires_shared[:1]:
+        if have.cuda and candidate.cuda and have.cuda.major != candidate.cuda.major:
+            for name in candidate.requires_shared[:1]:
                 reason = f"needs {name}, which would overwrite the files of your torch {have}"
                 fix = f"use an environment with no torch, or with one for CUDA {offer.cuda.major}"
                 yield Obstacle(Kind.TORCH, reason, fix)
-        for each in offer.requires_torch:
+        for each in candidate.requires_torch:
             if holds(each, target) and not each.specifier.contains(have.version, prereleases=True):
                 reason = f"needs torch{each.specifier}; you have {have.version}"
                 yield Obstacle(Kind.TORCH, reason, f"install torch{each.specifier} first")

@@ -9,16 +9,16 @@ from packaging.version import Version
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import UsageError
-from pipeline.install.candidate import Offer
+from pipeline.install.candidate import Candidate
 from pipeline.machine.environment import parse_requirements
 from pipeline.release.manifest import Release, Wheel
 
 
-def offers_of(releases: Iterable[Release]) -> list[Offer]:
-    return [offer_of(each, wheel) for each in releases for wheel in each.manifest.wheels]
+def candidates_of(releases: Iterable[Release]) -> list[Candidate]:
+    return [candidate_of(each, wheel) for each in releases for wheel in each.manifest.wheels]
 
 
-def offer_of(release: Release, wheel: Wheel) -> Offer:
+def candidate_of(release: Release, wheel: Wheel) -> Candidate:
     manifest = release.manifest
     try:
         name, version, _, tags = parse_wheel_filename(wheel.file)
@@ -28,7 +28,7 @@ def offer_of(release: Release, wheel: Wheel) -> Offer:
         }
         if wheel.gpus:
             Archs.parse([*wheel.cubin, *wheel.ptx])
-        return Offer(
+        return Candidate(
             file=wheel.file,
             name=name,
             version=version,

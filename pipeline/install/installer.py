@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from pipeline.doctor.redact import redact
 from pipeline.errors import PipelineError
-from pipeline.install.candidate import Offer
+from pipeline.install.candidate import Candidate
 from pipeline.install.fit import holds
 from pipeline.machine.environment import Environment
 from pipeline.machine.target import Target
@@ -22,55 +22,69 @@ from pipeline.progress import Progress
 _TOKENS = ("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN")
 
 
-def requirement(offer: Offer, url: str, extras: Collection[str] = ()) -> str:
+def requirement(candidate: Candidate, url: str, extras: Collection[str] = ()) -> str:
     """By address and digest, since an index would let the installer choose again."""
     listed = f"[{','.join(sorted(extras))}]" if extras else ""
     return f"{offer.name}{listed} @ {url}#sha256={offer.sha256}"
 
 
-def torch_pin(offer: Offer, target: Target, extras: Collection[str] = ()) -> list[str]:
+def torch_pin(candidate: Candidate, target: Target, extras: Collection[str] = ()) -> list[str]:
     """Asking for the torch that is there keeps it, and the NVIDIA packages that it pins."""
-    at_risk = offer.name != "torch" and any(holds(each, target, extras) for each in offer.requires)
+    at_risk = candidate.name != "torch" and any(
+        holds(each, target, extras) for each in candidate.requires
+    )
     return [f"torch=={target.torch.version}"] if target.torch and at_risk else []
 
 
 def missing_siblings(
-    offer: Offer, published: Collection[str], environment: Environment, extras: Collection[str] = ()
+    candidate: Candidate,
+    published: Collection[str],
+    environment: Environment,
+    extras: Collection[str] = (),
 ) -> list[str]:
     """What the wheel needs of its own source's other packages, which pip would seek on PyPI."""
     missing = []
-    for each in offer.requires:
+    for each in candidate.requires:
         name = canonicalize_name(each.name)
         present = environment.installed.get(name)
         met = present and each.specifier.contains(present.version, prereleases=True)
-        sibling = name in published and name != offer.name
+        sibling = name in published and name != candidate.name
         if sibling and not met and holds(each, environment.target, extras):
             missing.append(f"{name}{each.specifier}")
     return missing
 
 
 def install_commands(
-    offer: Offer, url: str, environment: Environment, extras: Collection[str] = (), uv: str = "uv"
+    candidate: Candidate,
+    url: str,
+    environment: Environment,
+    extras: Collection[str] = (),
+    uv: str = "uv",
 ) -> list[list[str]]:
     """pip where the environment has it, because uv misses a torch that comes from outside it."""
     python = str(environment.interpreter)
-    wanted = [requirement(offer, url, extras), *torch_pin(offer, environment.target, extras)]
+    wanted = [
+        requirement(candidate, url, extras),
+        *torch_pin(candidate, environment.target, extras),
+    ]
     # An installed package of the same version may be another variant, and would be kept.
-    present = environment.installed.get(offer.name)
-    again = present and present.version == offer.version
+    present = environment.installed.get(candidate.name)
+    again = present and present.version == candidate.version
     if not environment.has_pip:
-        flags = ["--reinstall-package", offer.name] if again else []
+        flags = ["--reinstall-package", candidate.name] if again else []
         return [[uv, "pip", "install", "--python", python, *flags, *wanted]]
     pip = [python, "-m", "pip", "install"]
-    forced = [[*pip, "--force-reinstall", "--no-deps", requirement(offer, url)]] if again else []
+    forced = (
+        [[*pip, "--force-reinstall", "--no-deps", requirement(candidate, url)]] if again else []
+    )
     return [[*pip, *wanted], *forced]
 
 
-def uv_lines(offer: Offer, url: str, target: Target, extras: Collection[str] = ()) -> str:
+def uv_lines(candidate: Candidate, url: str, target: Target, extras: Collection[str] = ()) -> str:
     """For the pyproject.toml of a project that has the wheel's name among its dependencies."""
     parts = urlsplit(url)
     key, place = ("path", url2pathname(parts.path)) if parts.scheme == "file" else ("url", url)
-    pin = torch_pin(offer, target, extras)
+    pin = torch_pin(candidate, target, extras)
     lines = ["[tool.uv]", f"constraint-dependencies = {json.dumps(pin)}", ""] if pin else []
     # A JSON string is a TOML string.
     source = f"{offer.name} = {{ {key} = {json.dumps(place, ensure_ascii=False)} }}"

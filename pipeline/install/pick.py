@@ -7,7 +7,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from pipeline.cuda.drivers import spell_driver
-from pipeline.install.candidate import Offer
+from pipeline.install.candidate import Candidate
 from pipeline.install.fit import Kind, Obstacle, driver_floor, needs_unknown_driver, obstacles
 from pipeline.machine.gpus import distinct
 from pipeline.machine.target import Target
@@ -45,7 +45,7 @@ _WHY_LOST = {
 
 @dataclass(frozen=True)
 class Rejection:
-    offer: Offer
+    candidate: Candidate
     reasons: tuple[str, ...]
     fix: str | None = None
     """None for a wheel that would run."""
@@ -59,7 +59,7 @@ class Rejection:
 
 @dataclass(frozen=True)
 class Choice:
-    offer: Offer | None
+    candidate: Candidate | None
     rejected: tuple[Rejection, ...]
     """Those that would run, then the others, the nearest to fitting first."""
     notes: tuple[str, ...] = ()
@@ -68,17 +68,24 @@ class Choice:
     """The smallest change that makes a wheel fit, when none does."""
 
 
-def pick(offers: Sequence[Offer], target: Target, prereleases: bool = False) -> Choice:
+def pick(candidates: Sequence[Candidate], target: Target, prereleases: bool = False) -> Choice:
     """The newest of one project's wheels that will run on `target`."""
-    has_cuda = any(offer.cuda for offer in offers if prereleases or not offer.prerelease)
-    merits = {offer: _merit(offer, target) for offer in offers}
+    has_cuda = any(
+        candidate.cuda for candidate in candidates if prereleases or not candidate.prerelease
+    )
+    merits = {candidate: _merit(candidate, target) for candidate in candidates}
     judged = {
-        offer: [*_standing(offer, target, has_cuda, prereleases), *obstacles(offer, target)]
-        for offer in sorted(offers, key=merits.__getitem__, reverse=True)
+        candidate: [
+            *_standing(candidate, target, has_cuda, prereleases),
+            *obstacles(candidate, target),
+        ]
+        for candidate in sorted(candidates, key=merits.__getitem__, reverse=True)
     }
-    fitting = [offer for offer, found in judged.items() if not found]
-    failing = sorted((offer for offer in judged if judged[offer]), key=lambda o: _cost(judged[o]))
-    rejected = [_rejection(offer, judged[offer]) for offer in failing]
+    fitting = [candidate for candidate, found in judged.items() if not found]
+    failing = sorted(
+        (candidate for candidate in judged if judged[candidate]), key=lambda o: _cost(judged[o])
+    )
+    rejected = [_rejection(candidate, judged[candidate]) for candidate in failing]
     if not fitting:
         fix = rejected[0].fix if rejected else None
         cpu_fits = any([each.kind for each in found] == [Kind.CPU] for found in judged.values())
@@ -91,31 +98,31 @@ def pick(offers: Sequence[Offer], target: Target, prereleases: bool = False) -> 
     return Choice(best, (*outranked, *rejected), notes)
 
 
-def code_for(offer: Offer, target: Target) -> str | None:
+def code_for(candidate: Candidate, target: Target) -> str | None:
     """`native`, `jit` or `partial`: how a fitting wheel runs on the GPU that it serves worst."""
-    if not (target.gpus and offer.cuda and offer.has_device_code):
+    if not (target.gpus and candidate.cuda and candidate.has_device_code):
         return None
-    return _CODE[_code(offer, target)[0]]
+    return _CODE[_code(candidate, target)[0]]
 
 
-def _code(offer: Offer, target: Target) -> tuple[int, ...]:
-    verdicts = (offer.coverage(gpu.capability)[0] for gpu in target.gpus)
+def _code(candidate: Candidate, target: Target) -> tuple[int, ...]:
+    verdicts = (candidate.coverage(gpu.capability)[0] for gpu in target.gpus)
     return tuple(sorted(_CODE.index(each) if each in _CODE else -1 for each in verdicts))
 
 
-def _merit(offer: Offer, target: Target) -> Merit:
+def _merit(candidate: Candidate, target: Target) -> Merit:
     theirs = target.torch and target.torch.cuda
-    same_major = bool(offer.cuda and theirs and offer.cuda.major == theirs.major)
+    same_major = bool(candidate.cuda and theirs and candidate.cuda.major == theirs.major)
     return Merit(
-        Version(offer.version.public),
-        offer.date,
-        _code(offer, target),
-        offer.build,
-        (same_major, same_major and offer.cuda == theirs),
-        Version(offer.torch or "0"),
-        0 if target.driver else -(driver_floor(offer, target) or Version("9999")).major,
-        offer.cuda or (),
-        offer.file,
+        Version(candidate.version.public),
+        candidate.date,
+        _code(candidate, target),
+        candidate.build,
+        (same_major, same_major and candidate.cuda == theirs),
+        Version(candidate.torch or "0"),
+        0 if target.driver else -(driver_floor(candidate, target) or Version("9999")).major,
+        candidate.cuda or (),
+        candidate.file,
     )
 
 
@@ -125,15 +132,15 @@ def _why_lost(loser: Merit, winner: Merit) -> str:
 
 
 def _standing(
-    offer: Offer, target: Target, has_cuda: bool, prereleases: bool
+    candidate: Candidate, target: Target, has_cuda: bool, prereleases: bool
 ) -> Iterator[Obstacle]:
     """Why a wheel is not to be taken even if it runs."""
-    if offer.yanked is not None:
-        reason = f"was yanked: {offer.yanked}" if offer.yanked else "was yanked"
+    if candidate.yanked is not None:
+        reason = f"was yanked: {offer.yanked}" if candidate.yanked else "was yanked"
         yield Obstacle(Kind.YANKED, reason, "wait for the next release")
-    if offer.prerelease and not prereleases:
+    if candidate.prerelease and not prereleases:
         yield Obstacle(Kind.PRERELEASE, "is a prerelease", "give --pre")
-    if target.gpus and has_cuda and not offer.cuda and target.system != "Darwin":
+    if target.gpus and has_cuda and not candidate.cuda and target.system != "Darwin":
         yield Obstacle(Kind.CPU, "is a CPU wheel, and you have a GPU", _ASK_FOR_CPU)
 
 
@@ -141,16 +148,16 @@ def _cost(found: Sequence[Obstacle]) -> list[tuple[Kind, tuple[int, ...]]]:
     return sorted(((each.kind, each.size) for each in found), reverse=True)
 
 
-def _rejection(offer: Offer, found: Sequence[Obstacle]) -> Rejection:
+def _rejection(candidate: Candidate, found: Sequence[Obstacle]) -> Rejection:
     found = sorted(found, key=lambda each: each.kind, reverse=True)
     if found[0].kind >= Kind.YANKED:
         found = found[:1]
     fix = "; and ".join(dict.fromkeys(each.fix for each in found))
-    return Rejection(offer, tuple(each.reason for each in found), fix, found[0].kind)
+    return Rejection(candidate, tuple(each.reason for each in found), fix, found[0].kind)
 
 
-def _caveats(offer: Offer, target: Target, has_cuda: bool) -> Iterator[str]:
-    if not offer.cuda:
+def _caveats(candidate: Candidate, target: Target, has_cuda: bool) -> Iterator[str]:
+    if not candidate.cuda:
         if target.gpus:
             yield f"this is a CPU wheel: no CUDA wheel is on offer for {target.platform}"
         elif has_cuda and target.system == "Linux" and not target.cpu_wanted:
@@ -160,24 +167,24 @@ def _caveats(offer: Offer, target: Target, has_cuda: bool) -> Iterator[str]:
             )
         return
     for gpu in distinct(target.gpus):
-        verdict = offer.coverage(gpu.capability)[0]
+        verdict = candidate.coverage(gpu.capability)[0]
         if verdict == "jit":
             yield f"it runs on {gpu} through PTX, which the driver compiles at the first launch"
         elif verdict == "partial":
             yield f"its maintainers left some kernels out for {gpu}"
-        if offer.has_device_code and str(gpu.capability) not in offer.report["gpus"]:
+        if candidate.has_device_code and str(gpu.capability) not in candidate.report["gpus"]:
             yield f"its release knew nothing of {gpu}; `pipeline verify --gpu` checks each kernel"
-    if needs_unknown_driver(offer, target):
+    if needs_unknown_driver(candidate, target):
         yield f"CUDA {offer.cuda} is newer than this tool, which could not check the driver"
-    elif not target.driver and (floor := driver_floor(offer, target)):
+    elif not target.driver and (floor := driver_floor(candidate, target)):
         yield f"it needs driver {spell_driver(floor)} or newer, and no driver is known to check"
     theirs = target.torch and target.torch.cuda
-    if theirs and theirs.major != offer.cuda.major:
+    if theirs and theirs.major != candidate.cuda.major:
         yield f"it uses CUDA {offer.cuda.major} and your torch uses CUDA {theirs.major}"
 
 
 def _alternatives(
-    best: Offer, others: Sequence[Offer], rejected: Sequence[Rejection], target: Target
+    best: Candidate, others: Sequence[Candidate], rejected: Sequence[Rejection], target: Target
 ) -> Iterator[str]:
     """The wheels that someone who gets `best` would want to hear of."""
     ours = _merit(best, target)
@@ -187,7 +194,7 @@ def _alternatives(
             yield f"the older {older.version} has cubins for it"
     for each in rejected:
         within_reach = each.kind and Kind.DRIVER <= each.kind <= Kind.GPU
-        comparable = bool(each.offer.cuda) == bool(best.cuda) and not each.offer.prerelease
-        if within_reach and comparable and _merit(each.offer, target)[:2] > ours[:2]:
+        comparable = bool(each.candidate.cuda) == bool(best.cuda) and not each.candidate.prerelease
+        if within_reach and comparable and _merit(each.candidate, target)[:2] > ours[:2]:
             yield f"the newer {each.offer.version} {each.reason}"
             return

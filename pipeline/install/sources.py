@@ -9,8 +9,8 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from pipeline.doctor.redact import redact
 from pipeline.download.client import LOGIN_FIX, Client, NotAvailable, blocks, local_path
 from pipeline.errors import PipelineError, UsageError
-from pipeline.install.candidate import Offer
-from pipeline.install.from_manifest import offer_of, offers_of
+from pipeline.install.candidate import Candidate
+from pipeline.install.from_manifest import candidate_of, candidates_of
 from pipeline.paths import expand_home
 from pipeline.progress import Progress
 from pipeline.record import file_sha256
@@ -35,22 +35,22 @@ _DEPTH = 3
 class Source:
     name: str
     """Never with credentials, like every address here."""
-    offers: list[Offer]
+    candidates: list[Candidate]
     """Each with its whole address."""
-    download: Callable[[Offer, Path], None]
+    download: Callable[[Candidate, Path], None]
     narrowed: bool = False
     """Whether it names one release or channel, so that a prerelease in it was asked for."""
     login: str | None = None
     """What someone who gives one of its addresses to pip has to know."""
 
-    def fetch(self, offer: Offer, folder: Path, progress: Progress) -> Path:
+    def fetch(self, candidate: Candidate, folder: Path, progress: Progress) -> Path:
         """The wheel on this machine, with its digest checked. A download goes into `folder`."""
-        if offer.url.startswith("file:"):
-            path = local_path(offer.url)
+        if candidate.url.startswith("file:"):
+            path = local_path(candidate.url)
         else:
             progress.step(f"downloading {offer.file}")
-            self.download(offer, path := folder / offer.file)
-        if (found := file_sha256(path)) != offer.sha256:
+            self.download(candidate, path := folder / candidate.file)
+        if (found := file_sha256(path)) != candidate.sha256:
             raise PipelineError(
                 f"{offer.file} is not the file that was released, so it was not installed:\n"
                 f"its SHA-256 is {found}, and its manifest says {offer.sha256}",
@@ -64,8 +64,8 @@ def open_source(text: str, progress: Progress) -> Source:
         store = open_github_store(text, progress)
         return Source(
             store.name,
-            offers_of(store.releases()),
-            lambda offer, path: store.download(offer.release, offer.file, path),
+            candidates_of(store.releases()),
+            lambda candidate, path: store.download(candidate.release, candidate.file, path),
             login="a private repository's address does not work in pip: "
             "get the file with `gh release download`, or leave out --dry-run",
         )
@@ -104,28 +104,28 @@ class _Site:
         for root in dict.fromkeys(urljoin(self._url, "../" * up) for up in range(_DEPTH + 1)):
             if (releases := read_catalog(root, self._read)) is not None:
                 inside = unquote(self._url.removeprefix(root))
-                offers = [
-                    offer_of(release, wheel)
+                candidates = [
+                    candidate_of(release, wheel)
                     for release in (self._anchored(each, root) for each in releases)
                     for wheel in release.manifest.wheels
                     if any(place.startswith(inside) for place in _places(release, wheel))
                 ]
-                if offers or not inside:
-                    return self._source(offers, narrowed=inside not in ("", "releases/"))
+                if candidates or not inside:
+                    return self._source(candidates, narrowed=inside not in ("", "releases/"))
         # A release that was copied or downloaded out of its site.
         if (data := self._read(self._url + MANIFEST)) is not None:
             manifest = Manifest.parse(data, self._url + MANIFEST)
             urls = {wheel.file: self._url + quote(wheel.file) for wheel in manifest.wheels}
-            offers = offers_of([Release(manifest=manifest, urls=urls)])
-            return self._source(offers, narrowed=True)
+            candidates = candidates_of([Release(manifest=manifest, urls=urls)])
+            return self._source(candidates, narrowed=True)
         if self._refusal:
             raise PipelineError(f"{self._name} answers {self._refusal}", LOGIN_FIX)
         raise UsageError(f"{self._name} has no {CATALOG} and no {MANIFEST}", _SOURCES)
 
-    def _source(self, offers: list[Offer], narrowed: bool) -> Source:
+    def _source(self, candidates: list[Candidate], narrowed: bool) -> Source:
         login = "the login is left out of this address: pip reads it from ~/.netrc"
         return Source(
-            self._name, offers, self._download, narrowed, login if self._has_login else None
+            self._name, candidates, self._download, narrowed, login if self._has_login else None
         )
 
     def _anchored(self, release: Release, root: str) -> Release:
@@ -148,10 +148,10 @@ class _Site:
                 self._refusal = self._refusal or error.status
             return None
 
-    def _download(self, offer: Offer, path: Path) -> None:
+    def _download(self, candidate: Candidate, path: Path) -> None:
         try:
-            with self._client.get(offer.url) as response, path.open("wb") as file:
-                file.writelines(blocks(response, offer.size))
+            with self._client.get(candidate.url) as response, path.open("wb") as file:
+                file.writelines(blocks(response, candidate.size))
         except NotAvailable as error:
             fix = "if its repository is private, set GH_TOKEN and give --from github:OWNER/REPO"
             raise PipelineError(error.message, fix) from None

@@ -14,7 +14,7 @@ from pipeline.wheel.features import FEATURES, Evidence
 
 if TYPE_CHECKING:
     from pipeline.plan.job import Job
-    from pipeline.plan.release_date import Edition
+    from pipeline.plan.release_date import ReleaseDate
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Waiver:
 
 
 @dataclass(frozen=True)
-class Promise:
+class JobExpectation:
     """What a recipe's job says of its wheels."""
 
     flavor: str
@@ -61,7 +61,7 @@ class Expectation:
     evidence: Mapping[str, Evidence] = field(default_factory=lambda: FEATURES)
     allow: tuple[Waiver, ...] = ()
     alternatives: tuple[str, ...] = ()
-    job: Promise | None = None
+    job: JobExpectation | None = None
 
     @property
     def probes(self) -> tuple[tuple[str, str], ...]:
@@ -70,7 +70,7 @@ class Expectation:
         return tuple((name, command) for name, command in commands.items() if command)
 
 
-def expectation_for(job: Job, edition: Edition | None = None) -> Expectation:
+def expectation_for(job: Job, release_date: ReleaseDate | None = None) -> Expectation:
     """All that the job promises. With no edition, any date may be stamped."""
     settings, expect = job.settings, job.settings.expect
     features = {name: wanted for name, wanted in expect.features.items() if wanted is not None}
@@ -88,13 +88,13 @@ def expectation_for(job: Job, edition: Edition | None = None) -> Expectation:
             for each in settings.allow
         ),
         alternatives=settings.alternatives,
-        job=Promise(
+        job=JobExpectation(
             job.flavor,
             job.machine,
             job.python,
             job.label,
             settings.stamp,
-            (edition.local(job) or edition.build_tag(job)) if edition else None,
+            (release_date.local(job) or release_date.build_tag(job)) if release_date else None,
             settings.version,
             job.cuda,
             job.torch,

@@ -17,7 +17,7 @@ def today() -> str:
 
 
 @dataclass(frozen=True, order=True)
-class Edition:
+class ReleaseDate:
     date: str
     """YYYYMMDD, in UTC."""
     build: int = 0

@@ -11,7 +11,7 @@ from packaging.version import Version
 from pipeline.errors import ReleaseError, UsageError
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import make_plan
-from pipeline.plan.release_date import Edition
+from pipeline.plan.release_date import ReleaseDate
 from pipeline.record import WheelRecord
 from pipeline.release import manifest as names
 from pipeline.release.diff import compare_sets, current_wheels
@@ -44,14 +44,14 @@ def first_manifest(plan: Plan, wheels: Wheels, metadata: Mapping[str, Asset]) ->
     jobs = {job.id: job for job in plan.jobs}
     records = sorted(wheels.values(), key=lambda each: (list(jobs).index(each.job), each.file))
     first, recipe = records[0], plan.recipe
-    edition = Edition(first.date, first.build)
+    release_date = ReleaseDate(first.date, first.build)
     repository = first.source.repository
     return Manifest(
         recipe=recipe.name,
         recipe_sha256=plan.file.sha256,
-        tag=recipe.release.tag_for(recipe.name, Version(first.version).public, str(edition)),
-        date=edition.date,
-        build=edition.build,
+        tag=recipe.release.tag_for(recipe.name, Version(first.version).public, str(release_date)),
+        date=release_date.date,
+        build=release_date.build,
         commit=repository.commit if repository else None,
         dirty=is_dirty(first.source),
         source=first.source,

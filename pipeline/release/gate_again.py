@@ -10,7 +10,7 @@ from pipeline.gate.verify import verify_wheel, with_probes
 from pipeline.plan.expectation import expectation_for
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import labelled
-from pipeline.plan.release_date import Edition
+from pipeline.plan.release_date import ReleaseDate
 from pipeline.progress import Progress
 from pipeline.record import WheelRecord
 from pipeline.release.preflight import Wheels
@@ -30,7 +30,7 @@ def _gate(plan: Plan, job: Job, path: Path, record: WheelRecord) -> WheelRecord:
         job = labelled(replace(job, torch=record.torch))
     if job.torch == "installed":
         raise ReleaseError(f"the record of {path} names no torch", again)
-    expectation = expectation_for(job, Edition(record.date, record.build))
+    expectation = expectation_for(job, ReleaseDate(record.date, record.build))
     report = verify_wheel(path, expectation)
     # A probe runs the wheel's code, which a release never does. So there the record must serve.
     features = record.gate.get("features", {})

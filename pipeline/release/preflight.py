@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from pipeline.errors import ReleaseError, UsageError
 from pipeline.plan.job import Job, Plan
-from pipeline.plan.release_date import Edition
+from pipeline.plan.release_date import ReleaseDate
 from pipeline.progress import Progress
 from pipeline.record import WheelRecord, file_sha256, read_records
 from pipeline.release.manifest import Manifest, Release
@@ -29,7 +29,7 @@ def planned_wheels(plan: Plan, out: Path) -> dict[Path, WheelRecord]:
     }
 
 
-def check_wheels(plan: Plan, out: Path, wheels: Wheels) -> Edition:
+def check_wheels(plan: Plan, out: Path, wheels: Wheels) -> ReleaseDate:
     """Raise unless the wheels are the plan's, whole, passed and of one build. Their edition."""
     if not out.is_dir():
         raise UsageError(f"there is no folder {out}", "build the wheels first, or give --out")
@@ -43,13 +43,13 @@ def check_wheels(plan: Plan, out: Path, wheels: Wheels) -> Edition:
             raise ReleaseError(
                 f"{plan.file.path} has changed since {record.file} was built", _AGAIN
             )
-    _require_one("dates", {str(Edition(r.date, r.build)): r.job for r in records})
+    _require_one("dates", {str(ReleaseDate(r.date, r.build)): r.job for r in records})
     _require_one("commits", {_origin(record): record.job for record in records})
     jobs = {job.id: job for job in plan.jobs}
     for path, record in wheels.items():
         _require_passed(plan, jobs[record.job], path, record)
     first = next(iter(records))
-    return Edition(first.date, first.build)
+    return ReleaseDate(first.date, first.build)
 
 
 def _missing_pythons(job: Job, records: Iterable[WheelRecord]) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pipeline.errors import ReleaseError, UsageError
 from pipeline.plan.job import Job, Plan
-from pipeline.plan.release_date import Edition, today
+from pipeline.plan.release_date import ReleaseDate, today
 from pipeline.progress import Progress
 from pipeline.record import SourceRecord
 from pipeline.release import contents as making
@@ -16,7 +16,7 @@ from pipeline.release.diff import change_lines
 from pipeline.release.gate_again import gate_again
 from pipeline.release.manifest import SUMS, Manifest, Release, sums_text
 from pipeline.release.notes import commits_since, render_notes
-from pipeline.release.resolve import Resolution, Shelf, is_dirty, read_shelf, resolve
+from pipeline.release.resolve import Resolution, StoreState, is_dirty, read_store_state, resolve
 from pipeline.release.signing import load_private_key, public_pem
 from pipeline.release.stores.store import Contents, Store, require_same_wheels, tag_taken
 from pipeline.source.checkout import in_git, list_tree
@@ -47,7 +47,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Ready:
+class PreparedRelease:
     """A release that has passed every check."""
 
     contents: Contents
@@ -62,12 +62,12 @@ def take_snapshot(request: Request, progress: Progress) -> AbstractContextManage
 def begin(request: Request, source: SourceRecord) -> Resolution:
     """All that can be refused before anything is built."""
     plan, store = request.plan, request.store
-    date = Edition(request.date or today(), request.build or 0).date
+    date = ReleaseDate(request.date or today(), request.build or 0).date
     if request.key:
         load_private_key(request.key)
     _require_clean(request, is_dirty(source), f"{plan.file.root} has")
     store.check_access(source.repository)
-    return resolve(plan, source, read_shelf(store), date, request.build, request.prerelease)
+    return resolve(plan, source, read_store_state(store), date, request.build, request.prerelease)
 
 
 def require_buildable(jobs: Sequence[Job], system: str, machine: str) -> None:
@@ -80,13 +80,13 @@ def require_buildable(jobs: Sequence[Job], system: str, machine: str) -> None:
         )
 
 
-def prepare(request: Request, progress: Progress) -> Ready | Release:
+def prepare(request: Request, progress: Progress) -> PreparedRelease | Release:
     """Check the built wheels and make their release; or find it, if it is already published."""
     plan, store = request.plan, request.store
     _require_apart(request)
     key = load_private_key(request.key) if request.key else None
     wheels = preflight.planned_wheels(plan, request.out)
-    _require_edition(request, preflight.check_wheels(plan, request.out, wheels))
+    _require_release_date(request, preflight.check_wheels(plan, request.out, wheels))
     wheels = gate_again(plan, wheels, progress)
     metadata = making.read_metadata(wheels)
     manifest = making.first_manifest(plan, wheels, metadata)
@@ -98,10 +98,10 @@ def prepare(request: Request, progress: Progress) -> Ready | Release:
         }
     )
     store.check_access(manifest.source.repository)
-    shelf = read_shelf(store)
-    if published := _published(manifest, shelf):
+    state = read_store_state(store)
+    if published := _published(manifest, state):
         return published
-    preflight.check_index(manifest, shelf.releases, progress)
+    preflight.check_index(manifest, state.releases, progress)
     if plan.recipe.release.pypi and not request.prerelease and not store.folder:
         preflight.check_pypi(wheels.values(), progress)
     for job in dict.fromkeys(wheel.job for wheel in manifest.wheels if wheel.tests_not_run):
@@ -110,10 +110,10 @@ def prepare(request: Request, progress: Progress) -> Ready | Release:
     # A prerelease's loss was accepted for those who take prereleases, and for nobody else.
     peers = [
         release
-        for release in shelf.of(manifest.recipe)
+        for release in state.of(manifest.recipe)
         if release.served and (request.prerelease or not release.manifest.prerelease)
     ]
-    earlier = [each for each in peers if _edition(each.manifest) < _edition(manifest)]
+    earlier = [each for each in peers if _release_date(each.manifest) < _release_date(manifest)]
     manifest = making.with_changes(manifest, earlier)
     _require_no_loss(request, manifest)
     contents = making.assemble(manifest, wheels, metadata, _notes(request, manifest, earlier), key)
@@ -121,10 +121,10 @@ def prepare(request: Request, progress: Progress) -> Ready | Release:
         contents = making.with_attestation(contents, request.attestation)
     store.check_fit(contents.assets)
     newest = not request.prerelease and len(earlier) == len(peers)
-    return Ready(contents, latest=plan.recipe.release.latest and newest)
+    return PreparedRelease(contents, latest=plan.recipe.release.latest and newest)
 
 
-def stage(ready: Ready | Release, folder: Path) -> None:
+def stage(ready: PreparedRelease | Release, folder: Path) -> None:
     """Write all but the wheels, so that SHA256SUMS can be attested before it is published."""
     folder.mkdir(parents=True, exist_ok=True)
     if isinstance(ready, Release):
@@ -144,7 +144,7 @@ def site_url(request: Request) -> str | None:
     return request.store.site_url() if indexed else None
 
 
-def _edition(manifest: Manifest) -> tuple[str, int]:
+def _release_date(manifest: Manifest) -> tuple[str, int]:
     return manifest.date, manifest.build
 
 
@@ -179,23 +179,23 @@ def _dirty(request: Request, built: SourceRecord, progress: Progress) -> bool:
     return is_dirty(built) or bool(now and now.dirty)
 
 
-def _require_edition(request: Request, built: Edition) -> None:
+def _require_release_date(request: Request, built: ReleaseDate) -> None:
     build = built.build if request.build is None else request.build
-    if (asked := Edition(request.date or built.date, build)) != built:
+    if (asked := ReleaseDate(request.date or built.date, build)) != built:
         raise ReleaseError(
             f"the wheels in {request.out} were built for {built}, not for {asked}",
             "leave out --date and --build, or build them again by leaving out --skip-build",
         )
 
 
-def _published(manifest: Manifest, shelf: Shelf) -> Release | None:
-    for release in shelf.releases:
+def _published(manifest: Manifest, state: StoreState) -> Release | None:
+    for release in state.releases:
         other = release.manifest
-        twin = other.recipe == manifest.recipe and _edition(other) == _edition(manifest)
+        twin = other.recipe == manifest.recipe and _release_date(other) == _release_date(manifest)
         if twin or other.tag == manifest.tag:
             require_same_wheels(other, manifest)
             return release
-    tagged = shelf.tags.get(manifest.tag, "")
+    tagged = state.tags.get(manifest.tag, "")
     if tagged is None:
         raise tag_taken(manifest, "by something else")
     if tagged and tagged != manifest.commit:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pipeline.cache import fingerprint
 from pipeline.errors import ReleaseError
 from pipeline.plan.job import Plan
-from pipeline.plan.release_date import Edition
+from pipeline.plan.release_date import ReleaseDate
 from pipeline.record import SourceRecord
 from pipeline.release.manifest import Manifest, Release
 from pipeline.release.stores.store import Draft, Store, identity
 
 
 @dataclass(frozen=True)
-class Shelf:
+class StoreState:
     """What a store holds."""
 
     releases: Sequence[Release]
@@ -24,13 +24,17 @@ class Shelf:
         return [each for each in self.releases if each.manifest.recipe == recipe]
 
 
-def read_shelf(store: Store | None) -> Shelf:
-    return Shelf(store.releases(), store.drafts(), store.tags()) if store else Shelf((), (), {})
+def read_store_state(store: Store | None) -> StoreState:
+    return (
+        StoreState(store.releases(), store.drafts(), store.tags())
+        if store
+        else StoreState((), (), {})
+    )
 
 
 @dataclass(frozen=True)
 class Resolution:
-    edition: Edition
+    release_date: ReleaseDate
     source: SourceRecord
     published: Release | None
     """This very release, where it is already out."""
@@ -49,10 +53,15 @@ def is_dirty(source: SourceRecord) -> bool:
 
 
 def resolve(
-    plan: Plan, source: SourceRecord, shelf: Shelf, date: str, build: int | None, prerelease: bool
+    plan: Plan,
+    source: SourceRecord,
+    state: StoreState,
+    date: str,
+    build: int | None,
+    prerelease: bool,
 ) -> Resolution:
     name, key = plan.recipe.name, source_key(source)
-    ours = shelf.of(name)
+    ours = state.of(name)
 
     def same_source(manifest: Manifest) -> bool:
         return (manifest.recipe_sha256, source_key(manifest.source)) == (plan.file.sha256, key)
@@ -67,17 +76,17 @@ def resolve(
             and _covers(manifest, plan)
             and (build is not None or not release.yanked)
         ):
-            return Resolution(Edition(date, manifest.build), source, release, changed)
+            return Resolution(ReleaseDate(date, manifest.build), source, release, changed)
 
-    taken = _taken(plan, source, shelf, date)
+    taken = _taken(plan, source, state, date)
     if build is None:
-        build = _next_build(plan, shelf, date, taken, identity(plan.file.sha256, key, prerelease))
+        build = _next_build(plan, state, date, taken, identity(plan.file.sha256, key, prerelease))
     elif build in taken:
         raise ReleaseError(
             f"{taken[build]} already exists, and a published release never changes",
             f"give --build {max(taken) + 1}, or leave --build out",
         )
-    return Resolution(Edition(date, build), source, None, changed)
+    return Resolution(ReleaseDate(date, build), source, None, changed)
 
 
 def _covers(manifest: Manifest, plan: Plan) -> bool:
@@ -85,24 +94,26 @@ def _covers(manifest: Manifest, plan: Plan) -> bool:
     return all((job.id, job.torch, python) in held for job in plan.jobs for python in job.python)
 
 
-def _taken(plan: Plan, source: SourceRecord, shelf: Shelf, date: str) -> dict[int, str]:
+def _taken(plan: Plan, source: SourceRecord, state: StoreState, date: str) -> dict[int, str]:
     """The day's build numbers that can no longer be used, each with its tag."""
     name, commit = plan.recipe.name, source.repository and source.repository.commit
     taken = {}
-    for tag, tagged in shelf.tags.items():
+    for tag, tagged in state.tags.items():
         build = plan.recipe.release.build_of(tag, name, date)
         if build is not None and (tagged is None or tagged != commit):
             taken[build] = tag
-    manifests = (each.manifest for each in shelf.of(name))
+    manifests = (each.manifest for each in state.of(name))
     return taken | {each.build: each.tag for each in manifests if each.date == date}
 
 
-def _next_build(plan: Plan, shelf: Shelf, date: str, taken: Mapping[int, str], ours: str) -> int:
+def _next_build(
+    plan: Plan, state: StoreState, date: str, taken: Mapping[int, str], ours: str
+) -> int:
     # Above all the others and never in a gap, since pip takes the highest.
     first = max(taken, default=-1) + 1
     drafts = [
         draft
-        for draft in shelf.drafts
+        for draft in state.drafts
         if (draft.recipe, draft.date) == (plan.recipe.name, date) and draft.build >= first
     ]
     resumable = [draft.build for draft in drafts if draft.identity == ours]

@@ -8,7 +8,7 @@ from cyclonedx.model.component import Component, ComponentType
 from cyclonedx.output.json import JsonV1Dot6
 from packageurl import PackageURL
 
-from pipeline.plan.release_date import Edition
+from pipeline.plan.release_date import ReleaseDate
 from pipeline.record import Vendored, WheelRecord
 
 
@@ -31,7 +31,7 @@ def sbom(record: WheelRecord) -> bytes:
     libraries = [_library(each) for each in record.vendored]
     bom = Bom(
         serial_number=UUID(record.sha256[:32], version=4),
-        metadata=BomMetaData(component=wheel, timestamp=Edition(record.date).midnight),
+        metadata=BomMetaData(component=wheel, timestamp=ReleaseDate(record.date).midnight),
         components=libraries,
     )
     bom.register_dependency(wheel, libraries)

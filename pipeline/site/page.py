@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from importlib.resources import files
 
-from pipeline.install.candidate import Offer
-from pipeline.install.from_manifest import offers_of
+from pipeline.install.candidate import Candidate
+from pipeline.install.from_manifest import candidates_of
 from pipeline.release.manifest import CATALOG, Release
 from pipeline.site.page_answers import answers_for
 from pipeline.site.page_html import Html, link, tag
@@ -18,9 +18,9 @@ from pipeline.site.page_releases import release_section
 
 def render_page(releases: Sequence[Release], base_url: str | None = None) -> str:
     """`releases` come newest first. `base_url` is where people reach the site, if that is known."""
-    projects: dict[str, list[Offer]] = defaultdict(list)
-    for offer in offers_of(releases):
-        projects[offer.name].append(offer)
+    projects: dict[str, list[Candidate]] = defaultdict(list)
+    for candidate in candidates_of(releases):
+        projects[candidate.name].append(candidate)
     title = ", ".join(projects) or "Wheels"
     style, script = (_asset(name) for name in ("page.css", "page.js"))
     # Nothing but our own style and script may load or run, whatever a release's text holds.

@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from pipeline.cuda.drivers import spell_driver
 from pipeline.cuda.gpus import GPU_NAMES
-from pipeline.install.candidate import Offer
+from pipeline.install.candidate import Candidate
 from pipeline.install.fit import Kind, driver_floor, loads, parse_platform, system_floor
 from pipeline.install.gpu_options import typical_gpu
 from pipeline.install.installer import requirement, uv_lines
@@ -39,33 +39,33 @@ class Question:
     """By value in the form: its label, and what it means."""
 
 
-def answers_for(offers: Sequence[Offer]) -> dict[str, object]:
+def answers_for(candidates: Sequence[Candidate]) -> dict[str, object]:
     """For one project. `table` holds an index into `answers` for each combination, in order."""
-    offers = _contenders(offers)
-    questions = _questions(offers)
+    candidates = _contenders(candidates)
+    questions = _questions(candidates)
     answers: dict[tuple[str, ...], int] = {}
     table: list[int] = []
     known: dict[Target, int] = {}
-    near: dict[tuple[str, ...], list[Offer]] = {}
+    near: dict[tuple[str, ...], list[Candidate]] = {}
     start: tuple[str, ...] = ()
     best = (False, -1)
     for values in product(*(question.options for question in questions)):
         form = dict(zip((question.key for question in questions), values, strict=True))
         target = _target(*(each.options[form[each.key]][1] for each in questions))
         if (base := (form["platform"], form["python"])) not in near:
-            near[base] = _near(offers, target)
+            near[base] = _near(candidates, target)
         if target not in known:
             choice = pick(near[base], target)
             answer = _answer(choice, target)
             known[target] = answers.setdefault(answer, len(answers))
             usual = sum(form[key] == value for key, value in _USUAL.items())
-            if (score := (bool(choice.offer), usual)) > best:
+            if (score := (bool(choice.candidate), usual)) > best:
                 start, best = values, score
         table.append(known[target])
     texts = dict.fromkeys(text for answer in answers for text in answer)
     numbers = {text: number for number, text in enumerate(texts)}
     return {
-        "name": offers[0].name,
+        "name": candidates[0].name,
         "questions": [
             {
                 "key": each.key,
@@ -81,10 +81,12 @@ def answers_for(offers: Sequence[Offer]) -> dict[str, object]:
     }
 
 
-def _contenders(offers: Sequence[Offer]) -> list[Offer]:
+def _contenders(candidates: Sequence[Candidate]) -> list[Candidate]:
     """Less each wheel that a newer one with the same needs always beats: a year of nightlies."""
-    newest: dict[str, Offer] = {}
-    for each in sorted(offers, key=lambda o: (Version(o.version.public), o.date, o.build, o.file)):
+    newest: dict[str, Candidate] = {}
+    for each in sorted(
+        candidates, key=lambda o: (Version(o.version.public), o.date, o.build, o.file)
+    ):
         code = (each.cuda, each.archs, each.report, each.min_driver)
         host = (sorted(map(str, each.tags)), each.glibc, each.requires_python)
         standing = (each.prerelease, each.yanked is None)
@@ -93,15 +95,15 @@ def _contenders(offers: Sequence[Offer]) -> list[Offer]:
     return list(newest.values())
 
 
-def _near(offers: Sequence[Offer], target: Target) -> list[Offer]:
+def _near(candidates: Sequence[Candidate], target: Target) -> list[Candidate]:
     """The few that could win there; and a CUDA wheel, since one anywhere bars the CPU fallback."""
-    near = [each for each in offers if loads(each, target)]
-    cuda = next((each for each in offers if each.cuda and not each.prerelease), None)
-    return [*near, *([cuda] if cuda and cuda not in near else [])] if near else list(offers)
+    near = [each for each in candidates if loads(each, target)]
+    cuda = next((each for each in candidates if each.cuda and not each.prerelease), None)
+    return [*near, *([cuda] if cuda and cuda not in near else [])] if near else list(candidates)
 
 
-def _questions(offers: Sequence[Offer]) -> list[Question]:
-    tags = [tag for offer in offers for tag in offer.tags]
+def _questions(candidates: Sequence[Candidate]) -> list[Question]:
+    tags = [tag for candidate in candidates for tag in candidate.tags]
     found = filter(None, (parse_platform(tag.platform) for tag in tags))
     platforms = {(each.system, each.machine.replace("universal2", "arm64")) for each in found}
     named = {f"3.{tag.abi[3:]}" for tag in tags if tag.abi[:3] == "cp3" and tag.abi[3:4].isdigit()}
@@ -115,14 +117,14 @@ def _questions(offers: Sequence[Offer]) -> list[Question]:
                 for each in sorted(platforms or {("Linux", "x86_64")}, reverse=True)
             },
         ),
-        Question("gpu", "GPU", _gpus(offers)),
-        Question("driver", "NVIDIA driver", _drivers(offers)),
+        Question("gpu", "GPU", _gpus(candidates)),
+        Question("driver", "NVIDIA driver", _drivers(candidates)),
         Question(
             "python",
             "Python",
             {each: (each, each) for each in sorted(pythons or _PYTHONS, key=_python_order)},
         ),
-        Question("torch", "PyTorch", _torches(offers)),
+        Question("torch", "PyTorch", _torches(candidates)),
     ]
 
 
@@ -130,16 +132,23 @@ def _python_order(name: str) -> tuple[int, str]:
     return len(name.removesuffix("t")), name
 
 
-def _gpus(offers: Sequence[Offer]) -> dict[str, tuple[str, tuple[Gpu, ...]]]:
+def _gpus(candidates: Sequence[Candidate]) -> dict[str, tuple[str, tuple[Gpu, ...]]]:
     options = {}
-    for each in sorted(GPU_NAMES, reverse=True) if any(offer.cuda for offer in offers) else ():
+    for each in (
+        sorted(GPU_NAMES, reverse=True) if any(candidate.cuda for candidate in candidates) else ()
+    ):
         options[str(each)] = (f"{GPU_NAMES[each]} ({each})", (typical_gpu(each),))
     return {**options, "none": ("None: the CPU wheel", ())}
 
 
-def _drivers(offers: Sequence[Offer]) -> dict[str, tuple[str, Version | None]]:
+def _drivers(candidates: Sequence[Candidate]) -> dict[str, tuple[str, Version | None]]:
     """One choice for each range of drivers that get the same answers."""
-    every = (offer.coverage(gpu)[1] for offer in offers if offer.cuda for gpu in GPU_NAMES)
+    every = (
+        candidate.coverage(gpu)[1]
+        for candidate in candidates
+        if candidate.cuda
+        for gpu in GPU_NAMES
+    )
     floors = sorted(set(filter(None, every)), reverse=True)
     options: dict[str, tuple[str, Version | None]] = {}
     for floor, above in zip(floors, [None, *floors], strict=False):
@@ -148,8 +157,12 @@ def _drivers(offers: Sequence[Offer]) -> dict[str, tuple[str, Version | None]]:
     return options or {"any": ("Any", None)}
 
 
-def _torches(offers: Sequence[Offer]) -> dict[str, tuple[str, Torch | None]]:
-    builds = {Torch(Version(offer.torch), offer.cuda) for offer in offers if offer.torch}
+def _torches(candidates: Sequence[Candidate]) -> dict[str, tuple[str, Torch | None]]:
+    builds = {
+        Torch(Version(candidate.torch), candidate.cuda)
+        for candidate in candidates
+        if candidate.torch
+    }
     options: dict[str, tuple[str, Torch | None]] = {}
     for each in sorted(builds, key=lambda each: (each.version, each.cuda or ()), reverse=True):
         options[f"{each.minor}+{each.cuda.tag if each.cuda else 'cpu'}"] = (str(each), each)
@@ -172,22 +185,22 @@ def _target(
 
 def _answer(choice: Choice, target: Target) -> tuple[str, ...]:
     """File, address, pip command, uv lines, summary, notes. With no fit the first four are ''."""
-    if not (offer := choice.offer):
+    if not (candidate := choice.candidate):
         nearest = choice.rejected[0]
         # The other fixes speak of the command's flags.
         fits_page = nearest.kind in (Kind.DRIVER, Kind.TORCH, Kind.PYTHON) and nearest.fix
         notes = [f"the nearest, {nearest.offer.version}, {nearest.reason}"]
         return ("", "", "", "", "No wheel fits", *notes, *([fits_page] if fits_page else []))
-    facts = [_CODE.get(code_for(offer, target) or "", "CUDA" if offer.cuda else "CPU only")]
-    if offer.cuda and (driver := driver_floor(offer, target)):
+    facts = [_CODE.get(code_for(candidate, target) or "", "CUDA" if candidate.cuda else "CPU only")]
+    if candidate.cuda and (driver := driver_floor(candidate, target)):
         facts.append(f"driver {spell_driver(driver)} or newer")
-    if floor := system_floor(offer, target):
+    if floor := system_floor(candidate, target):
         facts.append(f"{'macOS' if target.system == 'Darwin' else 'glibc'} {floor} or newer")
     return (
-        offer.file,
-        offer.url,
-        shlex.join(["pip", "install", requirement(offer, ADDRESS)]),
-        uv_lines(offer, ADDRESS, replace(target, torch=None)),
-        " · ".join([size_text(offer.size), *facts]),
+        candidate.file,
+        candidate.url,
+        shlex.join(["pip", "install", requirement(candidate, ADDRESS)]),
+        uv_lines(candidate, ADDRESS, replace(target, torch=None)),
+        " · ".join([size_text(candidate.size), *facts]),
         *choice.notes,
     )

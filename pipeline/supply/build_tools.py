@@ -8,7 +8,7 @@ from pipeline.plan.job import Job
 from pipeline.supply.packages import pip_install
 
 
-def supply_kit(job: Job) -> Path:
+def supply_build_tools(job: Job) -> Path:
     """A folder of pure Python packages, with uv and patchelf in its `bin`."""
     macos = job.flavor == "macos"
     names = ("build", "packaging", "uv", "delocate" if macos else "auditwheel")

@@ -148,14 +148,14 @@ def _build(plan: Plan, group: Group, name: str, flags: str, env: Block | None = 
     recipe, minutes = recipe_word(plan.file), time_limit(plan, group.hosted)
     # A job that hits its own limit saves nothing, so the step stops first.
     stops_early = is_cached(plan, group) and minutes <= _LONGEST_STEP
-    edition = {
+    release_date = {
         "RELEASE_DATE": "${{ needs.plan.outputs.date }}",
         "RELEASE_BUILD": "${{ needs.plan.outputs.build }}",
     }
     return {
         "name": name,
         "timeout-minutes": minutes - _MINUTES_TO_SAVE_THE_CACHE if stops_early else None,
-        "env": edition | (env or {}) | _secrets(plan),
+        "env": release_date | (env or {}) | _secrets(plan),
         # With exec, a cancelled job's signal reaches the build, which then stops its container.
         "run": script(
             f'exec pipeline build {recipe} --job "$JOB_ID"{_engine(plan, group)} \\',

@@ -10,9 +10,9 @@ from urllib.parse import quote
 
 import pytest
 
+from tests.support.candidates import serving
 from tests.support.command import pipeline
 from tests.support.kernels import RELEASE, cuda_library
-from tests.support.offers import serving
 from tests.support.wheels import pack
 
 LINUX, MACOS = "cp312-cp312-linux_x86_64", "py3-none-macosx_11_0_arm64"

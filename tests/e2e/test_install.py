@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from pipeline.cli.main import main
+from tests.support.candidates import publish, release, serving, wheel, wheel_bytes
 from tests.support.command import pipeline
 from tests.support.github import READ_TOKEN, GitHub
 from tests.support.machines import (
@@ -23,7 +24,6 @@ from tests.support.machines import (
     fake_tool,
     make_environment,
 )
-from tests.support.offers import publish, release, serving, wheel, wheel_bytes
 from tests.support.releases import make_project
 
 HERE = {"platform": f"manylinux_2_17_{platform.machine()}"}

@@ -5,7 +5,7 @@ import pytest
 from pipeline.errors import UsageError
 from pipeline.gate.verify import RULES, verify_wheel, with_probes
 from pipeline.plan.expectation import Expectation, expectation_for
-from pipeline.plan.release_date import Edition
+from pipeline.plan.release_date import ReleaseDate
 from pipeline.recipe.gate import RULE_NAMES
 from tests.support.binaries import PLAIN, gcc_library
 from tests.support.command import ROOT
@@ -33,7 +33,7 @@ def test_recipes_and_the_manual_know_every_rule():
 )
 def test_the_stamp_is_the_editions_or_with_none_any_date(tmp_path, stamp, good, bad):
     job = job_for(stamp=stamp)
-    dated, undated = expectation_for(job, Edition("20261225", 1)), expectation_for(job)
+    dated, undated = expectation_for(job, ReleaseDate("20261225", 1)), expectation_for(job)
     assert verify_wheel(pack(tmp_path, {}, **good), dated).ok
     assert only(verify_wheel(pack(tmp_path, {}, **bad), dated), "version")
     assert verify_wheel(pack(tmp_path, {}, **bad), undated).ok

@@ -11,11 +11,11 @@ from packaging.version import Version
 from pipeline.cuda.gpus import GPU_NAMES, parse_gpu
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.install.fit import loads
-from pipeline.install.from_manifest import offers_of
+from pipeline.install.from_manifest import candidates_of
 from pipeline.install.pick import pick
 from pipeline.machine.gpus import Gpu
 from pipeline.machine.target import Target, Torch
-from tests.support.offers import ARM, MAC, X86, release, wheel
+from tests.support.candidates import ARM, MAC, X86, release, wheel
 
 
 def linux(*gpus, driver="580.65.06", machine="x86_64", glibc="2.35", python="3.12", **more):
@@ -38,15 +38,15 @@ def mac(version):
     return Target("Darwin", "arm64", Version(version), Version("3.12.1"))
 
 
-def offers(*wheels):
-    return offers_of([release("20261225", *wheels)])
+def candidates(*wheels):
+    return candidates_of([release("20261225", *wheels)])
 
 
 def label(choice):
-    return choice.offer and choice.offer.version.local
+    return choice.candidate and choice.candidate.version.local
 
 
-KERNELS = offers(
+KERNELS = candidates(
     wheel("cu130", "13.0"),
     wheel("cu130.arm", "13.0", "9.0;12.1+PTX", platform=ARM),
     wheel("cu126", "12.6", "7.5;8.0;9.0+PTX"),
@@ -54,7 +54,7 @@ KERNELS = offers(
     wheel("cpu.macos", platform=MAC),
 )
 ONLY_13 = [each for each in KERNELS if each.version.local != "cu126"]
-EXTENSIONS = offers(
+EXTENSIONS = candidates(
     wheel("cu130torch2.11", "13.0", torch="2.11", python="cp312-cp312"),
     wheel("cu130torch2.10", "13.0", torch="2.10", python="cp312-cp312"),
     wheel("cu128torch2.10", "12.8", torch="2.10", python="cp312-cp312"),
@@ -89,7 +89,7 @@ FITS = {
 def test_each_machine_gets_its_wheel(offered, target, expected):
     choice = pick(offered, target)
     assert label(choice) == expected
-    assert {each.offer for each in choice.rejected} == set(offered) - {choice.offer}
+    assert {each.candidate for each in choice.rejected} == set(offered) - {choice.candidate}
     assert all(each.reason for each in choice.rejected)
 
 
@@ -113,13 +113,13 @@ MISFITS = {
         "525.60.13",
     ),
     "PTX newer than the driver": (
-        offers(wheel("cu131", "13.1", "8.0+PTX")),
+        candidates(wheel("cu131", "13.1", "8.0+PTX")),
         linux("H100"),
         "needs driver 590; you have 580",
         "590.44.01",
     ),
     "B200, which compute_120 does not cover": (
-        offers(wheel("cu130", "13.0", "9.0;12.0+PTX")),
+        candidates(wheel("cu130", "13.0", "9.0;12.0+PTX")),
         linux("B200"),
         "has no code for B200 (10.0)",
         "10.0 in `archs`",
@@ -150,13 +150,13 @@ MISFITS = {
         "--index-url https://download.pytorch.org/whl/cu130",
     ),
     "a requirement that would replace torch": (
-        offers(wheel("cu130", "13.0", requires=["torch>=2.11; sys_platform == 'linux'"])),
+        candidates(wheel("cu130", "13.0", requires=["torch>=2.11; sys_platform == 'linux'"])),
         linux("H100", torch="2.10.0 13.0"),
         "needs torch>=2.11; you have 2.10.0",
         "install torch>=2.11",
     ),
     "a cuDNN that would overwrite torch's": (
-        offers(wheel("cu128", "12.8", requires=["nvidia_cudnn_cu12>=9"])),
+        candidates(wheel("cu128", "12.8", requires=["nvidia_cudnn_cu12>=9"])),
         linux("H100", torch="2.11.0 13.0"),
         "needs nvidia-cudnn-cu12, which would overwrite the files of your torch 2.11.0 (CUDA 13.0)",
         "one for CUDA 12",
@@ -168,7 +168,7 @@ MISFITS = {
         "Python 3.12",
     ),
     "Requires-Python": (
-        offers(wheel("cpu", requires_python=">=3.11")),
+        candidates(wheel("cpu", requires_python=">=3.11")),
         linux(python="3.10.4"),
         "needs Python >=3.11; you have 3.10",
         "Python >=3.11",
@@ -180,7 +180,7 @@ MISFITS = {
         "2.28",
     ),
     "a plain linux tag": (
-        offers(wheel("cpu", platform="linux_x86_64", glibc="2.38")),
+        candidates(wheel("cpu", platform="linux_x86_64", glibc="2.38")),
         linux(),
         "needs glibc 2.38; you have 2.35",
         "2.38",
@@ -194,25 +194,25 @@ MISFITS = {
         "give --gpu and --driver",
     ),
     "Spark, with only a CPU wheel for it": (
-        offers(wheel("cu130", "13.0"), wheel("cpu", platform=ARM)),
+        candidates(wheel("cu130", "13.0"), wheel("cpu", platform=ARM)),
         linux("GB10", machine="aarch64"),
         "is a CPU wheel, and you have a GPU",
         "give --gpu none for the CPU wheel",
     ),
     "no device code, and a GPU that its CUDA dropped": (
-        offers(wheel("cu130", "13.0", None)),
+        candidates(wheel("cu130", "13.0", None)),
         linux("V100"),
         "is built with CUDA 13.0, which has dropped V100 (7.0)",
         "an older CUDA",
     ),
     "no device code, and an old driver": (
-        offers(wheel("cu130", "13.0", None)),
+        candidates(wheel("cu130", "13.0", None)),
         linux("H100", driver="570.26"),
         "needs driver 580; you have 570",
         "580.65.06",
     ),
     "a CUDA newer than the tables": (
-        offers(wheel("cu140", "13.0", drivers={"9.0": None})),
+        candidates(wheel("cu140", "13.0", drivers={"9.0": None})),
         linux("H100", driver="610.43.02"),
         "needs a driver newer than 615; you have 610",
         "update",
@@ -223,7 +223,7 @@ MISFITS = {
 @pytest.mark.parametrize(("offered", "target", "reason", "fix"), MISFITS.values(), ids=MISFITS)
 def test_no_fit_gives_the_nearest_reason_and_the_smallest_fix(offered, target, reason, fix):
     choice = pick(offered, target)
-    assert choice.offer is None
+    assert choice.candidate is None
     assert len(choice.rejected) == len(offered)
     assert choice.rejected[0].reason == reason
     assert fix in choice.fix
@@ -231,9 +231,11 @@ def test_no_fit_gives_the_nearest_reason_and_the_smallest_fix(offered, target, r
 
 def test_cubins_beat_ptx_of_the_same_day_and_lose_to_a_newer_release():
     native, jit = wheel("a", "12.8", "9.0"), wheel("z", "13.0", "8.0+PTX")
-    same_day = offers_of([release("20261225", jit, build=1), release("20261225", native)])
+    same_day = candidates_of([release("20261225", jit, build=1), release("20261225", native)])
     assert label(pick(same_day, linux("H100"))) == "a"
-    later = pick(offers_of([release("20261226", jit), release("20261225", native)]), linux("H100"))
+    later = pick(
+        candidates_of([release("20261226", jit), release("20261225", native)]), linux("H100")
+    )
     assert label(later) == "z"
     assert "through PTX" in later.notes[0]
     assert later.notes[1] == "the older 1.0+a has cubins for it"
@@ -245,11 +247,11 @@ def test_the_version_counts_before_the_date_and_a_label_never_does():
         release("20261225", wheel("a.10", version="1.10"), build=10),
         release("20261225", wheel("b.9", version="1.10"), build=9),
     ]
-    assert label(pick(offers_of(releases), linux())) == "a.10"
+    assert label(pick(candidates_of(releases), linux())) == "a.10"
 
 
 def test_yanked_wheels_and_prereleases_are_passed_over():
-    offered = offers_of(
+    offered = candidates_of(
         [
             release("20261227", wheel("night", "13.0"), prerelease=True),
             release("20261226", wheel("bad", "13.0"), yanked="wrong sums"),
@@ -266,7 +268,7 @@ def test_yanked_wheels_and_prereleases_are_passed_over():
 
 
 def test_falling_back_to_an_older_release_says_why():
-    offered = offers_of(
+    offered = candidates_of(
         [release("20261226", wheel("new", "13.0")), release("20261225", wheel("old", "12.8"))]
     )
     choice = pick(offered, linux("H100", driver="570.26"))
@@ -275,7 +277,7 @@ def test_falling_back_to_an_older_release_says_why():
 
 def test_the_cpu_wheel_comes_with_a_note_unless_it_was_asked_for():
     assert "no NVIDIA GPU is visible" in pick(KERNELS, linux()).notes[0]
-    assert "no CUDA wheel" in pick(offers(wheel("cpu")), linux("H100")).notes[0]
+    assert "no CUDA wheel" in pick(candidates(wheel("cpu")), linux("H100")).notes[0]
     assert pick(KERNELS, linux(cpu_wanted=True)).notes == ()
     assert pick(KERNELS, mac("15.0")).notes == ()
 
@@ -283,7 +285,7 @@ def test_the_cpu_wheel_comes_with_a_note_unless_it_was_asked_for():
 def test_missing_kernels_fit_only_where_the_recipe_waived_them():
     whole = wheel("cu130", "13.0", "8.0;9.0")
     gpus = whole.gpus | {"9.0": "partial", "10.0": "partial"}
-    offered = offers(whole.model_copy(update={"gpus": gpus}))
+    offered = candidates(whole.model_copy(update={"gpus": gpus}))
     assert "left some kernels out" in pick(offered, linux("H100")).notes[0]
     assert "only some of its kernels" in pick(offered, linux("B200")).rejected[0].reason
 
@@ -301,8 +303,8 @@ def test_a_driver_that_is_not_known_is_said_to_be_unchecked():
 )
 def test_a_pick_runs_on_every_gpu_in_whatever_order_wheels_come(gpus, branch, shuffled):
     target = linux(*gpus, driver=f"{branch}.99")
-    offer = pick(shuffled, target).offer
-    assert offer is pick(KERNELS, target).offer
+    candidate = pick(shuffled, target).candidate
+    assert candidate is pick(KERNELS, target).candidate
     running = [
         each
         for each in KERNELS
@@ -310,20 +312,20 @@ def test_a_pick_runs_on_every_gpu_in_whatever_order_wheels_come(gpus, branch, sh
         and X86 in each.file
         and all(Version(each.report["drivers"].get(gpu, "999")) <= target.driver for gpu in gpus)
     ]
-    assert offer in (running or [None])
+    assert candidate in (running or [None])
 
 
 @pytest.mark.parametrize("python", ["3.10", "3.12", "3.14", "3.14t"])
 @pytest.mark.parametrize("abi", ["py3-none", "cp311-abi3", "cp312-cp312", "cp314-cp314t"])
 def test_python_and_macos_tags_are_judged_as_pip_judges_them(python, abi):
     for platform in ("macosx_11_0_arm64", "macosx_15_0_arm64", "macosx_11_0_x86_64"):
-        (offer,) = offers(wheel("cpu", python=abi, platform=platform))
+        (candidate,) = candidates(wheel("cpu", python=abi, platform=platform))
         target = replace(linux(python=python), system="Darwin", machine="arm64")
         version, platforms = target.python.release, list(mac_platforms((14, 2), "arm64"))
         taken = {
             *cpython_tags(version, [f"cp{python.replace('.', '')}"], platforms),
             *compatible_tags(version, None, platforms),
         }
-        assert loads(offer, replace(target, system_version=Version("14.2"))) == bool(
-            offer.tags & taken
+        assert loads(candidate, replace(target, system_version=Version("14.2"))) == bool(
+            candidate.tags & taken
         )

@@ -8,7 +8,7 @@ import pytest
 from pipeline.errors import PipelineError, UsageError
 from pipeline.install import sources
 from pipeline.install.sources import open_source
-from tests.support.offers import publish, release, serving, wheel, wheel_bytes
+from tests.support.candidates import publish, release, serving, wheel, wheel_bytes
 from tests.support.releases import QUIET
 
 NEW, CPU, OLD = wheel("new", "13.0"), wheel("cpu"), wheel("old", "12.8")
@@ -29,7 +29,7 @@ SITE = "/my%20%231%20site%20100%25"
 
 
 def labels(source):
-    return sorted(offer.version.local for offer in source.offers)
+    return sorted(candidate.version.local for candidate in source.candidates)
 
 
 @pytest.mark.parametrize(
@@ -50,16 +50,18 @@ def test_any_address_inside_a_site_leads_to_its_wheels(site, inside, expected, t
         for address in (f"{site}{inside}", site.as_uri() + inside, url + SITE + inside):
             source = open_source(address, QUIET)
             assert labels(source) == expected
-            for offer in source.offers:
-                assert offer.yanked == ("broken" if offer.file == OLD.file else None)
-                assert source.fetch(offer, tmp_path, QUIET).read_bytes() == wheel_bytes(offer)
+            for candidate in source.candidates:
+                assert candidate.yanked == ("broken" if candidate.file == OLD.file else None)
+                assert source.fetch(candidate, tmp_path, QUIET).read_bytes() == wheel_bytes(
+                    candidate
+                )
 
 
 def test_a_release_copied_out_of_its_site_is_a_source(site, tmp_path):
     shutil.copytree(site / "releases/demo-20261225", tmp_path / "download")
     source = open_source(str(tmp_path / "download"), QUIET)
     assert labels(source) == ["cpu", "new"]
-    assert source.fetch(source.offers[0], tmp_path, QUIET).parent == tmp_path / "download"
+    assert source.fetch(source.candidates[0], tmp_path, QUIET).parent == tmp_path / "download"
 
 
 @pytest.mark.parametrize(("damage", "words"), [(-1, "its SHA-256 is"), (None, "is larger than")])
@@ -69,7 +71,7 @@ def test_a_changed_wheel_is_refused(site, damage, words, tmp_path):
     with serving(site) as url:
         source = open_source(f"{url}/cu130", QUIET)
         with pytest.raises(PipelineError, match=words):
-            source.fetch(source.offers[0], tmp_path, QUIET)
+            source.fetch(source.candidates[0], tmp_path, QUIET)
 
 
 def test_a_login_reaches_only_its_own_server(site, tmp_path):
@@ -87,14 +89,14 @@ def test_a_login_reaches_only_its_own_server(site, tmp_path):
         with pytest.raises(PipelineError, match="answers 401"):
             open_source(url, QUIET)
         source = open_source(url.replace("//", "//me:p%40ss@"), QUIET)
-        source.fetch(source.offers[0], tmp_path, QUIET)
+        source.fetch(source.candidates[0], tmp_path, QUIET)
         # The catalog itself may lead to another server, as one on GitHub Pages does.
         catalog = site / "releases.json"
         catalog.write_text(catalog.read_text().replace('"releases/', f'"{storage}/releases/'))
         elsewhere = open_source(url.replace("//", "//me:p%40ss@"), QUIET)
-        elsewhere.fetch(elsewhere.offers[0], tmp_path, QUIET)
+        elsewhere.fetch(elsewhere.candidates[0], tmp_path, QUIET)
     assert leaked == [None, None]
-    assert "me:" not in repr([source.name, [offer.url for offer in source.offers]])
+    assert "me:" not in repr([source.name, [candidate.url for candidate in source.candidates]])
 
 
 def test_a_site_on_the_web_cannot_name_a_local_file(site):
@@ -107,7 +109,7 @@ def test_a_site_on_the_web_cannot_name_a_local_file(site):
 def test_a_passing_server_error_is_tried_again(site):
     replies = iter([(503, {})])
     with serving(site, lambda request: next(replies, None)) as url:
-        assert len(open_source(url, QUIET).offers) == 4
+        assert len(open_source(url, QUIET).candidates) == 4
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from pipeline.errors import RecipeError, UsageError
 from pipeline.plan.jobs import make_plan
 from pipeline.plan.placeholders import expand
-from pipeline.plan.release_date import Edition
+from pipeline.plan.release_date import ReleaseDate
 from pipeline.plan.select import buildable_on, select
 from pipeline.recipe.load import load_recipe
 from tests.support.command import ROOT
@@ -209,11 +209,14 @@ def test_a_recipe_that_names_no_python_takes_any(plan_of):
     ],
 )
 def test_stamps(plan_of, keys, build, version, tag):
-    (job,), edition = plan_of(f"flavors: linux-cuda\n{keys}").jobs, Edition("20261225", build)
-    assert (str(edition.version(job, "1.0+g1")), edition.build_tag(job)) == (version, tag)
+    (job,), release_date = (
+        plan_of(f"flavors: linux-cuda\n{keys}").jobs,
+        ReleaseDate("20261225", build),
+    )
+    assert (str(release_date.version(job, "1.0+g1")), release_date.build_tag(job)) == (version, tag)
 
 
 @pytest.mark.parametrize("edition", [("2026-12-25", 0), ("20261332", 0), ("20261225", 100)])
-def test_a_bad_date_or_number(edition):
+def test_a_bad_date_or_number(release_date):
     with pytest.raises(UsageError):
-        Edition(*edition)
+        ReleaseDate(*release_date)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from pipeline.errors import ReleaseError
-from pipeline.plan.release_date import Edition
+from pipeline.plan.release_date import ReleaseDate
 from pipeline.recipe.release import ReleaseSettings
 from pipeline.release.stores.folder import FolderStore
 from pipeline.site.write import switching_site
@@ -19,7 +19,7 @@ from tests.support.releases import DATE, QUIET, make_project
 
 def begin(project, **choices):
     found = project.begin(**{"date": DATE} | choices)
-    return found.edition.build, found.published is not None
+    return found.release_date.build, found.published is not None
 
 
 @pytest.mark.parametrize("in_git", [True, False])
@@ -125,7 +125,7 @@ def test_plan_answers_a_workflow(tmp_path):
 )
 def test_a_tag_gives_back_its_number(pattern, name, version, build):
     settings = ReleaseSettings(tag=pattern)
-    tag = settings.tag_for(name, version, str(Edition(DATE, build)))
+    tag = settings.tag_for(name, version, str(ReleaseDate(DATE, build)))
     assert settings.build_of(tag, name, DATE) == build
     assert settings.build_of(tag, name, "20260615") is None
 

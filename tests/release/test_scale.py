@@ -8,8 +8,8 @@ from pipeline.install.sources import open_source
 from pipeline.release import catalog, manifest
 from pipeline.release.stores.folder import FolderStore
 from pipeline.site.write import switching_site
+from tests.support.candidates import many_releases, publish, serving
 from tests.support.github import GitHub
-from tests.support.offers import many_releases, publish, serving
 from tests.support.releases import QUIET, make_project, store_of
 
 
@@ -26,7 +26,7 @@ def test_a_catalog_that_outgrows_the_limit_is_split(tmp_path, small_documents):
     assert max(path.stat().st_size for path in site.glob("releases*.json")) <= 20_000
     with serving(site) as url:
         for place in (str(site), url):
-            tags = [offer.release for offer in open_source(place, QUIET).offers]
+            tags = [candidate.release for candidate in open_source(place, QUIET).candidates]
             assert tags == [each.manifest.tag for each in reversed(releases)]
 
     publish(site, *many_releases(41))
@@ -49,7 +49,7 @@ def test_pruning_writes_the_site_once(tmp_path):
     store = FolderStore(publish(tmp_path, *releases), counted_switch, QUIET)
     store.delete([each.manifest.tag for each in releases[:-2]])
     assert (len(writes), len(store.releases())) == (1, 2)
-    assert len(open_source(str(tmp_path), QUIET).offers) == 2
+    assert len(open_source(str(tmp_path), QUIET).candidates) == 2
 
 
 @pytest.mark.parametrize("digests", [True, False])

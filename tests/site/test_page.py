@@ -13,16 +13,16 @@ import pytest
 from packaging.version import Version
 
 from pipeline.cuda.toolkits import CudaVersion
-from pipeline.install.from_manifest import offers_of
+from pipeline.install.from_manifest import candidates_of
 from pipeline.install.gpu_options import with_devices
 from pipeline.install.pick import pick
 from pipeline.machine.target import Target, Torch
 from pipeline.record import Checkout, SourceRecord
 from pipeline.release.manifest import PROVENANCE, Change
 from pipeline.site.page import render_page
+from tests.support.candidates import ARM, MAC, publish, release, serving, wheel
 from tests.support.command import pipeline
 from tests.support.machines import add_torch, make_environment
-from tests.support.offers import ARM, MAC, publish, release, serving, wheel
 
 TRICK = "</script><img src=x onerror=\"document.title='ran'\"> & {url}"
 
@@ -105,18 +105,22 @@ def target_of(form):
 
 
 def chosen(form, name="ext"):
-    return pick([each for each in offers_of(RELEASES) if each.name == name], target_of(form)).offer
+    return pick(
+        [each for each in candidates_of(RELEASES) if each.name == name], target_of(form)
+    ).candidate
 
 
 def test_every_answer_in_the_page_is_the_one_that_install_gives():
     data = re.search(r'id="answers">(.*?)</script>', render_page(RELEASES, None))[1]
-    project, offers, seen = json.loads(data)[0], offers_of(RELEASES[:-1]), set()
+    project, candidates, seen = json.loads(data)[0], candidates_of(RELEASES[:-1]), set()
     keys = [question["key"] for question in project["questions"]]
     choices = ([value for value, _ in each["options"]] for each in project["questions"])
     for values, number in zip(product(*choices), project["table"], strict=True):
-        offer = pick(offers, target_of(dict(zip(keys, values, strict=True)))).offer
-        assert project["texts"][project["answers"][number][0]] == (offer.file if offer else "")
-        seen.add(offer and offer.version.local)
+        candidate = pick(candidates, target_of(dict(zip(keys, values, strict=True)))).candidate
+        assert project["texts"][project["answers"][number][0]] == (
+            candidate.file if candidate else ""
+        )
+        seen.add(candidate and candidate.version.local)
     assert seen == {None, "cu131", "cu128", "spark", "cpu", "mac", "old"}
 
 
@@ -161,8 +165,8 @@ def test_chromium_and_install_agree(browser, url, tmp_path):
     options = page.eval_on_selector_all("select:not([name=package])", script)
     forms = [dict(zip(options, each, strict=True)) for each in product(*options.values())]
     for form in random.Random(0).sample(forms, 150):
-        offer = chosen(form)
-        assert choose(page, form) == (offer.file if offer else ""), form
+        candidate = chosen(form)
+        assert choose(page, form) == (candidate.file if candidate else ""), form
 
     add_torch(make_environment(tmp_path / "env"), "2.11.0", "13.0")
     for gpu, driver, label in (("10.0", "590.44.01", "cu131"), ("10.0", "580.65.06", "old")):

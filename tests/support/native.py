@@ -20,13 +20,13 @@ from pipeline.build.inside.repair import repair
 from pipeline.build.repair import finish, repair_spec
 from pipeline.cache import cached
 from pipeline.plan.jobs import make_plan
-from pipeline.plan.release_date import Edition
+from pipeline.plan.release_date import ReleaseDate
 from pipeline.recipe.load import load_recipe
 from pipeline.supply.packages import pip_install, uv
 from pipeline.supply.supply import Supply
 
 QUIET = SimpleNamespace(step=lambda text: None, warn=lambda text: None)
-EDITION = Edition("20261225")
+EDITION = ReleaseDate("20261225")
 EPOCH = 1_700_000_000
 
 

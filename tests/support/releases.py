@@ -17,7 +17,7 @@ from pipeline.build.make_record import job_fields
 from pipeline.build.output_folder import make_out
 from pipeline.gate.verify import verify_wheel
 from pipeline.plan.jobs import make_plan
-from pipeline.plan.release_date import Edition
+from pipeline.plan.release_date import ReleaseDate
 from pipeline.plan.select import select
 from pipeline.recipe.load import load_recipe
 from pipeline.record import Toolchain, WheelRecord, WheelTest, write_record
@@ -75,10 +75,10 @@ class Project:
 
     def build(self, date=DATE, build=0, flavors=(), out=None, **changes):
         """One wheel for each job. `changes` are `_build`'s and `write_wheel`'s arguments."""
-        plan, edition, out = self.plan(flavors), Edition(date, build), out or self.out
+        plan, release_date, out = self.plan(flavors), ReleaseDate(date, build), out or self.out
         make_out(self.out)
         source = describe_source(plan, [out], QUIET)
-        return [_build(plan, job, edition, source, out, **changes) for job in plan.jobs]
+        return [_build(plan, job, release_date, source, out, **changes) for job in plan.jobs]
 
     def request(self, store=None, flavors=(), **choices):
         store = store or FolderStore(self.site, switching_site, QUIET)
@@ -94,7 +94,7 @@ class Project:
         """What `release --skip-build -y` does, in this process. True if it published."""
         request = self.request(store, **choices)
         ready = prepare.prepare(request, QUIET)
-        if isinstance(ready, prepare.Ready):
+        if isinstance(ready, prepare.PreparedRelease):
             return request.store.publish(ready.contents, ready.latest)
         request.store.refresh()
         return False
@@ -161,18 +161,27 @@ def device_library(job, archs, cuda):
 
 
 def _build(
-    plan, job, edition, source, out, name="my_lib", version="1.0", salt="", archs=(), **contents
+    plan,
+    job,
+    release_date,
+    source,
+    out,
+    name="my_lib",
+    version="1.0",
+    salt="",
+    archs=(),
+    **contents,
 ):
     folder = out / plan.recipe.name / job.id
     for earlier in folder.glob("*"):
         earlier.unlink()
-    stamped = str(edition.version(job, version))
+    stamped = str(release_date.version(job, version))
     platform = "macosx_11_0_arm64" if job.flavor == "macos" else f"manylinux_2_17_{job.machine}"
     text = f"{job.channel} {edition}{salt}"
     if job.cuda:
         contents["library"] = device_library(job, archs or [str(job.archs)], str(job.cuda))
     tag = f"py3-none-{platform}"
-    path = write_wheel(folder, name, stamped, tag, text, edition.build_tag(job), **contents)
+    path = write_wheel(folder, name, stamped, tag, text, release_date.build_tag(job), **contents)
     entry = verify_wheel(path).to_json()
     record = WheelRecord(
         file=path.name,
@@ -184,8 +193,8 @@ def _build(
         recipe_sha256=plan.file.sha256,
         **job_fields(job),
         pythons=job.python,
-        date=edition.date,
-        build=edition.build,
+        date=release_date.date,
+        build=release_date.build,
         source=source,
         toolchain=Toolchain(engine="host", versions={"pipeline": "0.1.0"}),
         gate=entry,

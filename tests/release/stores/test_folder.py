@@ -109,9 +109,9 @@ def test_a_rerun_keeps_whole_copies_and_its_number(project):
     whole, torn = sorted(project.site.glob(f".unfinished/drafts/{TAG}/*.whl"))
     torn.write_bytes(torn.read_bytes()[:100])
     copied = whole.stat().st_mtime_ns
-    assert project.begin(date=DATE).edition.build == 0
+    assert project.begin(date=DATE).release_date.build == 0
     project.commit()
-    assert project.begin(date=DATE).edition.build == 1
+    assert project.begin(date=DATE).release_date.build == 1
     assert project.publish()
     assert (project.site / "releases" / TAG / whole.name).stat().st_mtime_ns == copied
     assert check_release(project.site / "releases" / TAG).ok

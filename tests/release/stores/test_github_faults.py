@@ -93,7 +93,7 @@ def test_an_outage_ends_in_a_message_and_the_rerun_resumes(github, project):
         project.publish(store_of(github))
     assert "resumes" in caught.value.fix
     assert not github.published()
-    assert project.begin(store_of(github), date=DATE).edition.build == 0
+    assert project.begin(store_of(github), date=DATE).release_date.build == 0
     github.fault = lambda *_: None
     assert project.publish(store_of(github))
     assert sorted(github.uploaded) == sorted(github.published()[TAG])
