@@ -86,14 +86,14 @@ def run(args: argparse.Namespace) -> int:
         if args.json:
             output.print_json(document | {"error": f"no wheel of {wanted} fits", "fix": choice.fix})
         return 1
-    progress.step(f"chose {offer.file}")
+    progress.step(f"chose {candidate.file}")
     for note in choice.notes:
         progress.warn(note)
     document |= _commands(candidate, environment, wanted.extras)
     published = {each.name for each in source.candidates}
     if missing := missing_siblings(candidate, published, environment, wanted.extras):
         raise PipelineError(
-            f"{offer.file} needs {missing[0]}, which {source.name} has and pip would seek on PyPI",
+            f"{candidate.file} needs {missing[0]}, which {source.name} has and pip would seek on PyPI",
             f"first run: {shlex.join(['pipeline', 'install', missing[0], '--from', source.name])}",
         )
     if not args.dry_run:
@@ -105,7 +105,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.dry_run:
         print(f"{document['command']}\n\n# or, in a uv project's pyproject.toml:\n{document['uv']}")
     else:
-        print(f"installed {offer.name} {offer.version} into {environment.prefix}")
+        print(f"installed {candidate.name} {candidate.version} into {environment.prefix}")
     return 0
 
 
@@ -143,7 +143,8 @@ def _candidates(source: Source, wanted: Requirement) -> list[Candidate]:
 
 def _reasons(choice: Choice) -> str:
     lines = [
-        "\n    ".join([f"\n{each.offer.file}", *each.reasons]) for each in choice.rejected[:_LISTED]
+        "\n    ".join([f"\n{each.candidate.file}", *each.reasons])
+        for each in choice.rejected[:_LISTED]
     ]
     more = len(choice.rejected) - _LISTED
     return "".join(lines) + (f"\nand {more} more, which --json lists" if more > 0 else "")

@@ -128,7 +128,9 @@ def _request(args: argparse.Namespace) -> Request:
 def _show_jobs(request: Request, resolution: Resolution) -> None:
     say, repository = output.Stderr().step, resolution.source.repository
     origin = f"commit {repository.commit[:12]}" if repository else "no commit"
-    say(f"{request.plan.recipe.name} {resolution.edition}, of {origin}, to {request.store.name}:")
+    say(
+        f"{request.plan.recipe.name} {resolution.release_date}, of {origin}, to {request.store.name}:"
+    )
     for job in request.plan.jobs:
         say(f"  {job.id}  Python {', '.join(job.python)}  {job.archs}".rstrip())
 
@@ -161,7 +163,9 @@ def _report_plan(args: argparse.Namespace, request: Request, resolution: Resolut
             | {"jobs": jobs, "tag": None, "indexes": {}, "manifest": None}
         )
     else:
-        print(f"would build and publish {request.plan.recipe.name} {edition}: {', '.join(jobs)}")
+        print(
+            f"would build and publish {request.plan.recipe.name} {release_date}: {', '.join(jobs)}"
+        )
     return 0
 
 

@@ -200,7 +200,9 @@ def _torch(candidate: Candidate, target: Target) -> Iterator[Obstacle]:
         if have.cuda and candidate.cuda and have.cuda.major != candidate.cuda.major:
             for name in candidate.requires_shared[:1]:
                 reason = f"needs {name}, which would overwrite the files of your torch {have}"
-                fix = f"use an environment with no torch, or with one for CUDA {offer.cuda.major}"
+                fix = (
+                    f"use an environment with no torch, or with one for CUDA {candidate.cuda.major}"
+                )
                 yield Obstacle(Kind.TORCH, reason, fix)
         for each in candidate.requires_torch:
             if holds(each, target) and not each.specifier.contains(have.version, prereleases=True):

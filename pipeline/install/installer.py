@@ -25,7 +25,7 @@ _TOKENS = ("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN")
 def requirement(candidate: Candidate, url: str, extras: Collection[str] = ()) -> str:
     """By address and digest, since an index would let the installer choose again."""
     listed = f"[{','.join(sorted(extras))}]" if extras else ""
-    return f"{offer.name}{listed} @ {url}#sha256={offer.sha256}"
+    return f"{candidate.name}{listed} @ {url}#sha256={candidate.sha256}"
 
 
 def torch_pin(candidate: Candidate, target: Target, extras: Collection[str] = ()) -> list[str]:
@@ -87,7 +87,7 @@ def uv_lines(candidate: Candidate, url: str, target: Target, extras: Collection[
     pin = torch_pin(candidate, target, extras)
     lines = ["[tool.uv]", f"constraint-dependencies = {json.dumps(pin)}", ""] if pin else []
     # A JSON string is a TOML string.
-    source = f"{offer.name} = {{ {key} = {json.dumps(place, ensure_ascii=False)} }}"
+    source = f"{candidate.name} = {{ {key} = {json.dumps(place, ensure_ascii=False)} }}"
     return "\n".join([*lines, "[tool.uv.sources]", source])
 
 

@@ -136,7 +136,7 @@ def _standing(
 ) -> Iterator[Obstacle]:
     """Why a wheel is not to be taken even if it runs."""
     if candidate.yanked is not None:
-        reason = f"was yanked: {offer.yanked}" if candidate.yanked else "was yanked"
+        reason = f"was yanked: {candidate.yanked}" if candidate.yanked else "was yanked"
         yield Obstacle(Kind.YANKED, reason, "wait for the next release")
     if candidate.prerelease and not prereleases:
         yield Obstacle(Kind.PRERELEASE, "is a prerelease", "give --pre")
@@ -175,12 +175,12 @@ def _caveats(candidate: Candidate, target: Target, has_cuda: bool) -> Iterator[s
         if candidate.has_device_code and str(gpu.capability) not in candidate.report["gpus"]:
             yield f"its release knew nothing of {gpu}; `pipeline verify --gpu` checks each kernel"
     if needs_unknown_driver(candidate, target):
-        yield f"CUDA {offer.cuda} is newer than this tool, which could not check the driver"
+        yield f"CUDA {candidate.cuda} is newer than this tool, which could not check the driver"
     elif not target.driver and (floor := driver_floor(candidate, target)):
         yield f"it needs driver {spell_driver(floor)} or newer, and no driver is known to check"
     theirs = target.torch and target.torch.cuda
     if theirs and theirs.major != candidate.cuda.major:
-        yield f"it uses CUDA {offer.cuda.major} and your torch uses CUDA {theirs.major}"
+        yield f"it uses CUDA {candidate.cuda.major} and your torch uses CUDA {theirs.major}"
 
 
 def _alternatives(
@@ -196,5 +196,5 @@ def _alternatives(
         within_reach = each.kind and Kind.DRIVER <= each.kind <= Kind.GPU
         comparable = bool(each.candidate.cuda) == bool(best.cuda) and not each.candidate.prerelease
         if within_reach and comparable and _merit(each.candidate, target)[:2] > ours[:2]:
-            yield f"the newer {each.offer.version} {each.reason}"
+            yield f"the newer {each.candidate.version} {each.reason}"
             return

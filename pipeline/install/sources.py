@@ -48,12 +48,12 @@ class Source:
         if candidate.url.startswith("file:"):
             path = local_path(candidate.url)
         else:
-            progress.step(f"downloading {offer.file}")
+            progress.step(f"downloading {candidate.file}")
             self.download(candidate, path := folder / candidate.file)
         if (found := file_sha256(path)) != candidate.sha256:
             raise PipelineError(
-                f"{offer.file} is not the file that was released, so it was not installed:\n"
-                f"its SHA-256 is {found}, and its manifest says {offer.sha256}",
+                f"{candidate.file} is not the file that was released, so it was not installed:\n"
+                f"its SHA-256 is {found}, and its manifest says {candidate.sha256}",
                 "try again; if the same happens, tell its maintainers",
             )
         return path

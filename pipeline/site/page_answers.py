@@ -189,7 +189,7 @@ def _answer(choice: Choice, target: Target) -> tuple[str, ...]:
         nearest = choice.rejected[0]
         # The other fixes speak of the command's flags.
         fits_page = nearest.kind in (Kind.DRIVER, Kind.TORCH, Kind.PYTHON) and nearest.fix
-        notes = [f"the nearest, {nearest.offer.version}, {nearest.reason}"]
+        notes = [f"the nearest, {nearest.candidate.version}, {nearest.reason}"]
         return ("", "", "", "", "No wheel fits", *notes, *([fits_page] if fits_page else []))
     facts = [_CODE.get(code_for(candidate, target) or "", "CUDA" if candidate.cuda else "CPU only")]
     if candidate.cuda and (driver := driver_floor(candidate, target)):

@@ -216,7 +216,7 @@ def test_stamps(plan_of, keys, build, version, tag):
     assert (str(release_date.version(job, "1.0+g1")), release_date.build_tag(job)) == (version, tag)
 
 
-@pytest.mark.parametrize("edition", [("2026-12-25", 0), ("20261332", 0), ("20261225", 100)])
+@pytest.mark.parametrize("release_date", [("2026-12-25", 0), ("20261332", 0), ("20261225", 100)])
 def test_a_bad_date_or_number(release_date):
     with pytest.raises(UsageError):
         ReleaseDate(*release_date)

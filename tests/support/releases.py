@@ -177,7 +177,7 @@ def _build(
         earlier.unlink()
     stamped = str(release_date.version(job, version))
     platform = "macosx_11_0_arm64" if job.flavor == "macos" else f"manylinux_2_17_{job.machine}"
-    text = f"{job.channel} {edition}{salt}"
+    text = f"{job.channel} {release_date}{salt}"
     if job.cuda:
         contents["library"] = device_library(job, archs or [str(job.archs)], str(job.cuda))
     tag = f"py3-none-{platform}"
