@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../docs/reference/recipe.schema.json
-# An unmodified scikit-build-core project from PyPI. Left to itself it builds for the build
-# machine's GPU, and without a toolkit that CMake finds it builds for the CPU and says nothing.
+# Builds an unmodified scikit-build-core project from PyPI. By default, that project compiles only
+# for the build machine's GPU. If CMake finds no CUDA toolkit, it silently builds for the CPU.
 name: cuvec
 tool: .
 source: {pypi: "cuvec==6.0.1"}

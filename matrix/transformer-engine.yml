@@ -4,10 +4,10 @@ tool: .
 source: {pypi: transformer-engine-torch==2.11.0}
 python: "3.10"
 torch: ["2.10", "2.11"]
-stamp: build # it refuses to load unless its version is exactly the core's
+stamp: build # the binding loads only if its version is exactly the core package's version
 build-requires: [ninja, wheel, packaging]
 env:
-  NVTE_PYTORCH_FORCE_BUILD: "TRUE" # or setup.py downloads a wheel in place of building one
+  NVTE_PYTORCH_FORCE_BUILD: "TRUE" # without this, setup.py downloads a prebuilt wheel
   NVTE_NO_LOCAL_VERSION: "1"
   NVTE_CUDA_ARCHS: "{archs.numbers}"
   NVTE_BUILD_MAX_JOBS: "{jobs}"
@@ -15,7 +15,7 @@ env:
 requires:
   remove: [transformer-engine-cu12, transformer-engine-cu13]
   add: ["transformer-engine-cu{cuda.major}==2.11.0", transformer-engine==2.11.0]
-expect: {device-code: off} # the kernels are in the core
+expect: {device-code: off} # the kernels are in the core package, not in this wheel
 test: python -c "import transformer_engine.pytorch"
 flavors:
   linux-cuda:

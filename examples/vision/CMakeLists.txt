@@ -26,7 +26,7 @@ if(USE_OPENMP)
 endif()
 
 if(USE_CUDA)
-  # The project turns its own variable into nvcc's flags, so CMake must add none.
+  # This project makes nvcc's -gencode flags from VISION_CUDA_ARCH, so CMake must not add its own.
   if(DEFINED CMAKE_CUDA_ARCHITECTURES AND CMAKE_CUDA_ARCHITECTURES)
     message(FATAL_ERROR "Set VISION_CUDA_ARCH, and leave CMAKE_CUDA_ARCHITECTURES unset")
   endif()
@@ -45,7 +45,7 @@ if(USE_CUDA)
   target_sources(vision PRIVATE src/kernels.cu src/gpu.cpp)
   target_link_libraries(vision PRIVATE CUDA::cudart_static CUDA::cublas)
 
-  # As in many large projects, a library that is not found is turned off without a word.
+  # Like many large projects, this one silently turns a feature off if its library is not found.
   foreach(name cudnn nccl)
     string(TOUPPER ${name} NAME)
     find_path(${NAME}_INCLUDE_DIR ${name}.h)

@@ -1,4 +1,4 @@
-"""a*x + y and the dot product, in single precision, on a GPU or a CPU."""
+"""Compute a*x + y and the dot product in single precision, on a GPU or a CPU."""
 
 import ctypes
 import sys
@@ -12,11 +12,11 @@ _NAME = "libsaxpy.dylib" if sys.platform == "darwin" else "libsaxpy.so"
 _library = ctypes.CDLL(str(Path(__file__).with_name(_NAME)))
 
 has_cuda = hasattr(_library, "saxpy_gpu")
-"""Whether this wheel holds device code."""
+"""True if this wheel contains GPU code."""
 
 
 class CudaError(RuntimeError):
-    """The GPU was asked for and could not do it. Nothing falls back to the CPU in silence."""
+    """A call with `gpu=True` failed. Such a call never falls back to the CPU."""
 
 
 def saxpy(a: float, x: Sequence[float], y: Sequence[float], *, gpu: bool = False) -> list[float]:

@@ -1,4 +1,4 @@
-"""`python -m saxpy.selftest [--gpu]` compares the library's answers with Python's."""
+"""Compare the library's results with Python's. Run it as `python -m saxpy.selftest [--gpu]`."""
 
 import argparse
 import sys
@@ -11,7 +11,7 @@ def main() -> None:
     parser.add_argument("--gpu", action="store_true", help="use the GPU, and fail without one")
     gpu = parser.parse_args().gpu
     for n in (1, 255, 257, 100_000):
-        # Small whole numbers, so that single precision is exact in any order of summing.
+        # With small whole numbers, a single-precision sum is exact in any order.
         x, y = [i % 7 for i in range(n)], [i % 5 - 1 for i in range(n)]
         pairs = list(zip(x, y, strict=True))
         if saxpy.saxpy(3, x, y, gpu=gpu) != [3 * a + b for a, b in pairs]:

@@ -9,7 +9,7 @@ constexpr int threads_per_block = 256;
 
 inline int blocks_for(int n) { return n > 0 ? (n - 1) / threads_per_block + 1 : 1; }
 
-// Floats on the GPU, freed with their scope.
+// An array of floats in GPU memory. The memory is freed when the array goes out of scope.
 struct DeviceArray {
     float* data = nullptr;
     size_t bytes = 0;

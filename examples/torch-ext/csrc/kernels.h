@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-// Defined for float and double.
+// kernels.cu defines these templates for float and double.
 template <typename T>
 void launch_forward(const T* gate, const T* up, T* out, int64_t count, cudaStream_t stream);
 

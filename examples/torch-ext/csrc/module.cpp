@@ -1,5 +1,5 @@
 // Importing this empty module registers the operators. It is the only file that includes
-// Python's headers, so the compile cache can share the others between Pythons.
+// Python's headers, so the compile cache can reuse the other files for every Python version.
 #include <Python.h>
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_C"};

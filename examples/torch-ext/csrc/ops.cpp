@@ -12,7 +12,7 @@ namespace {
 
 using at::Tensor;
 
-// The tensor in one piece, once it is known to match `gate`.
+// Checks that `tensor` has the shape, dtype and device of `gate`, and returns it as contiguous.
 Tensor like(const Tensor& gate, const Tensor& tensor) {
   TORCH_CHECK(tensor.sizes() == gate.sizes() && tensor.dtype() == gate.dtype() &&
                   tensor.device() == gate.device(),

@@ -1,4 +1,4 @@
-"""silu(gate) * up in one CUDA kernel, with its gradient."""
+"""Compute silu(gate) * up in one CUDA kernel, with support for autograd."""
 
 import torch
 
@@ -6,7 +6,7 @@ from . import _C as _C
 
 
 def swiglu(gate, up):
-    """For float32 or float64 CUDA tensors of one shape."""
+    """Return silu(gate) * up, for two float32 or float64 CUDA tensors of the same shape."""
     return torch.ops.swiglu.forward(gate, up)
 
 

@@ -1,4 +1,4 @@
-"""What can be checked without a GPU."""
+"""These tests need no GPU."""
 
 import torch
 from swiglu import swiglu

@@ -1,4 +1,4 @@
-"""Packages the library that CMake built. To setuptools this is a pure-Python project."""
+"""Package the library that CMake built. setuptools treats this as a pure-Python project."""
 
 from runpy import run_path
 

@@ -1,5 +1,5 @@
-// The CPU half of the C API. A function returns 0, or a library's own error code; one whose
-// switch is off does not exist.
+// The CPU functions of the C API. Each returns 0, or the error code of the library that it calls.
+// A function is left out of the build if its USE_* option is off.
 #include <algorithm>
 #include <cstdint>
 
@@ -14,7 +14,7 @@
 extern "C" {
 
 #if USE_OPENCV
-// Writes height and width into `shape`, and the gray pixels into `pixels` unless that is null.
+// Writes the height and width to `shape`. If `pixels` is not null, writes the gray pixels to it.
 int vision_decode(uint8_t* file, int size, int* shape, uint8_t* pixels) {
   try {
     cv::Mat image = cv::imdecode(cv::Mat(1, size, CV_8U, file), cv::IMREAD_GRAYSCALE);
@@ -30,7 +30,7 @@ int vision_decode(uint8_t* file, int size, int* shape, uint8_t* pixels) {
 #endif
 
 #if USE_ONEDNN
-// c = a b, for n by n matrices in row order.
+// Computes c = a * b for row-major n by n matrices.
 int vision_matmul(const float* a, const float* b, float* c, int n) {
   return dnnl_sgemm('N', 'N', n, n, n, 1, a, n, b, n, 0, c, n);
 }

@@ -1,4 +1,4 @@
-// The GPU half of the C API. Arguments and results are in the host's memory.
+// The GPU functions of the C API. Their arguments and results are in host memory.
 #include <cublas_v2.h>
 #include <cuda_runtime.h>
 
@@ -13,7 +13,7 @@ cudaError_t launch_scale(float* values, int count, float factor);
 
 namespace {
 
-// A copy on the GPU. A failed allocation shows as a failure of `read`.
+// A copy of an array in GPU memory. If the allocation fails, `read` returns an error.
 struct Buffer {
   float* data = nullptr;
   size_t bytes;
@@ -41,7 +41,7 @@ int vision_gpu_matmul(const float* a, const float* b, float* c, int n) {
   cublasHandle_t cublas;
   if (int error = cublasCreate(&cublas)) return error;
   Buffer left(a, n * n), right(b, n * n), product(c, n * n);
-  // cuBLAS is in column order, so the factors change places.
+  // cuBLAS expects column-major matrices, so the two factors are swapped.
   int error = cublasSgemm(cublas, CUBLAS_OP_N, CUBLAS_OP_N, n, n, n, &one, right.data, n,
                           left.data, n, &zero, product.data, n);
   if (!error) error = product.read(c);
@@ -75,7 +75,7 @@ int vision_nccl_version() {
   return version;
 }
 
-// The sum over a group that holds the first GPU alone.
+// Runs an all-reduce sum over a group that contains only the first GPU.
 int vision_gpu_all_reduce(const float* values, float* sums, int count) {
   ncclComm_t group;
   if (int error = ncclCommInitAll(&group, 1, nullptr)) return error;

@@ -1,4 +1,4 @@
-"""Image decoding and a little arithmetic, on the CPU and the GPU."""
+"""Decode images and do simple arithmetic, on the CPU or the GPU."""
 
 import ctypes
 import math
@@ -21,7 +21,7 @@ def _floats(values):
 
 
 def decode(file):
-    """The rows of gray pixels in the bytes of a PNG, a JPEG or the like."""
+    """Decode the bytes of an image file, such as a PNG or JPEG, into rows of gray pixels."""
     shape = (ctypes.c_int * 2)()
     _call("decode", file, len(file), shape, None)
     height, width = shape
@@ -37,7 +37,7 @@ def scale(values, factor, gpu=False):
 
 
 def matmul(a, b, gpu=False):
-    """The product of two square matrices, each a flat list in row order."""
+    """Multiply two square matrices. Each matrix is a flat list in row-major order."""
     size = math.isqrt(len(a))
     if not size * size == len(a) == len(b):
         raise ValueError("the matrices must be square and of one size")
@@ -59,7 +59,7 @@ def all_reduce(values):
 
 
 def scale_as_onnx(factor):
-    """`scale` as an ONNX model. It needs the onnx package."""
+    """Return an ONNX model that does the same as `scale`. This needs the onnx package."""
     import onnx.parser
 
     return onnx.parser.parse_model(

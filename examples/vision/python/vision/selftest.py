@@ -1,4 +1,4 @@
-"""Checks the installed wheel: `python -m vision.selftest [--gpu]`."""
+"""Test the installed wheel. Run it as `python -m vision.selftest [--gpu]`."""
 
 import math
 import struct
@@ -30,7 +30,7 @@ def check_cpu():
     rows = [[0, 50, 100], [150, 200, 250]]
     assert vision.decode(png(rows)) == rows
     check_arithmetic(gpu=False)
-    if hasattr(vision.library, "vision_gpu_scale"):  # these two answer without a GPU
+    if hasattr(vision.library, "vision_gpu_scale"):  # the two version calls need no GPU
         assert vision.library.vision_cudnn_version() >= 92200
         assert vision.library.vision_nccl_version() >= 22800
     if util.find_spec("onnx"):
