@@ -20,6 +20,7 @@ from pipeline.cache import packages_dir
 from pipeline.cli.output import Stderr
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import CudaVersion
+from pipeline.plan.axes import PythonVersion
 from pipeline.plan.jobs import make_plan
 from pipeline.recipe.load import load_recipe
 from pipeline.supply.pythons import find_python
@@ -125,8 +126,8 @@ def measure_torch(project: Project) -> list[tuple[str, float, str]]:
     project.set_recipe(f"source: .\npython: {list(PYTHONS)}\nflavors: {flavor}")
     (job,) = make_plan(load_recipe(project.recipe)).jobs
     for python in PYTHONS:  # downloads, which no row counts
-        find_python(python)
-        supply_torch(job, python, None, Stderr())
+        find_python(PythonVersion.parse(python))
+        supply_torch(job, PythonVersion.parse(python), None, Stderr())
     cold = ours(project, "one Python, cold", *ONE, engine="host")
     project.forget()
     four = ours(project, "four Pythons, cold", engine="host")

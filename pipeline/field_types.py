@@ -6,11 +6,12 @@ from typing import Annotated, Literal
 
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, ValidationError
 
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import UsageError
+from pipeline.plan.axes import PythonVersion
 from pipeline.plan.release_date import ReleaseDate
 
 
@@ -40,6 +41,11 @@ CudaText = Annotated[VersionText, _parsed_by(CudaVersion.parse)]
 ArchText = Annotated[str, Field(pattern=r"^[1-9][0-9]{1,2}[af]?$")]
 ArchsText = Annotated[str, _parsed_by(Archs.parse)]
 Date = Annotated[str, _parsed_by(ReleaseDate)]
+Python = Annotated[
+    PythonVersion,
+    PlainValidator(lambda value: PythonVersion.parse(str(value))),
+    PlainSerializer(str),
+]
 BuildNumber = Annotated[int, Field(ge=0, le=99)]
 
 

@@ -65,7 +65,7 @@ class WheelTest(_Stored):
     """A passed run of the recipe's `test` or `gpu-test`."""
 
     kind: Literal["test", "gpu-test"]
-    python: str
+    python: field_types.Python
     sha256: str
     """Of the wheel that was installed."""
     gpu: str | None = None
@@ -105,7 +105,7 @@ class WheelRecord(_Stored):
     torch: field_types.VersionText | None
     archs: field_types.ArchsText | None
     channel: field_types.Name
-    pythons: tuple[str, ...]
+    pythons: tuple[field_types.Python, ...]
     """The planned Pythons that this wheel serves."""
     date: field_types.Date
     build: field_types.BuildNumber

@@ -14,12 +14,12 @@ from pipeline.gate import render
 from pipeline.gate.report import Report
 from pipeline.gate.verify import verify_wheel, with_probes
 from pipeline.machine.gpus import Devices, find_devices
+from pipeline.plan.axes import PythonVersion
 from pipeline.plan.expectation import expectation_for
 from pipeline.plan.job import Job
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.record import WheelTest, file_sha256
 from pipeline.source.snapshot import Source
-from pipeline.supply.pythons import serves
 
 
 class GateError(BuildError):
@@ -34,11 +34,11 @@ class GateError(BuildError):
 class WheelChecker:
     job: Job
     source: Source | None
-    interpreters: Mapping[str, Path]
+    interpreters: Mapping[PythonVersion, Path]
     log: Log
 
-    def pythons(self, wheel: Path) -> tuple[str, ...]:
-        return tuple(python for python in self.job.python if serves(wheel.name, python))
+    def pythons(self, wheel: Path) -> tuple[PythonVersion, ...]:
+        return tuple(python for python in self.job.python if python.can_install(wheel.name))
 
     def gate(self, wheel: Path, release_date: ReleaseDate) -> Report:
         self.log.stage("gate")
@@ -53,7 +53,7 @@ class WheelChecker:
             raise GateError(report)
         return report
 
-    def test(self, wheel: Path, python: str) -> list[WheelTest]:
+    def test(self, wheel: Path, python: PythonVersion) -> list[WheelTest]:
         """With no `test` in the recipe, this still shows that the wheel installs."""
         self.log.stage(f"test on {python}")
         with self._installed(wheel, python, gpu=False) as place:
@@ -61,7 +61,7 @@ class WheelChecker:
         run = WheelTest(kind="test", python=python, sha256=file_sha256(wheel))
         return [run] if self.job.settings.test else []
 
-    def gpu_test(self, wheel: Path, python: str, devices: Devices) -> WheelTest:
+    def gpu_test(self, wheel: Path, python: PythonVersion, devices: Devices) -> WheelTest:
         self.log.stage(f"gpu-test on {python} and {devices.gpus[0]}")
         with self._installed(wheel, python, gpu=True) as place:
             place.run(self.job.settings.gpu_test)
@@ -81,7 +81,7 @@ class WheelChecker:
         return tuple(runs)
 
     def _installed(
-        self, wheel: Path, python: str, *, gpu: bool
+        self, wheel: Path, python: PythonVersion, *, gpu: bool
     ) -> AbstractContextManager[Installed]:
         interpreter = self.interpreters.get(python)
         return installed(wheel, self.job, python, self.source, interpreter, self.log, gpu=gpu)

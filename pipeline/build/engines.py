@@ -16,11 +16,12 @@ from pipeline.build.workspace import Workspace
 from pipeline.cache import cache_dir, fingerprint, packages_dir
 from pipeline.errors import BuildError, UsageError
 from pipeline.machine.container_engines import choose_engine
+from pipeline.plan.axes import Flavor, PythonVersion
 from pipeline.plan.job import Job
 from pipeline.process import ask, capture
 from pipeline.progress import Progress
 from pipeline.supply.compiler import PROBE, gcc_major
-from pipeline.supply.pythons import find_python, serves
+from pipeline.supply.pythons import find_python
 
 # What a container needs of the user's environment to reach the same package index.
 _NETWORK = re.compile(
@@ -43,7 +44,7 @@ class Launch:
     """Those of them that a container gets too."""
     readable: Iterable[Path]
     writable: Iterable[Path]
-    interpreters: Mapping[str, Path]
+    interpreters: Mapping[PythonVersion, Path]
 
 
 class Engine(Protocol):
@@ -68,7 +69,7 @@ class Engine(Protocol):
 
 
 def open_engine(requested: str, job: Job, progress: Progress) -> Engine:
-    local = job.flavor == "macos" or job.settings.torch == ("installed",)
+    local = job.flavor is Flavor.MACOS or job.uses_installed_torch
     name = "host" if local and requested == "auto" else choose_engine(requested)
     if name == "host":
         return Host(gcc_major(ask("sh", "-c", PROBE) or ""), _suits_cibuildwheel(job))
@@ -86,11 +87,11 @@ def open_engine(requested: str, job: Job, progress: Progress) -> Engine:
 
 def _suits_cibuildwheel(job: Job) -> bool:
     """On a Mac it builds with python.org's Pythons alone, and installs them only in CI."""
-    if job.flavor != "macos" or job.settings.torch == ("installed",):
+    if job.flavor is not Flavor.MACOS or job.uses_installed_torch:
         return False
     frameworks = Path("/Library/Frameworks")
     homes = (
-        frameworks / f"Python{'T' * each.endswith('t')}.framework/Versions" / each.rstrip("t")
+        frameworks / f"Python{'T' * each.free_threaded}.framework/Versions" / each.number
         for each in job.python
     )
     return bool(os.environ.get("CI")) or all(home.exists() for home in homes)
@@ -109,7 +110,7 @@ class Host:
     def run(self, launch: Launch, log: Log) -> None:
         job, workspace = launch.job, launch.workspace
         env = dict(launch.env)
-        if job.flavor == "macos":
+        if job.flavor is Flavor.MACOS:
             env["MACOSX_DEPLOYMENT_TARGET"] = job.settings.macos_target
             env["ARCHFLAGS"] = "-arch arm64"
             env["_PYTHON_HOST_PLATFORM"] = "macosx-11.0-arm64"  # a universal2 Python's would differ
@@ -118,7 +119,7 @@ class Host:
             return
         env["PYTHONPATH"] = f"{workspace.project / 'steps'}:{launch.kit}"
         for python in job.python:
-            if any(serves(wheel.name, python) for wheel in workspace.repaired.iterdir()):
+            if any(python.can_install(wheel.name) for wheel in workspace.repaired.iterdir()):
                 continue
             built, repaired = workspace.root / f"built-{python}", workspace.root / f"fit-{python}"
             built.mkdir()
@@ -192,14 +193,14 @@ def _cibuildwheel(launch: Launch, project: Path, log: Log, env: dict[str, str]) 
     from cibuildwheel.util.resources import read_python_configs
 
     job, workspace = launch.job, launch.workspace
-    configs = read_python_configs("macos" if job.flavor == "macos" else "linux")
+    configs = read_python_configs("macos" if job.flavor is Flavor.MACOS else "linux")
     for python in job.python:
         if identifier(job, python) not in (config["identifier"] for config in configs):
             fix = "take it out of the recipe's python, or on Linux give --engine host"
             raise UsageError(f"cibuildwheel has no Python {python}", fix)
     search = f"{project}/steps:{launch.kit}"
     settings = {
-        "CIBW_PLATFORM": "macos" if job.flavor == "macos" else "linux",
+        "CIBW_PLATFORM": "macos" if job.flavor is Flavor.MACOS else "linux",
         "CIBW_ARCHS": job.machine,
         "CIBW_BUILD": " ".join(identifier(job, python) for python in job.python),
         "CIBW_ENABLE": "cpython-prerelease",

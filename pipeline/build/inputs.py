@@ -15,6 +15,7 @@ from pipeline.build.workspace import Workspace
 from pipeline.machine import resources
 from pipeline.machine.toolchain import newest_gcc
 from pipeline.paths import expand_home
+from pipeline.plan.axes import Flavor, PythonVersion
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.placeholders import expand
 from pipeline.plan.release_date import ReleaseDate
@@ -39,7 +40,7 @@ class Inputs:
     toolkit: Toolkit | None
     compiler: Compiler
     kit: Path
-    supplies: dict[str, Supply]
+    supplies: dict[PythonVersion, Supply]
     """By Python: toolkit, compiler, libraries and torch together."""
     parallelism: Parallelism
 
@@ -78,7 +79,7 @@ def gather(
 ) -> Inputs:
     """Fetch whatever the job needs that the cache lacks."""
     toolkit = toolkit_for(plan, job, progress)
-    named = None if job.flavor == "macos" else job.settings.host_compiler
+    named = None if job.flavor is Flavor.MACOS else job.settings.host_compiler
     compiler = choose_compiler(
         named, engine.gcc, newest_gcc(toolkit.home) if toolkit else None, progress
     )
@@ -121,7 +122,9 @@ def describe(inputs: Inputs, workspace: Workspace, shared: list[Path]) -> Spec:
     cmake = settings.cmake.model_dump() if settings.cmake else None
     if cmake:
         cmake["defines"] = {name: inputs.fill(value) for name, value in cmake["defines"].items()}
-    system = f"macosx_{settings.macos_target.split('.')[0]}_0" if job.flavor == "macos" else "linux"
+    system = (
+        f"macosx_{settings.macos_target.split('.')[0]}_0" if job.flavor is Flavor.MACOS else "linux"
+    )
 
     def hooks(commands: tuple[str, ...]) -> list[str]:
         return [project.fill_folders(command, str(repo), str(package)) for command in commands]
@@ -134,7 +137,7 @@ def describe(inputs: Inputs, workspace: Workspace, shared: list[Path]) -> Spec:
         results=str(workspace.results),
         shared=list(map(str, shared)),
         uv=str(inputs.kit / "bin" / "uv"),
-        pythons={each: _describe_python(inputs, each, source, package) for each in job.python},
+        pythons={str(each): _describe_python(inputs, each, source, package) for each in job.python},
         env={name: inputs.fill(value) for name, value in settings.env.items()},
         before_all=hooks(settings.before_all),
         before_build=hooks(settings.before_build),
@@ -154,7 +157,9 @@ def describe(inputs: Inputs, workspace: Workspace, shared: list[Path]) -> Spec:
     )
 
 
-def _describe_python(inputs: Inputs, python: str, source: Path, package: Path) -> PythonSpec:
+def _describe_python(
+    inputs: Inputs, python: PythonVersion, source: Path, package: Path
+) -> PythonSpec:
     job, supply = inputs.job, inputs.supplies[python]
     own = project.cibuildwheel_settings(inputs.package, job, python)
 

@@ -9,9 +9,9 @@ from typing import Any
 from packaging.utils import parse_wheel_filename
 
 from pipeline.build.inputs import Inputs
+from pipeline.plan.axes import Flavor, PythonVersion
 from pipeline.plan.job import Job
 from pipeline.record import Toolchain, Vendored, WheelRecord, file_sha256
-from pipeline.supply.pythons import serves
 
 
 def make_record(
@@ -29,7 +29,7 @@ def make_record(
         recipe=inputs.plan.recipe.name,
         recipe_sha256=inputs.plan.file.sha256,
         **job_fields(job),
-        pythons=tuple(python for python in job.python if serves(wheel.name, python)),
+        pythons=tuple(python for python in job.python if python.can_install(wheel.name)),
         date=inputs.release_date.date,
         build=inputs.release_date.build,
         source=inputs.source.record,
@@ -44,17 +44,17 @@ def job_fields(job: Job) -> dict[str, Any]:
     """The part of a record that repeats its job."""
     return {
         "job": job.id,
-        "flavor": job.flavor,
-        "machine": job.machine,
+        "flavor": str(job.flavor),
+        "machine": str(job.machine),
         "cuda": job.cuda and str(job.cuda),
-        "torch": job.torch,
+        "torch": str(job.torch) if job.torch else None,
         "archs": str(job.archs) or None,
         "channel": job.channel,
     }
 
 
 def _toolchain(inputs: Inputs, facts: dict[str, Any]) -> Toolchain:
-    macos = inputs.job.flavor == "macos"
+    macos = inputs.job.flavor is Flavor.MACOS
     tools = ["delocate" if macos else "auditwheel"]
     if inputs.engine.cibuildwheel:
         tools.append("cibuildwheel")
@@ -69,7 +69,7 @@ def _toolchain(inputs: Inputs, facts: dict[str, Any]) -> Toolchain:
         image=image,
         image_digest=digest,
         versions=versions | facts["versions"],
-        packages=inputs.supplies[facts["python"]].packages,
+        packages=inputs.supplies[PythonVersion.parse(facts["python"])].packages,
         build_requires=facts["build_requires"],
     )
 

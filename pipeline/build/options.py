@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pipeline.plan.axes import PythonVersion
+
 
 @dataclass(frozen=True)
 class BuildOptions:
@@ -10,7 +12,7 @@ class BuildOptions:
     engine: str = "auto"
     cache: bool = True
     verbose: bool = False
-    interpreters: dict[str, Path] = field(default_factory=dict)
+    interpreters: dict[PythonVersion, Path] = field(default_factory=dict)
     """By version: the interpreters that the user named."""
     shard: tuple[int, int] | None = None
     """Compile share K of N, counted from 1, and make no wheel."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from pipeline.errors import UsageError
+from pipeline.plan.axes import Flavor, PythonVersion
 from pipeline.plan.job import Job
 
 
@@ -20,10 +21,10 @@ class ProjectSettings:
     config_settings: dict[str, str | list[str]] = field(default_factory=dict)
 
 
-def identifier(job: Job, python: str) -> str:
+def identifier(job: Job, python: PythonVersion) -> str:
     """cibuildwheel's name for that build."""
-    system = "macosx" if job.flavor == "macos" else "manylinux"
-    return f"cp{python.replace('.', '')}-{system}_{job.machine}"
+    system = "macosx" if job.flavor is Flavor.MACOS else "manylinux"
+    return f"{python.abi}-{system}_{job.machine}"
 
 
 def static_version(package: Path) -> str | None:
@@ -39,12 +40,12 @@ def require_supported(package: Path, job: Job) -> None:
     except (InvalidSpecifier, TypeError):
         return  # the backend's to refuse
     for python in job.python:
-        if not any(f"{python.removesuffix('t')}.{micro}" in supported for micro in (0, 99)):
+        if not any(f"{python.number}.{micro}" in supported for micro in (0, 99)):
             fix = "take it out of the recipe's python"
             raise UsageError(f"{package} requires Python {supported}, which {python} is not", fix)
 
 
-def cibuildwheel_settings(package: Path, job: Job, python: str) -> ProjectSettings:
+def cibuildwheel_settings(package: Path, job: Job, python: PythonVersion) -> ProjectSettings:
     """As cibuildwheel reads them, with their platform tables and overrides."""
     files = [
         package / name for name in ("cibuildwheel.toml", ".cibuildwheel.toml", "pyproject.toml")
@@ -68,7 +69,9 @@ def cibuildwheel_settings(package: Path, job: Job, python: str) -> ProjectSettin
     pairs = ShlexTableFormat(sep=" ", pair_sep="=", default_value="")
     try:
         # Only the keys that are merged are read: a stale image or selector is no concern of ours.
-        reader = Options("macos" if job.flavor == "macos" else "linux", arguments, env={}).reader
+        reader = Options(
+            "macos" if job.flavor is Flavor.MACOS else "linux", arguments, env={}
+        ).reader
         with reader.identifier(identifier(job, python)):
             variables = parse_environment(
                 reader.get("environment", option_format=EnvironmentFormat())

@@ -14,6 +14,7 @@ from pipeline.build.inside.repair_rules import Rules
 from pipeline.build.repair_requires import requirements
 from pipeline.cuda.libraries import DRIVER_FILES, NVIDIA_LIBRARIES, TORCH_FILES, NvidiaLibrary
 from pipeline.machine.resources import cores
+from pipeline.plan.axes import Flavor
 from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand
 from pipeline.plan.release_date import ReleaseDate
@@ -43,7 +44,7 @@ def repair_spec(job: Job, supply: Supply) -> dict[str, Any]:
     named = (Requirement(expand(text, job)).name for text in settings.cuda_libs if job.cuda)
     rules = Rules(
         machine=job.machine,
-        macos_target=settings.macos_target if job.flavor == "macos" else None,
+        macos_target=settings.macos_target if job.flavor is Flavor.MACOS else None,
         plain_tag=settings.repair.platform_tag == "linux",
         search=[str(folder) for folder in supply.paths.get(LIBRARY_PATH, ())],
         provided=provided,

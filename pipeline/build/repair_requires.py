@@ -37,9 +37,9 @@ def requirements(
         theirs = always(name)
         if name in named or not any(each.specifier or each.url for each in theirs.values()):
             add(text, [t for t, r in theirs.items() if not (r.specifier or r.extras or r.url)])
-    if job.torch_minor:
+    if job.torch:
         # An extension is bound to the minor version, whatever range the project's source accepts.
-        add(f"torch=={job.torch_minor}.*", always("torch"))
+        add(f"torch=={job.torch.minor}.*", always("torch"))
 
     removed = {canonicalize_name(expand(name, job)) for name in job.settings.requires.remove}
     lines = {text: each for text, each in lines.items() if _name(each) not in removed}
@@ -77,7 +77,7 @@ def _linked(needs: Collection[str], job: Job, packages: Mapping[str, str]) -> di
     """A requirement for each of NVIDIA's libraries that the binaries link, by package."""
     linked = {}
     # A conda or NGC environment has these libraries, but not as packages that pip knows.
-    if job.cuda and job.settings.torch != ("installed",):
+    if job.cuda and not job.uses_installed_torch:
         for soname in sorted(needs):
             if library := nvidia_library(soname):
                 name = library.package(job.cuda.major)

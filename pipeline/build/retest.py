@@ -10,6 +10,7 @@ from pipeline.build.run import explained, with_installed_torch
 from pipeline.cache import cache_dir
 from pipeline.errors import BuildError, UsageError
 from pipeline.machine.gpus import find_devices
+from pipeline.plan.axes import PythonVersion
 from pipeline.plan.job import Plan
 from pipeline.progress import Progress
 from pipeline.record import WheelRecord, file_sha256, read_records, write_record
@@ -19,7 +20,7 @@ from pipeline.source.snapshot import snapshot
 def retest(
     plan: Plan,
     out: Path,
-    interpreters: Mapping[str, Path],
+    interpreters: Mapping[PythonVersion, Path],
     progress: Progress,
     *,
     gpu: bool,
@@ -56,7 +57,9 @@ def retest(
     return tested
 
 
-def _wheel_for(records: dict[Path, WheelRecord], job_id: str, python: str, out: Path) -> Path:
+def _wheel_for(
+    records: dict[Path, WheelRecord], job_id: str, python: PythonVersion, out: Path
+) -> Path:
     for wheel, record in records.items():
         if record.job == job_id and python in record.pythons:
             if file_sha256(wheel) != record.sha256:

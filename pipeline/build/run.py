@@ -24,6 +24,7 @@ from pipeline.cache import cache_dir
 from pipeline.doctor.causes import explain
 from pipeline.errors import BuildError, UsageError
 from pipeline.gate.report import Report
+from pipeline.plan.axes import INSTALLED_TORCH, PythonVersion
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import labelled
 from pipeline.plan.release_date import ReleaseDate
@@ -61,7 +62,7 @@ def each_job(
             " (to pass one, name it in the recipe's pass-env)"
         )
     for job in jobs:
-        progress.step(f"{job.id}: Python {', '.join(job.python)}")
+        progress.step(f"{job.id}: Python {job.python_list}")
         with open_workspace(plan.recipe.name, job.id, progress) as workspace:
             path = cache_dir() / "logs" / plan.recipe.name / f"{job.id}.log"
             log = Log(path, progress, options.verbose, plan.recipe.workflow.secrets)
@@ -70,16 +71,18 @@ def each_job(
         yield result
 
 
-def with_installed_torch(job: Job, interpreters: Mapping[str, Path]) -> Job:
+def with_installed_torch(job: Job, interpreters: Mapping[PythonVersion, Path]) -> Job:
     """The job with the version that `torch: installed` stands for."""
-    if job.torch != "installed":
+    if job.torch != INSTALLED_TORCH:
         return job
     if not interpreters.keys() >= set(job.python):
         fix = "give that environment's interpreter, as in --python $CONDA_PREFIX/bin/python"
         raise UsageError("torch: installed builds against the torch of one environment", fix)
     versions = {installed_torch(interpreters[python]) for python in job.python}
     if len(versions) > 1:
-        message = f"those environments have different torches: {', '.join(sorted(versions))}"
+        message = (
+            f"those environments have different torches: {', '.join(sorted(map(str, versions)))}"
+        )
         raise UsageError(message, "build for one at a time")
     return labelled(replace(job, torch=versions.pop()))
 
@@ -181,7 +184,7 @@ def _finish(inputs: Inputs, workspace: Workspace, log: Log) -> dict[Path, WheelR
     for handed in sorted(workspace.repaired.glob("*.whl")):
         facts = json.loads((workspace.results / f"{handed.name}.json").read_bytes())
         repaired = handed.rename(handed.with_name(facts["file"]))
-        supply = inputs.supplies[facts["python"]]
+        supply = inputs.supplies[PythonVersion.parse(facts["python"])]
         wheel, vendored = finish(
             repaired,
             facts["repair"],

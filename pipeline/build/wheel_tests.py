@@ -16,6 +16,7 @@ from pipeline.build.secrets import without_secrets
 from pipeline.cache import cache_dir
 from pipeline.errors import BuildError, UsageError
 from pipeline.paths import expand_home
+from pipeline.plan.axes import PythonVersion
 from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand
 from pipeline.source.snapshot import Source
@@ -57,7 +58,7 @@ class Installed:
 def installed(
     wheel: Path,
     job: Job,
-    python: str,
+    python: PythonVersion,
     source: Source | None,
     interpreter: Path | None,
     log: Log,
@@ -93,11 +94,11 @@ def installed(
 
 
 def _reach_torch(
-    job: Job, python: str, interpreter: Path | None, venv: Path, log: Log
+    job: Job, python: PythonVersion, interpreter: Path | None, venv: Path, log: Log
 ) -> list[str]:
     """Test against the very torch that the wheel was built for, and install no other."""
     supply = supply_torch(job, python, interpreter, log.progress)
-    if job.settings.torch != ("installed",):
+    if not job.uses_installed_torch:
         # Installed as a user would, so that RUNPATHs and a clash with torch's own pins are tested.
         # PyTorch's index also holds old copies of common packages, which must not hide PyPI's.
         index = torch_index(job)

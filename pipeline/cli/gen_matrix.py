@@ -80,7 +80,7 @@ def print_jobs(plan: Plan) -> None:
     rows = [
         (
             job.id,
-            " ".join(job.python),
+            " ".join(map(str, job.python)),
             ",".join(job.runner) + f" ({job.settings.shards} shards)" * (job.settings.shards > 1),
             ",".join(job.gpu_runner or "-"),
         )

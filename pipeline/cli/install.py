@@ -93,7 +93,8 @@ def run(args: argparse.Namespace) -> int:
     published = {each.name for each in source.candidates}
     if missing := missing_siblings(candidate, published, environment, wanted.extras):
         raise PipelineError(
-            f"{candidate.file} needs {missing[0]}, which {source.name} has and pip would seek on PyPI",
+            f"{candidate.file} needs {missing[0]}, "
+            f"which {source.name} has and pip would seek on PyPI",
             f"first run: {shlex.join(['pipeline', 'install', missing[0], '--from', source.name])}",
         )
     if not args.dry_run:

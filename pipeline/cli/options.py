@@ -14,6 +14,7 @@ from pipeline.errors import UsageError
 
 if TYPE_CHECKING:
     from pipeline.build.options import BuildOptions
+    from pipeline.plan.axes import PythonVersion
     from pipeline.plan.job import Plan
 
 
@@ -67,19 +68,20 @@ def add_verbose(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-v", "--verbose", action="store_true", help="show all output as it comes")
 
 
-def chosen_pythons(args: argparse.Namespace) -> dict[str, Path | None]:
+def chosen_pythons(args: argparse.Namespace) -> dict[PythonVersion, Path | None]:
     """Each `--python` by version, with its interpreter where a path was given."""
+    from pipeline.plan.axes import PythonVersion
     from pipeline.recipe.values import parse_python
     from pipeline.supply.pythons import python_version
 
-    chosen: dict[str, Path | None] = {}
+    chosen: dict[PythonVersion, Path | None] = {}
     for text in args.python:
         found = shutil.which(text) or shutil.which(Path(text, "bin", "python"))
         # Not resolved: an environment's interpreter is a link out of it.
         interpreter = Path(os.path.abspath(found)) if found else None  # noqa: PTH100
         version = python_version(interpreter) if interpreter else text
         try:
-            chosen[parse_python(version or text)] = interpreter
+            chosen[PythonVersion.parse(parse_python(version or text))] = interpreter
         except ValueError as error:
             fix = "give a version such as 3.12, or the path of a CPython"
             raise UsageError(f"--python: {str(error).partition('; ')[0]}", fix) from None
@@ -117,7 +119,7 @@ def here(plan: Plan) -> Plan:
     return narrowed
 
 
-def interpreters(args: argparse.Namespace) -> dict[str, Path]:
+def interpreters(args: argparse.Namespace) -> dict[PythonVersion, Path]:
     return {version: path for version, path in chosen_pythons(args).items() if path}
 
 

@@ -129,10 +129,11 @@ def _show_jobs(request: Request, resolution: Resolution) -> None:
     say, repository = output.Stderr().step, resolution.source.repository
     origin = f"commit {repository.commit[:12]}" if repository else "no commit"
     say(
-        f"{request.plan.recipe.name} {resolution.release_date}, of {origin}, to {request.store.name}:"
+        f"{request.plan.recipe.name} {resolution.release_date}, "
+        f"of {origin}, to {request.store.name}:"
     )
     for job in request.plan.jobs:
-        say(f"  {job.id}  Python {', '.join(job.python)}  {job.archs}".rstrip())
+        say(f"  {job.id}  Python {job.python_list}  {job.archs}".rstrip())
 
 
 def _build(

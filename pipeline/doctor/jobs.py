@@ -13,6 +13,7 @@ from pipeline.doctor.check import Check, Status, gigabytes
 from pipeline.doctor.facts import Facts
 from pipeline.doctor.machine import install_compiler, more_disk
 from pipeline.machine.gpus import Gpu, distinct
+from pipeline.plan.axes import Flavor
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.placeholders import expand
 
@@ -25,7 +26,9 @@ def check_plan(plan: Plan, facts: Facts, engine: str, gpu_test: bool) -> Iterato
     ours = [job for job in plan.jobs if job.runs_on(target.system, target.machine)]
     for job in plan.jobs:
         if job not in ours:
-            message = f"it is for {'macOS' if job.flavor == 'macos' else 'Linux'} {job.machine}"
+            message = (
+                f"it is for {'macOS' if job.flavor is Flavor.MACOS else 'Linux'} {job.machine}"
+            )
             if ours:
                 yield Check("machine", "note", message, job=job.id)
             else:
@@ -46,7 +49,7 @@ def check_plan(plan: Plan, facts: Facts, engine: str, gpu_test: bool) -> Iterato
 
 def _build(plan: Plan, job: Job, facts: Facts, engine: str) -> Iterator[Check]:
     answering = next((each.name for each in facts.engines if each.version), "host")
-    uses_ours = job.flavor == "macos" or job.settings.torch == ("installed",)
+    uses_ours = job.flavor is Flavor.MACOS or job.uses_installed_torch
     chosen = "host" if uses_ours else answering
     found = [*_room(job, facts), *_cuda_home(job, facts), *_installed_torch(job, facts)]
     if uses_ours and engine not in ("auto", "host"):
@@ -80,7 +83,7 @@ def _host(job: Job, facts: Facts) -> Iterator[Check]:
 
 def _room(job: Job, facts: Facts) -> Iterator[Check]:
     """Floors below which even a small project fails; a large one needs far more."""
-    fetches_torch = job.torch and job.settings.torch != ("installed",)
+    fetches_torch = job.torch and not job.uses_installed_torch
     least = 10**9 * (6 if job.cuda and fetches_torch else 2 if job.cuda else 1)
     for disk in facts.disks:
         need = least if disk.purpose == "cache" else 10**9
@@ -111,7 +114,7 @@ def _cuda_home(job: Job, facts: Facts) -> Iterator[Check]:
 
 
 def _installed_torch(job: Job, facts: Facts) -> Iterator[Check]:
-    if job.settings.torch != ("installed",):
+    if not job.uses_installed_torch:
         return
     torch, interpreter = facts.environment.target.torch, facts.environment.interpreter
     if not torch:

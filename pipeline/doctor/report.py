@@ -33,7 +33,7 @@ def make_report(
     machine, packages = list(check_machine(facts)), list(check_packages(facts))
     if plan:
         # The question is now whether the jobs can run, and they get environments of their own.
-        if not any(job.settings.torch == ("installed",) for job in plan.jobs):
+        if not any(job.uses_installed_torch for job in plan.jobs):
             packages = list(map(_spare, packages))
         checks = [*map(_spare, machine), *packages, *check_plan(plan, facts, engine, gpu_test)]
     else:

@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from pipeline.cuda.arch import Arch, Archs, Capability
 from pipeline.cuda.toolkits import CudaVersion
+from pipeline.plan.axes import Flavor, Machine, PythonVersion, TorchVersion
 from pipeline.wheel.features import FEATURES, Evidence
 
 if TYPE_CHECKING:
@@ -32,16 +33,16 @@ class Waiver:
 class JobExpectation:
     """What a recipe's job says of its wheels."""
 
-    flavor: str
-    machine: str
-    pythons: tuple[str, ...]
+    flavor: Flavor
+    machine: Machine
+    pythons: tuple[PythonVersion, ...]
     label: str
     stamp: str = "none"
     stamped: str | None = None
     """The exact local version or build tag, once the date is known."""
     version: str | None = None
     cuda: CudaVersion | None = None
-    torch: str | None = None
+    torch: TorchVersion | None = None
     left_to_machine: tuple[str, ...] = ()
     """Patterns for libraries that repair was told not to vendor."""
 
@@ -74,7 +75,7 @@ def expectation_for(job: Job, release_date: ReleaseDate | None = None) -> Expect
     """All that the job promises. With no edition, any date may be stamped."""
     settings, expect = job.settings, job.settings.expect
     features = {name: wanted for name, wanted in expect.features.items() if wanted is not None}
-    is_cuda = job.flavor == "linux-cuda"
+    is_cuda = job.flavor is Flavor.LINUX_CUDA
     wanted = features.get("cuda", True) if expect.device_code is None else expect.device_code
     return Expectation(
         archs=job.archs if is_cuda and wanted else Archs(),

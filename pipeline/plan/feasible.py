@@ -8,6 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from pipeline.cuda.toolkits import TOOLKITS
 from pipeline.cuda.torch import TORCH_RELEASES
+from pipeline.plan.axes import INSTALLED_TORCH
 from pipeline.plan.job import Job
 from pipeline.plan.layers import Layers
 from pipeline.plan.placeholders import expand
@@ -18,7 +19,7 @@ _REQUIREMENTS = {"requires", "build_requires", "test_requires", "pip_libs", "cud
 
 def missing_torch(job: Job) -> tuple[str, str] | None:
     """Why PyTorch has no build for this job, and what to do about it."""
-    release = TORCH_RELEASES.get(job.torch_minor or "")
+    release = TORCH_RELEASES.get(str(job.torch.minor)) if job.torch else None
     if not release:
         return None
     if job.cuda and release.cuda and job.cuda not in release.cuda[job.machine]:
@@ -26,9 +27,9 @@ def missing_torch(job: Job) -> tuple[str, str] | None:
             f"torch {job.torch} has no build for CUDA {job.cuda} on {job.machine}",
             f"it has builds for CUDA {', '.join(map(str, release.cuda[job.machine]))}",
         )
-    if not set(job.python) & set(release.pythons):
+    if not any(str(python) in release.pythons for python in job.python):
         return (
-            f"torch {job.torch} has no build for Python {', '.join(job.python)}",
+            f"torch {job.torch} has no build for Python {job.python_list}",
             f"it has builds for Python {', '.join(release.pythons)}",
         )
     return None
@@ -44,17 +45,17 @@ def checked(job: Job, at: Layers, notes: list[str]) -> Job:
     if job.settings.stamp == "local" and at.file.recipe.release.pypi:
         fix = "set stamp: build or stamp: none"
         raise at.file.error(["release", "pypi"], "PyPI refuses local versions", fix)
-    if job.torch in (None, "installed"):
+    if not job.torch or job.torch == INSTALLED_TORCH:
         return job
-    release = TORCH_RELEASES.get(job.torch_minor or "")
+    release = TORCH_RELEASES.get(str(job.torch.minor))
     if not release or (job.cuda and not release.cuda):
         notes.append(f"the builds of torch {job.torch} are not known; its jobs are taken on trust")
     if not release:
         return job
     for python in job.python:
-        if python not in release.pythons:
+        if str(python) not in release.pythons:
             notes.append(f"dropped Python {python} for torch {job.torch}, which has no such build")
-    return replace(job, python=tuple(each for each in job.python if each in release.pythons))
+    return replace(job, python=tuple(each for each in job.python if str(each) in release.pythons))
 
 
 def _check_toolkit(job: Job, at: Layers, notes: list[str]) -> None:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import CudaVersion
+from pipeline.plan.axes import Flavor, Machine, PythonVersion, TorchVersion
 
 if TYPE_CHECKING:
     from pipeline.recipe.load import RecipeFile
     from pipeline.recipe.model import Recipe, Settings
-    from pipeline.recipe.values import Flavor
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,10 @@ class Job:
 
     id: str
     flavor: Flavor
-    machine: str
-    """`x86_64` or `aarch64`; `arm64` for macos."""
+    machine: Machine
     cuda: CudaVersion | None
-    torch: str | None
-    """`2.11` or `2.11.0`; or `installed`, until a build has looked at the environment."""
-    python: tuple[str, ...]
+    torch: TorchVersion | None
+    python: tuple[PythonVersion, ...]
     archs: Archs
     """Empty outside linux-cuda."""
     label: str
@@ -36,27 +34,33 @@ class Job:
     """The merged build keys, with the CUDA ones cleared outside linux-cuda."""
 
     @property
-    def torch_minor(self) -> str | None:
-        return self.torch and ".".join(self.torch.split(".")[:2])
+    def uses_installed_torch(self) -> bool:
+        """Whether the recipe says `torch: installed`. It stays true once the version is known."""
+        return self.settings.torch == ("installed",)
+
+    @property
+    def python_list(self) -> str:
+        """The Pythons as messages show them: `3.11, 3.12`."""
+        return ", ".join(map(str, self.python))
 
     @property
     def channel(self) -> str:
         """The index that holds this variant and no other."""
         base = self.cuda.tag if self.cuda else "cpu"
-        return f"{base}torch{self.torch_minor}" if self.torch else base
+        return f"{base}torch{self.torch.minor}" if self.torch else base
 
     def runs_on(self, system: str, machine: str) -> bool:
         """Whether a machine with this `platform.system()` and `.machine()` can build it."""
-        return (system, machine) == ("Darwin" if self.flavor == "macos" else "Linux", self.machine)
+        return (system, machine) == (self.flavor.system, self.machine)
 
     def matrix_entry(self) -> dict[str, object]:
         return {
             "id": self.id,
-            "flavor": self.flavor,
-            "machine": self.machine,
-            "cuda": self.cuda and str(self.cuda),
-            "torch": self.torch,
-            "python": list(self.python),
+            "flavor": str(self.flavor),
+            "machine": str(self.machine),
+            "cuda": str(self.cuda) if self.cuda else None,
+            "torch": str(self.torch) if self.torch else None,
+            "python": [str(python) for python in self.python],
             "runner": list(self.runner),
         }
 

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 from math import prod
-from typing import Any, get_args
+from typing import Any
 
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import TOOLKITS, CudaVersion
 from pipeline.plan import feasible
+from pipeline.plan.axes import Flavor, Machine, PythonVersion, TorchVersion
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.layers import Layers
 from pipeline.plan.placeholders import expand
 from pipeline.recipe.document import Where
 from pipeline.recipe.load import RecipeFile
 from pipeline.recipe.model import FlavorSettings, Settings, When
-from pipeline.recipe.values import Flavor
 
 MAX_COMBINATIONS = 4096
 _RELEASE_ARCHS = Archs.parse("8.0;8.6;8.9;9.0;10.0;12.0+PTX")
@@ -31,7 +31,7 @@ def make_plan(file: RecipeFile) -> Plan:
     notes: list[str] = []
     planned = [
         entry
-        for flavor in get_args(Flavor)
+        for flavor in Flavor
         if flavor.replace("-", "_") in file.recipe.flavors.model_fields_set
         for entry in _flavor_jobs(file, flavor, notes)
     ]
@@ -45,7 +45,10 @@ def make_plan(file: RecipeFile) -> Plan:
 
 def _flavor_jobs(file: RecipeFile, flavor: Flavor, notes: list[str]) -> list[tuple[Job, Layers]]:
     own: FlavorSettings = getattr(file.recipe.flavors, flavor.replace("-", "_"))
-    scopes: list[tuple[Where, FlavorSettings]] = [((), file.recipe), (("flavors", flavor), own)]
+    scopes: list[tuple[Where, FlavorSettings]] = [
+        ((), file.recipe),
+        (("flavors", str(flavor)), own),
+    ]
     base = Layers(file, scopes)
     _refuse_misplaced(base, flavor, own)
     excludes = file.recipe.exclude + own.exclude
@@ -62,8 +65,8 @@ def _flavor_jobs(file: RecipeFile, flavor: Flavor, notes: list[str]) -> list[tup
             raise layers.error("python", "there is no Python to build for", "name one: 3.12")
         pythons = [
             python
-            for python in sorted(set(settings.python), key=lambda text: (int(text[2:4]), text))
-            if not any(_matches(when, point | {"python": python}) for when in excludes)
+            for python in sorted(set(map(PythonVersion.parse, settings.python)))
+            if not any(_matches(when, point | {"python": str(python)}) for when in excludes)
         ]
         if not pythons:
             continue
@@ -118,7 +121,9 @@ def _matches(when: When, point: dict[str, Any]) -> bool:
     return all(not wanted or values.get(axis, set()).intersection(wanted) for axis, wanted in when)
 
 
-def _job(point: dict[str, Any], python: tuple[str, ...], settings: Settings, at: Layers) -> Job:
+def _job(
+    point: dict[str, Any], python: tuple[PythonVersion, ...], settings: Settings, at: Layers
+) -> Job:
     flavor, machine, cuda, torch = point["flavor"], point["machine"], point["cuda"], point["torch"]
     if not cuda:
         cleared = {field: Settings.model_fields[field].default for field in _CUDA_ONLY}
@@ -136,10 +141,10 @@ def _job(point: dict[str, Any], python: tuple[str, ...], settings: Settings, at:
     parts = (flavor, machine, cuda and cuda.tag, torch and f"torch{torch}")
     job = Job(
         id="-".join(filter(None, parts)),
-        flavor=flavor,
-        machine=machine,
+        flavor=Flavor(flavor),
+        machine=Machine(machine),
         cuda=cuda,
-        torch=torch,
+        torch=TorchVersion.parse(torch) if torch else None,
         python=python,
         archs=settings.archs or (_default_archs(cuda) if cuda else Archs()),
         label="",

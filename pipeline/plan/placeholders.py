@@ -19,7 +19,7 @@ def values(job: Job, jobs: int = 1, threads: int = 1) -> dict[str, str]:
         "cuda.major": str(cuda.major) if cuda else "",
         "cuda.minor": str(cuda.minor) if cuda else "",
         "cuda.tag": cuda.tag if cuda else "",
-        "torch": job.torch_minor or "",
+        "torch": str(job.torch.minor) if job.torch else "",
         "archs": job.archs.torch,
         "archs.torch": job.archs.torch,
         "archs.cmake": job.archs.cmake,

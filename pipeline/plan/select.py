@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pipeline.errors import UsageError
+from pipeline.plan.axes import PythonVersion
 from pipeline.plan.job import Job, Plan
 
 
 def select(
-    plan: Plan, flavors: Sequence[str] = (), ids: Sequence[str] = (), pythons: Sequence[str] = ()
+    plan: Plan,
+    flavors: Sequence[str] = (),
+    ids: Sequence[str] = (),
+    pythons: Sequence[PythonVersion] = (),
 ) -> Plan:
     """The jobs that match every kind of choice that is given."""
     jobs = plan.jobs
@@ -36,7 +40,7 @@ def _require(kind: str, wanted: Sequence[str], offered: Sequence[str], plan: Pla
             raise UsageError(message, f"it has {', '.join(dict.fromkeys(offered))}")
 
 
-def _pythons(job: Job, wanted: Sequence[str]) -> tuple[str, ...]:
+def _pythons(job: Job, wanted: Sequence[PythonVersion]) -> tuple[PythonVersion, ...]:
     if "python" not in job.settings.model_fields_set:
         return tuple(dict.fromkeys(wanted))
     return tuple(python for python in job.python if python in wanted)

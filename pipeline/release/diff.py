@@ -98,7 +98,7 @@ def _compare_job(old: Sequence[Wheel], new: Sequence[Wheel], job: str) -> list[C
         twin = next((each for each in old if set(each.pythons) & set(wheel.pythons)), old[0])
         changes += compare_wheels(twin, wheel, job)
     sizes = [change for change in changes if change.kind == "size"]
-    pythons = ([python for wheel in side for python in wheel.pythons] for side in (old, new))
+    pythons = ([str(python) for wheel in side for python in wheel.pythons] for side in (old, new))
     return [
         *dict.fromkeys(change for change in changes if change.kind != "size"),
         *(Change(subject=job, kind="python", text=text) for text in _set_changes(*pythons)),

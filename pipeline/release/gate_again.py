@@ -7,6 +7,7 @@ from pipeline.build.make_record import job_fields
 from pipeline.errors import ReleaseError
 from pipeline.gate import render
 from pipeline.gate.verify import verify_wheel, with_probes
+from pipeline.plan.axes import INSTALLED_TORCH, TorchVersion
 from pipeline.plan.expectation import expectation_for
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import labelled
@@ -14,7 +15,6 @@ from pipeline.plan.release_date import ReleaseDate
 from pipeline.progress import Progress
 from pipeline.record import WheelRecord
 from pipeline.release.preflight import Wheels
-from pipeline.supply.pythons import serves
 
 
 def gate_again(plan: Plan, wheels: Wheels, progress: Progress) -> dict[Path, WheelRecord]:
@@ -26,9 +26,9 @@ def gate_again(plan: Plan, wheels: Wheels, progress: Progress) -> dict[Path, Whe
 
 def _gate(plan: Plan, job: Job, path: Path, record: WheelRecord) -> WheelRecord:
     again = f"build it again: pipeline build {plan.file.path} --job {job.id}"
-    if job.torch == "installed" and record.torch:
-        job = labelled(replace(job, torch=record.torch))
-    if job.torch == "installed":
+    if job.torch == INSTALLED_TORCH and record.torch:
+        job = labelled(replace(job, torch=TorchVersion.parse(record.torch)))
+    if job.torch == INSTALLED_TORCH:
         raise ReleaseError(f"the record of {path} names no torch", again)
     expectation = expectation_for(job, ReleaseDate(record.date, record.build))
     report = verify_wheel(path, expectation)
@@ -42,7 +42,7 @@ def _gate(plan: Plan, job: Job, path: Path, record: WheelRecord) -> WheelRecord:
     if not report.ok:
         raise ReleaseError(f"the gate refuses {render.terminal(report)}", again)
     for python in record.pythons:
-        if not serves(path.name, python):
+        if not python.can_install(path.name):
             raise ReleaseError(
                 f"Python {python} cannot install {path}, though its record says so", again
             )

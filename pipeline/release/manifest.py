@@ -17,6 +17,7 @@ from pipeline.field_types import (
     Date,
     Gpu,
     Name,
+    Python,
     Sha256,
     Verdict,
     VersionText,
@@ -105,7 +106,7 @@ class Wheel(Abilities):
     torch: VersionText | None = None
     archs: ArchsText | None = None
     """What the recipe promised."""
-    pythons: tuple[str, ...] = ()
+    pythons: tuple[Python, ...] = ()
     metadata_sha256: Sha256
     tests: tuple[WheelTest, ...] = ()
     tests_not_run: tuple[str, ...] = ()

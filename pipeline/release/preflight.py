@@ -54,7 +54,7 @@ def check_wheels(plan: Plan, out: Path, wheels: Wheels) -> ReleaseDate:
 
 def _missing_pythons(job: Job, records: Iterable[WheelRecord]) -> list[str]:
     built = {python for record in records if record.job == job.id for python in record.pythons}
-    return [python for python in job.python if python not in built]
+    return [str(python) for python in job.python if python not in built]
 
 
 def _require_all(plan: Plan, out: Path, wheels: Wheels) -> None:

@@ -90,8 +90,10 @@ def resolve(
 
 
 def _covers(manifest: Manifest, plan: Plan) -> bool:
-    held = {(w.job, w.torch, python) for w in manifest.wheels for python in w.pythons}
-    return all((job.id, job.torch, python) in held for job in plan.jobs for python in job.python)
+    held = {(w.job, str(w.torch), python) for w in manifest.wheels for python in w.pythons}
+    return all(
+        (job.id, str(job.torch), python) in held for job in plan.jobs for python in job.python
+    )
 
 
 def _taken(plan: Plan, source: SourceRecord, state: StoreState, date: str) -> dict[int, str]:

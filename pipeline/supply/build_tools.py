@@ -4,13 +4,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 from pipeline.cache import cached
+from pipeline.plan.axes import Flavor
 from pipeline.plan.job import Job
 from pipeline.supply.packages import pip_install
 
 
 def supply_build_tools(job: Job) -> Path:
     """A folder of pure Python packages, with uv and patchelf in its `bin`."""
-    macos = job.flavor == "macos"
+    macos = job.flavor is Flavor.MACOS
     names = ("build", "packaging", "uv", "delocate" if macos else "auditwheel")
     wanted = [f"{name}=={version(name)}" for name in names] + ["patchelf>=0.19"] * (not macos)
     platform = "aarch64-apple-darwin" if macos else f"{job.machine}-manylinux_2_17"

@@ -6,10 +6,8 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from packaging import tags
-from packaging.utils import parse_wheel_filename
-
 from pipeline.cache import cached
+from pipeline.plan.axes import PythonVersion
 from pipeline.process import ask
 from pipeline.supply.packages import conda_install
 
@@ -32,14 +30,13 @@ def python_version(interpreter: Path) -> str | None:
 
 
 @cache
-def find_python(version: str) -> Path:
+def find_python(version: PythonVersion) -> Path:
     """One that can build extensions, so with its headers."""
     for candidate in filter(None, (sys.executable, shutil.which(f"python{version}"))):
         facts = _probe(Path(candidate))
-        if python_version(Path(candidate)) == version and facts["headers"]:
+        if python_version(Path(candidate)) == str(version) and facts["headers"]:
             return Path(str(facts["executable"]))
-    number = version.removesuffix("t")
-    specs = [f"python={number}", f"python_abi {number}.* *_cp{version.replace('.', '')}"]
+    specs = [f"python={version.number}", f"python_abi {version.number}.* *_{version.abi}"]
     return cached(f"python-{version}", specs, lambda at: conda_install(at, specs)) / "bin/python"
 
 
@@ -48,15 +45,3 @@ def _probe(interpreter: Path) -> dict[str, object]:
     answer = ask(interpreter, "-I", "-B", "-c", _PROBE) or ""
     last = answer.rpartition("\n")[2]
     return dict(json.loads(last)) if last.startswith('{"version"') else {}
-
-
-def serves(wheel_name: str, python: str) -> bool:
-    """Whether that Python can install the wheel, platform aside: one abi3 wheel serves many."""
-    number = (3, int(python[2:].removesuffix("t")))
-    abi = f"cp{python.replace('.', '')}"
-    accepted = (
-        *tags.cpython_tags(number, [abi], ["any"]),
-        *tags.compatible_tags(number, abi.removesuffix("t"), ["any"]),
-    )
-    offered = {(tag.interpreter, tag.abi) for tag in parse_wheel_filename(wheel_name)[3]}
-    return any((tag.interpreter, tag.abi) in offered for tag in accepted)

@@ -12,6 +12,7 @@ from packaging.version import Version
 from pipeline.cache import cached
 from pipeline.cuda.torch import pypi_has
 from pipeline.errors import BuildError, UsageError
+from pipeline.plan.axes import Flavor, PythonVersion, TorchVersion
 from pipeline.plan.job import Job
 from pipeline.process import capture
 from pipeline.progress import Progress
@@ -38,26 +39,28 @@ print(json.dumps({
 
 def torch_requirement(job: Job) -> str:
     assert job.torch
-    return f"torch=={job.torch}" + ("" if job.torch.count(".") > 1 else ".*")
+    return f"torch=={job.torch}" + ("" if job.torch.is_exact else ".*")
 
 
 def torch_index(job: Job) -> str | None:
     """The index that has the job's torch; None where PyPI's default build is the right one."""
-    assert job.torch_minor
-    if job.flavor == "macos" or pypi_has(job.torch_minor, job.cuda, job.machine):
+    assert job.torch
+    if job.flavor is Flavor.MACOS or pypi_has(str(job.torch.minor), job.cuda, job.machine):
         return None
     root = os.environ.get(INDEX_VARIABLE) or _INDEX
     return f"{root.rstrip('/')}/{job.cuda.tag if job.cuda else 'cpu'}"
 
 
-def installed_torch(interpreter: Path) -> str:
+def installed_torch(interpreter: Path) -> TorchVersion:
     """The version of the torch in that interpreter's environment, as in `2.11.0`."""
-    return Version(_look(interpreter)["version"]).base_version
+    return TorchVersion.parse(_look(interpreter)["version"])
 
 
-def supply_torch(job: Job, python: str, interpreter: Path | None, progress: Progress) -> Supply:
+def supply_torch(
+    job: Job, python: PythonVersion, interpreter: Path | None, progress: Progress
+) -> Supply:
     """`interpreter` is the one that builds, where that is on this machine."""
-    if job.settings.torch == ("installed",):
+    if job.uses_installed_torch:
         if interpreter is None:
             raise UsageError(
                 "torch: installed builds against an environment on this machine",
@@ -67,7 +70,9 @@ def supply_torch(job: Job, python: str, interpreter: Path | None, progress: Prog
     return _fetched(job, python, interpreter, progress)
 
 
-def _fetched(job: Job, python: str, interpreter: Path | None, progress: Progress) -> Supply:
+def _fetched(
+    job: Job, python: PythonVersion, interpreter: Path | None, progress: Progress
+) -> Supply:
     index = torch_index(job)
     at = ("--index", index) if index else ()
     requirement = torch_requirement(job)
@@ -75,8 +80,8 @@ def _fetched(job: Job, python: str, interpreter: Path | None, progress: Progress
     def fill(site: Path) -> None:
         progress.step(f"fetching {requirement} for Python {python}")
         # The flags of a free-threaded build can only be read from an interpreter.
-        chosen = interpreter or (find_python(python) if python.endswith("t") else None)
-        target = [str(chosen)] if chosen else [sys.executable, "--python-version", python]
+        chosen = interpreter or (find_python(python) if python.free_threaded else None)
+        target = [str(chosen)] if chosen else [sys.executable, "--python-version", str(python)]
         uv("pip", "install", "--python", *target, "--target", site, "--no-build", *at, requirement)
         _check_cuda(job, _read_cuda(site), f"the {requirement} that was fetched")
 

@@ -23,7 +23,7 @@ def build_job(plan: Plan, group: Group) -> Block:
     file, settings = plan.file, plan.recipe.workflow
     # A missing GPU should show now, and not after hours of compiling.
     legs = [
-        {"id": job.id, "python": job.python, "runner": job.runner}
+        {"id": job.id, "python": tuple(map(str, job.python)), "runner": job.runner}
         | ({"gpu": True} if job.gpu_runner == job.runner else {})
         for job in group.jobs
     ]

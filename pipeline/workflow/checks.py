@@ -80,7 +80,7 @@ def warnings(plan: Plan) -> Iterator[str]:
             f"{path}: the gpu-test of {', '.join(no_gpu)} will fail, because GitHub's standard "
             "runners have no GPU; name another in gpu-runner"
         )
-    if any(job.torch == "installed" and is_hosted(job.runner) for job in plan.jobs):
+    if any(job.uses_installed_torch and is_hosted(job.runner) for job in plan.jobs):
         yield f"{path}: GitHub's runners have no installed torch; name its versions in torch"
     source = PurePosixPath(plan.recipe.source.path or "")
     if source.is_absolute() or source.parts[:1] == ("..",):

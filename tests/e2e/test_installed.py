@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from pipeline.plan.axes import PythonVersion
 from pipeline.supply.packages import uv
 from pipeline.supply.pythons import find_python
 from tests.support.command import ROOT, commit_all, pipeline
@@ -61,7 +62,7 @@ def test_cuvec_is_released_from_a_wheel_and_from_a_git_url(project, tmp_path):
         assert report["gpus"]["10.0"] == "native"
 
     user = tmp_path / "user"
-    uv("venv", "--seed", "--python", find_python("3.12"), user)
+    uv("venv", "--seed", "--python", find_python(PythonVersion(12)), user)
     pip = [user / "bin/pip", "install", "--extra-index-url", (site / "cu130").as_uri()]
     subprocess.run([*pip, "cuvec==6.0.1+cu130.20261225"], check=True)
     code = "import cuvec.cuvec_cpython, importlib.metadata as m; print(m.version('cuvec'))"

@@ -45,7 +45,7 @@ def test_scikit_build_core(tmp_path):
         "third_party/cutlass/a.h": "#include <cudnn.h>",
     }
     job = job_of(write(tmp_path, files))
-    assert (job.id, job.python) == ("linux-cuda-x86_64-cu130", ("3.11", "3.12", "3.13"))
+    assert (job.id, job.python_list) == ("linux-cuda-x86_64-cu130", "3.11, 3.12, 3.13")
     assert job.settings.cuda_libs == ("cublas", "nccl")
     assert job.settings.test == ('python -c "import my_kernels"',)
     assert (tmp_path / ".github/workflows/my-kernels.yml").exists()
@@ -79,7 +79,7 @@ def test_cuda_is_found_in_the_projects_own_files(tmp_path, files, flavor):
 )
 def test_a_torch_extension_gets_a_torch_that_it_takes(tmp_path, arguments, torch, cuda):
     job = job_of(write(tmp_path, {"setup.py": TORCH % arguments, "a.cu": ""}))
-    assert (job.torch, str(job.cuda)) == (torch, cuda)
+    assert (str(job.torch), str(job.cuda)) == (torch, cuda)
     assert job.settings.build_requires == ("numpy",)
     assert job.settings.test == ('python -c "import torch, fused_cuda"',)
     assert (tmp_path / "matrix/fused-ops.yml").exists()
@@ -110,7 +110,7 @@ def test_setup_cfg_and_its_classifiers(tmp_path):
     )
     config = f"[metadata]\nname = a\nclassifiers ={listed}\n[options]\npython_requires = !=3.11.*"
     files = {"setup.py": "raise SystemExit('was run')", "setup.cfg": config, "a.c": ""}
-    assert job_of(write(tmp_path, files)).python == ("3.10", "3.12")
+    assert job_of(write(tmp_path, files)).python_list == "3.10, 3.12"
 
 
 @pytest.mark.parametrize("start", [".", "python: bindings"])

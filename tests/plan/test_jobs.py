@@ -3,6 +3,7 @@ import textwrap
 import pytest
 
 from pipeline.errors import RecipeError, UsageError
+from pipeline.plan.axes import PythonVersion
 from pipeline.plan.jobs import make_plan
 from pipeline.plan.placeholders import expand
 from pipeline.plan.release_date import ReleaseDate
@@ -85,7 +86,7 @@ def test_exclude_drops_jobs_and_pythons(plan_of):
         exclude: [{machine: aarch64, cuda: 12.6}, {cuda: 13.0, python: 3.10}]
         flavors: {linux-cuda: {machine: [x86_64, aarch64], cuda: [12.6, 13.0]}}
         """)
-    assert {job.id: job.python for job in plan.jobs} == {
+    assert {job.id: tuple(map(str, job.python)) for job in plan.jobs} == {
         "linux-cuda-x86_64-cu126": ("3.10", "3.13", "3.13t"),
         "linux-cuda-x86_64-cu130": ("3.13", "3.13t"),
         "linux-cuda-aarch64-cu130": ("3.13", "3.13t"),
@@ -132,7 +133,7 @@ def test_torch_pairs_that_do_not_exist_are_dropped_with_a_note(plan_of):
 
 def test_a_minor_version_picks_its_patch_releases(plan_of):
     plan = plan_of("flavors: linux-cuda\ntorch: [2.10.0, 2.11.0]\nexclude: {torch: 2.11}")
-    assert [job.torch for job in plan.jobs] == ["2.10.0"]
+    assert [str(job.torch) for job in plan.jobs] == ["2.10.0"]
 
 
 def test_several_variants_for_pypi_get_a_warning(plan_of):
@@ -185,10 +186,12 @@ def test_placeholders_leave_other_braces_alone(demo):
 
 def test_selection(demo):
     assert ids(select(demo, flavors=["macos", "linux-cpu"])) == ["linux-cpu-x86_64", "macos-arm64"]
-    assert select(demo, ids=["macos-arm64"], pythons=["3.12"]).jobs[0].python == ("3.12",)
+    assert (
+        select(demo, ids=["macos-arm64"], pythons=[PythonVersion(12)]).jobs[0].python_list == "3.12"
+    )
     assert ids(buildable_on(demo, "Linux", "aarch64")) == ["linux-cuda-aarch64-cu130"]
     assert ids(buildable_on(demo, "Darwin", "arm64")) == ["macos-arm64"]
-    for wrong in ({"flavors": ["cuda"]}, {"ids": ["x"]}, {"pythons": ["3.13"]}):
+    for wrong in ({"flavors": ["cuda"]}, {"ids": ["x"]}, {"pythons": [PythonVersion(13)]}):
         with pytest.raises(UsageError):
             select(demo, **wrong)
     with pytest.raises(UsageError, match="can build none"):
@@ -196,7 +199,9 @@ def test_selection(demo):
 
 
 def test_a_recipe_that_names_no_python_takes_any(plan_of):
-    assert select(plan_of("flavors: macos"), pythons=["3.14"]).jobs[0].python == ("3.14",)
+    assert (
+        select(plan_of("flavors: macos"), pythons=[PythonVersion(14)]).jobs[0].python_list == "3.14"
+    )
 
 
 @pytest.mark.parametrize(

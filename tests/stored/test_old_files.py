@@ -44,7 +44,10 @@ def test_documents_lose_nothing():
 def test_recipes_give_the_same_jobs():
     for name, expected in json.loads((OLD / "recipes/jobs.json").read_bytes()).items():
         jobs = make_plan(load_recipe(OLD / "recipes" / name)).jobs
-        now = [f"{job.id} {job.label} {','.join(job.python)} {job.archs}".strip() for job in jobs]
+        now = [
+            f"{job.id} {job.label} {','.join(map(str, job.python))} {job.archs}".strip()
+            for job in jobs
+        ]
         assert now == expected
 
 

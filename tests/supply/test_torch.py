@@ -9,6 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from pipeline.errors import BuildError, UsageError
+from pipeline.plan.axes import PythonVersion
 from pipeline.supply.packages import uv
 from pipeline.supply.torch import installed_torch, supply_torch, torch_index
 from tests.support.native import QUIET, job_for
@@ -78,21 +79,23 @@ def test_each_python_gets_its_torch_and_all_get_the_same_headers(index):
             publish_torch(index / "cu130", f"{version}+cu130", "13.0", python)
     publish_torch(index / "pypi", "2.10.2", "12.8")
     job = job_for("linux-cuda", torch="2.10")
-    old, new = (supply_torch(job, python, None, QUIET) for python in ("3.10", "3.12"))
+    old, new = (
+        supply_torch(job, python, None, QUIET) for python in (PythonVersion(10), PythonVersion(12))
+    )
 
     assert old.packages == {"nvidia-cudnn-cu13": "9.15.0", "torch": "2.10.1+cu130"}
     assert "cp310" in (old.site_packages[0] / "torch/__init__.py").read_text()
     assert "cp312" in (new.site_packages[0] / "torch/__init__.py").read_text()
     assert old.paths == new.paths
     assert (new.paths["CPLUS_INCLUDE_PATH"][0] / "cudnn.h").is_file()
-    exact = supply_torch(job_for("linux-cuda", torch="2.10.0"), "3.12", None, QUIET)
+    exact = supply_torch(job_for("linux-cuda", torch="2.10.0"), PythonVersion(12), None, QUIET)
     assert exact.packages["torch"] == "2.10.0+cu130"
 
 
 def test_pypis_build_for_another_cuda_is_never_taken_instead(index):
     publish_torch(index / "pypi", "2.10.0", "12.8")
     with pytest.raises(BuildError, match=r"built for CUDA 12\.8, and \S+ is for CUDA 13\.0"):
-        supply_torch(job_for("linux-cuda", torch="2.10"), "3.12", None, QUIET)
+        supply_torch(job_for("linux-cuda", torch="2.10"), PythonVersion(12), None, QUIET)
 
 
 def test_an_installed_torch_is_used_and_left_unchanged(index, tmp_path):
@@ -104,13 +107,17 @@ def test_an_installed_torch_is_used_and_left_unchanged(index, tmp_path):
     uv("pip", "install", "--python", python, "torch")
     before = sorted((tmp_path / "env").rglob("*"))
 
-    assert installed_torch(python) == "2.8.0"
-    supply = supply_torch(job_for("linux-cuda", torch="installed"), "3.12", python, QUIET)
+    assert str(installed_torch(python)) == "2.8.0"
+    supply = supply_torch(
+        job_for("linux-cuda", torch="installed"), PythonVersion(12), python, QUIET
+    )
     assert (supply.site_packages[0] / "torch").is_relative_to(tmp_path / "env")
     assert (supply.paths["CPLUS_INCLUDE_PATH"][0] / "cudnn.h").is_file()
     assert sorted((tmp_path / "env").rglob("*")) == before
     with pytest.raises(BuildError, match=r"built for CUDA 13\.0") as raised:
-        supply_torch(job_for("linux-cuda", torch="installed", cuda="12.8"), "3.12", python, QUIET)
+        supply_torch(
+            job_for("linux-cuda", torch="installed", cuda="12.8"), PythonVersion(12), python, QUIET
+        )
     assert raised.value.fix == "set the recipe's cuda to 13.0"
     with pytest.raises(UsageError, match="on this machine"):
-        supply_torch(job_for("linux-cuda", torch="installed"), "3.12", None, QUIET)
+        supply_torch(job_for("linux-cuda", torch="installed"), PythonVersion(12), None, QUIET)

@@ -18,6 +18,7 @@ import yaml
 from uv import find_uv_bin
 
 from pipeline.cache import cache_dir
+from pipeline.plan.axes import PythonVersion
 from pipeline.process import capture
 from pipeline.supply.pythons import find_python
 from pipeline.workflow.actions import PINS
@@ -56,7 +57,7 @@ class Runs:
 
         (folder / "uv").mkdir(parents=True)
         (folder / "uv/uv").symlink_to(find_uv_bin())
-        (folder / "uv/python3.12").symlink_to(find_python("3.12"))
+        (folder / "uv/python3.12").symlink_to(find_python(PythonVersion(12)))
         if gpu:
             (folder / "uv/nvidia-smi").write_text(_NVIDIA_SMI)
             (folder / "uv/nvidia-smi").chmod(0o755)

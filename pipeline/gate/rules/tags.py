@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from pipeline.gate.findings import Finding, Severity, listed
 from pipeline.gate.subject import Subject
+from pipeline.plan.axes import Flavor
 from pipeline.wheel.facts import Binary
 from pipeline.wheel.platforms import Platform, platforms
 
@@ -187,11 +188,11 @@ def _job(subject: Subject) -> Iterator[Finding]:
     job, wheel = subject.expect.job, subject.wheel
     if job is None:
         return
-    wanted = ("macho" if job.flavor == "macos" else "elf", job.machine)
+    wanted = ("macho" if job.flavor is Flavor.MACOS else "elf", job.machine)
     if not any((p.format, p.machine) == wanted or p.family == "any" for p in subject.platforms):
         message = f"the wheel is not tagged for {job.flavor} on {job.machine}, as its job is"
         yield Finding("tag", "error", wheel.file, message, "verify it against its own job")
-    served = {f"cp{python.replace('.', '')}" for python in job.pythons}
+    served = {python.abi for python in job.pythons}
     abis = {each.abi for each in wheel.tags}
     if all(abi.startswith("cp") for abi in abis) and not abis & served:
         message = f"the wheel is for {listed(abis)}, and its job for Python {listed(job.pythons)}"

@@ -73,7 +73,7 @@ def bound_torch(subject: Subject) -> str | None:
 
 def _built_for(subject: Subject) -> tuple[int, int] | None:
     job = subject.expect.job
-    return _minor(job.torch, "") if job and job.torch else _minor(subject.label, "torch")
+    return _minor(str(job.torch), "") if job and job.torch else _minor(subject.label, "torch")
 
 
 def _bound(subject: Subject) -> list[Binary]:
