@@ -1,8 +1,8 @@
-"""YAML as a tree that remembers lines, and keeps every scalar as the text that was typed."""
+"""Parse YAML into a tree that has line numbers and keeps every scalar as text."""
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ruamel.yaml import YAML, events
@@ -13,30 +13,37 @@ from pipeline.errors import RecipeError
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 50_000
-# Escapes such as "\0" give these, and no path, command or variable can hold them.
-_NO_TEXT = re.compile(r"[\0\ud800-\udfff]")
+
+# YAML escapes such as "\0" produce these characters. No path, command or variable can hold them.
+_INVALID_CHARACTER = re.compile(r"[\0\ud800-\udfff]")
+_NULL_SPELLINGS = ("", "~", "null", "Null", "NULL")
+_STANDARD_TAG_PREFIX = "tag:yaml.org,2002:"
 
 Where = Sequence[str | int]
-"""Keys and indexes from the top of a recipe down to one value."""
+"""The keys and list indexes that lead from the top of a recipe to one value."""
 
 
 @dataclass(frozen=True)
 class Node:
+    """A YAML value with its line number. A value in a mapping has the line of its key."""
+
     value: "str | list[Node] | dict[str, Node] | None"
     line: int
-    weight: int = 1
-    """How many values it holds, with aliases written out."""
+    value_count: int = 1
+    """The number of values in this node, itself included, after aliases are expanded."""
     height: int = 0
+    """The number of levels of lists and mappings in this node. It is 0 for a scalar."""
 
-    def plain(self) -> object:
+    def to_python(self) -> object:
+        """Return the value as ordinary dicts, lists and strings."""
         if isinstance(self.value, dict):
-            return {name: node.plain() for name, node in self.value.items()}
+            return {key: node.to_python() for key, node in self.value.items()}
         if isinstance(self.value, list):
-            return [node.plain() for node in self.value]
+            return [node.to_python() for node in self.value]
         return self.value
 
-    def line_of(self, where: Where) -> int:
-        """The line of that value, or of the nearest thing around it that was written."""
+    def find_line(self, where: Where) -> int:
+        """Return the line of the value at `where`, or of its nearest parent if it is missing."""
         node = self
         for step in where:
             if isinstance(node.value, dict) and step in node.value:
@@ -46,101 +53,134 @@ class Node:
         return node.line
 
 
-def parse(data: bytes, path: Path) -> Node:
+def parse_yaml(data: bytes, path: Path) -> Node:
+    """Parse the contents of a recipe file. `path` is used only in error messages."""
     if len(data) > MAX_BYTES:
-        raise RecipeError(f"{path} is over {MAX_BYTES // 1024} KiB, too large for a recipe")
+        raise RecipeError(f"{path} is too large for a recipe: the limit is {MAX_BYTES // 1024} KiB")
     try:
-        return _Reader(YAML(typ="base", pure=True).parse(data), path).document()
+        stream = YAML(typ="base", pure=True).parse(data)
+        return _TreeReader(stream, path).read_document()
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        problem = ", ".join(filter(None, (error.context, error.problem)))
-        raise RecipeError(f"{path}:{mark.line + 1}: {problem}", _remedy(problem, data)) from None
-    except AssertionError:  # the library's check of the directive
-        message = f"{path}: its %YAML line names a version other than 1.1 and 1.2"
+        problem = ", ".join(part for part in (error.context, error.problem) if part)
+        fix = _fix_for_syntax_error(problem, data)
+        raise RecipeError(f"{path}:{mark.line + 1}: {problem}", fix) from None
+    except AssertionError:  # ruamel.yaml checks the %YAML directive with an assert.
+        message = f"{path}: the %YAML line names a version other than 1.1 or 1.2"
         raise RecipeError(message, "remove that line") from None
     except YAMLError as error:
         reason = str(error).splitlines()[0]
         raise RecipeError(f"{path} is not text: {reason}", "save it as UTF-8") from None
 
 
-def _remedy(problem: str, data: bytes) -> str:
+def _fix_for_syntax_error(problem: str, data: bytes) -> str:
     if r"'\t'" in problem:
-        return "indent with spaces; YAML allows no tabs there"
+        return "indent with spaces, because YAML does not allow tabs there"
     if "'`'" in problem and b"```" in data:
-        return "remove the ``` lines of the Markdown that this was copied from"
+        return "remove the ``` lines, which were copied from Markdown"
     if "\N{NO-BREAK SPACE}".encode() in data:
-        return "the file has no-break spaces, as text copied from a web page does; retype them"
-    return "check the indentation, and quote a value that holds ': ' or starts with a symbol"
+        return "replace the no-break spaces with ordinary ones (they often come from a web page)"
+    return "check the indentation, and quote any value that contains ': ' or starts with a symbol"
 
 
-class _Reader:
+class _TreeReader:
+    """Builds a tree of nodes from the events of the YAML parser."""
+
     def __init__(self, stream: Iterator[events.Event], path: Path) -> None:
-        self.stream = stream
-        self.path = path
-        self.anchors: dict[str, Node] = {}
+        self._stream = stream
+        self._path = path
+        self._anchors: dict[str, Node] = {}
 
-    def error(self, line: int, message: str, fix: str) -> RecipeError:
-        return RecipeError(f"{self.path}:{line}: {message}", fix)
+    def read_document(self) -> Node:
+        """Read the file's only document. Empty documents, as after a final `---`, are skipped."""
+        documents = []
+        for event in self._stream:
+            if isinstance(event, events.NodeEvent):
+                document = self._read_node(event, depth=0)
+                if document.value is not None:
+                    documents.append(document)
+        if len(documents) > 1:
+            line = documents[1].line
+            raise self._error(line, "a second document starts here", "keep one recipe in each file")
+        return documents[0] if documents else Node(None, line=1)
 
-    def document(self) -> Node:
-        roots = (
-            self.node(event, 0) for event in self.stream if isinstance(event, events.NodeEvent)
-        )
-        first, *others = [root for root in roots if root.value is not None] or [Node(None, 1)]
-        if others:
-            raise self.error(others[0].line, "a second document", "keep one recipe in each file")
-        return first
-
-    def node(self, event: events.NodeEvent, depth: int) -> Node:
+    def _read_node(self, event: events.NodeEvent, depth: int) -> Node:
         line = event.start_mark.line + 1
         if isinstance(event, events.AliasEvent):
-            if event.anchor not in self.anchors:
-                fix = f"define &{event.anchor} above it, or quote a value that starts with *"
-                raise self.error(line, f"*{event.anchor} refers to no anchor", fix)
-            return self.anchors[event.anchor]
-        if (tag := getattr(event, "tag", None)) and not tag.startswith("tag:yaml.org,2002:"):
-            raise self.error(line, f"{tag} is read as a YAML tag", "quote the value")
+            return self._resolve_alias(event.anchor, line)
+        tag = getattr(event, "tag", None)
+        if tag and not tag.startswith(_STANDARD_TAG_PREFIX):
+            raise self._error(line, f"{tag} is read as a YAML tag", "quote the value")
         if isinstance(event, events.ScalarEvent):
-            if _NO_TEXT.search(event.value):
-                fix = "remove that escape, or use single quotes to keep the backslash"
-                raise self.error(line, "a value holds a NUL or half a character", fix)
-            empty = not event.style and not tag and event.value in ("", "~", "null", "Null", "NULL")
-            node = Node(None if empty else event.value, line)
+            node = self._read_scalar(event, line)
         else:
-            node = self.collection(event, line, depth)
+            node = self._read_collection(event, line, depth)
         if event.anchor:
-            self.anchors[event.anchor] = node
+            self._anchors[event.anchor] = node
         return node
 
-    def collection(self, start: events.NodeEvent, line: int, depth: int) -> Node:
-        too_deep = self.error(line, f"nested more than {MAX_DEPTH} deep", "flatten it")
-        if depth > MAX_DEPTH:
-            raise too_deep
-        items = []
-        while isinstance(event := next(self.stream), events.NodeEvent):
-            items.append(self.node(event, depth + 1))
-        weight = 1 + sum(item.weight for item in items)
-        height = 1 + max((item.height for item in items), default=0)
-        if height > MAX_DEPTH:
-            raise too_deep
-        if weight > MAX_VALUES:
-            raise self.error(line, f"more than {MAX_VALUES} values", "use fewer aliases")
-        value = self.mapping(items) if isinstance(start, events.MappingStartEvent) else items
-        return Node(value, line, weight, height)
+    def _resolve_alias(self, anchor: str, line: int) -> Node:
+        if anchor not in self._anchors:
+            fix = f"define &{anchor} above this line, or quote the value if it is not an alias"
+            raise self._error(line, f"*{anchor} refers to no anchor", fix)
+        return self._anchors[anchor]
 
-    def mapping(self, items: list[Node]) -> dict[str, Node]:
-        own: dict[str, Node] = {}
-        for name, node in zip(items[::2], items[1::2], strict=True):
-            if not isinstance(name.value, str):
-                raise self.error(name.line, "a key must be text", "quote it")
-            if name.value in own:
-                first = own[name.value].line
-                message = f"duplicate key {name.value!r}, first given on line {first}"
-                raise self.error(name.line, message, "keep one of them")
-            own[name.value] = Node(node.value, name.line, node.weight, node.height)
-        if merge := own.pop("<<", None):
-            for base in merge.value if isinstance(merge.value, list) else [merge]:
-                if not isinstance(base.value, dict):
-                    raise self.error(merge.line, "<< merges mappings alone", "write <<: *anchor")
-                own |= {name: node for name, node in base.value.items() if name not in own}
-        return own
+    def _read_scalar(self, event: events.ScalarEvent, line: int) -> Node:
+        if _INVALID_CHARACTER.search(event.value):
+            message = "a value contains a NUL or an incomplete Unicode character"
+            fix = "remove that escape, or use single quotes to keep the backslash"
+            raise self._error(line, message, fix)
+        is_bare = not event.style and not event.tag
+        if is_bare and event.value in _NULL_SPELLINGS:
+            return Node(None, line)
+        return Node(event.value, line)
+
+    def _read_collection(self, start: events.NodeEvent, line: int, depth: int) -> Node:
+        self._check_depth(depth, line)
+        children = []
+        for event in self._stream:
+            if not isinstance(event, events.NodeEvent):  # This is the end of the collection.
+                break
+            children.append(self._read_node(event, depth + 1))
+
+        # Aliases can make a tree much deeper and larger than its text, so check the tree too.
+        height = 1 + max((child.height for child in children), default=0)
+        self._check_depth(height, line)
+        value_count = 1 + sum(child.value_count for child in children)
+        if value_count > MAX_VALUES:
+            raise self._error(line, f"this has more than {MAX_VALUES} values", "use fewer aliases")
+
+        if isinstance(start, events.MappingStartEvent):
+            return Node(self._make_mapping(children), line, value_count, height)
+        return Node(children, line, value_count, height)
+
+    def _check_depth(self, depth: int, line: int) -> None:
+        if depth > MAX_DEPTH:
+            message = f"this is nested more than {MAX_DEPTH} levels deep"
+            raise self._error(line, message, "use fewer levels")
+
+    def _make_mapping(self, keys_and_values: list[Node]) -> dict[str, Node]:
+        mapping: dict[str, Node] = {}
+        for key, node in zip(keys_and_values[::2], keys_and_values[1::2], strict=True):
+            if not isinstance(key.value, str):
+                raise self._error(key.line, "a key must be text", "quote it")
+            if key.value in mapping:
+                first_line = mapping[key.value].line
+                message = f"duplicate key {key.value!r}, first given on line {first_line}"
+                raise self._error(key.line, message, "keep one of them")
+            mapping[key.value] = replace(node, line=key.line)
+        if "<<" in mapping:
+            self._merge_into(mapping, mapping.pop("<<"))
+        return mapping
+
+    def _merge_into(self, mapping: dict[str, Node], merge: Node) -> None:
+        """Apply YAML's `<<` key: add the keys that `mapping` does not have yet."""
+        bases = merge.value if isinstance(merge.value, list) else [merge]
+        for base in bases:
+            if not isinstance(base.value, dict):
+                raise self._error(merge.line, "<< can merge only mappings", "write <<: *anchor")
+            for key, node in base.value.items():
+                mapping.setdefault(key, node)
+
+    def _error(self, line: int, message: str, fix: str) -> RecipeError:
+        return RecipeError(f"{self._path}:{line}: {message}", fix)

@@ -1,7 +1,8 @@
-"""Reading a recipe file, with errors that give file, line and a suggestion."""
+"""Load a recipe file. An error gives the file, the line and, where possible, a fix."""
 
 import hashlib
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from pipeline.errors import RecipeError, UsageError
-from pipeline.recipe.document import MAX_BYTES, Node, Where, parse
+from pipeline.recipe.document import MAX_BYTES, Node, Where, parse_yaml
 from pipeline.recipe.model import Recipe
 from pipeline.recipe.values import UnknownKeyError
 
-_EXPECTED = {
+# Our wording for pydantic's error types. The text after "; " is shown as the fix.
+_MESSAGE_BY_ERROR_TYPE = {
     "string_type": "expected one value here; quote it if it starts with { or [",
     "dict_type": "expected keys and values here",
     "model_type": "expected keys and values here",
@@ -26,60 +28,79 @@ _EXPECTED = {
 
 @dataclass(frozen=True)
 class RecipeFile:
+    """A validated recipe, and the file that it was read from."""
+
     path: Path
     recipe: Recipe
     sha256: str
     tree: Node
+    """The parsed YAML, which is kept so that later errors can give a line number."""
 
     @property
     def root(self) -> Path:
-        """What the recipe's paths are relative to."""
-        folder = Path(os.path.abspath(self.path)).parent  # noqa: PTH100 (a link is not followed)
+        """Return the folder that the paths in the recipe are relative to."""
+        # Path.resolve() would follow symbolic links, which we do not want here.
+        folder = Path(os.path.abspath(self.path)).parent  # noqa: PTH100
         return folder.parent if folder.name == "matrix" else folder
 
     def error(self, where: Where, message: str, fix: str | None = None) -> RecipeError:
-        return _located(self.path, self.tree, where, message, fix)
+        """Return an error that names the key at `where`, with its file and line."""
+        return _error_at(self.path, self.tree, where, message, fix)
 
 
 def load_recipe(path: Path) -> RecipeFile:
+    """Read and validate a recipe. Raise UsageError if it is unreadable or invalid."""
+    data = _read_file(path)
+    tree = parse_yaml(data, path)
+    document = tree.to_python()
+    if not isinstance(document, dict):
+        fix = "add at least the keys source and flavors, or run pipeline init to write a recipe"
+        raise _error_at(path, tree, (), "there is no recipe in this file", fix)
+
+    # Top-level keys that start with x- are ignored, so that users can define anchors there.
+    keys = {key: value for key, value in document.items() if not key.startswith("x-")}
     try:
-        with path.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UsageError(
-            f"cannot read the recipe {path}: {error.strerror}",
-            "give the path of a recipe file; pipeline init writes one",
-        ) from None
-    tree = parse(data, path)
-    values = tree.plain()
-    if not isinstance(values, dict):
-        fix = "a recipe has at least the keys source and flavors; pipeline init writes one"
-        raise _located(path, tree, (), "this is no recipe", fix)
-    # Top-level x- keys hold anchors.
-    values = {name: value for name, value in values.items() if not name.startswith("x-")}
-    try:
-        recipe = Recipe.model_validate({"name": path.stem} | values)
+        recipe = Recipe.model_validate({"name": path.stem} | keys)
     except ValidationError as error:
-        raise _explain(path, tree, error.errors()) from None
+        first_problem = min(error.errors(), key=lambda problem: tree.find_line(problem["loc"]))
+        raise _to_recipe_error(path, tree, first_problem) from None
     return RecipeFile(path, recipe, hashlib.sha256(data).hexdigest(), tree)
 
 
-def _explain(path: Path, tree: Node, problems: list[Any]) -> RecipeError:
-    problem = min(problems, key=lambda each: tree.line_of(each["loc"]))
+def _read_file(path: Path) -> bytes:
+    try:
+        with path.open("rb") as stream:
+            # One extra byte is enough for the parser to see that the file is too large.
+            return stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(
+            f"cannot read the recipe {path}: {error.strerror}",
+            "give the path of a recipe file, or run pipeline init to write one",
+        ) from None
+
+
+def _to_recipe_error(path: Path, tree: Node, problem: Mapping[str, Any]) -> RecipeError:
+    """Convert one of pydantic's validation problems to an error for the user."""
+    # pydantic adds "[key]" to the location when the problem is in a key and not in its value.
     where = [step for step in problem["loc"] if step != "[key]"]
     cause = problem.get("ctx", {}).get("error")
     if isinstance(cause, UnknownKeyError):
-        return _located(path, tree, [*where, cause.key], "unknown key", cause.fix)
+        return _error_at(path, tree, [*where, cause.key], "unknown key", cause.fix)
+
     if cause:
         text = str(cause)
     elif problem["input"] is None:
-        text = "this has no value; give it one, or remove it"
+        text = "this has no value; give it a value, or remove it"
+    elif problem["type"] in _MESSAGE_BY_ERROR_TYPE:
+        text = _MESSAGE_BY_ERROR_TYPE[problem["type"]]
     else:
-        text = _EXPECTED.get(problem["type"], problem["msg"].replace("Input should be", "expected"))
+        text = problem["msg"].replace("Input should be", "expected")
     message, _, fix = text.partition("; ")
-    return _located(path, tree, where, message, fix or None)
+    return _error_at(path, tree, where, message, fix or None)
 
 
-def _located(path: Path, tree: Node, where: Where, message: str, fix: str | None) -> RecipeError:
-    keys = ".".join(step for step in where if isinstance(step, str))
-    return RecipeError(f"{path}:{tree.line_of(where)}: {keys and f'{keys}: '}{message}", fix)
+def _error_at(path: Path, tree: Node, where: Where, message: str, fix: str | None) -> RecipeError:
+    dotted_key = ".".join(step for step in where if isinstance(step, str))
+    if dotted_key:
+        message = f"{dotted_key}: {message}"
+    return RecipeError(f"{path}:{tree.find_line(where)}: {message}", fix)

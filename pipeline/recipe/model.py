@@ -1,208 +1,357 @@
-"""What a recipe may say."""
+"""Define the top-level keys of a recipe.
+
+`Settings` holds the build keys, which can differ between jobs. `Recipe` adds the keys that apply
+to the whole recipe.
+"""
 
 import re
 from typing import Annotated, Literal, Self
 
-from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pipeline.cuda.toolkits import CudaVersion
+from pipeline.recipe.cmake import CMake
 from pipeline.recipe.gate import Allow, Expect
-from pipeline.recipe.native import CMake, CudaLib, Repair, Requires
+from pipeline.recipe.native import CudaLib
 from pipeline.recipe.release import ReleaseSettings
+from pipeline.recipe.repair import Repair, Requires
+from pipeline.recipe.source import Source
 from pipeline.recipe.values import (
     ArchList,
+    Boolean,
     Cuda,
     Flavor,
+    ListOf,
     Machine,
-    Many,
     Python,
     RequirementText,
     Section,
     Size,
-    Switch,
     Text,
     Torch,
-    Variable,
+    VariableName,
     VersionText,
-    key,
+    optional,
 )
 from pipeline.recipe.workflow import WorkflowSettings
 
 
-def _by_machine(labels: object) -> object:
-    return labels if isinstance(labels, dict) else {"x86_64": labels, "aarch64": labels}
+def _expand_runner_shorthand(labels: object) -> object:
+    """Apply a plain list of runner labels to both machines."""
+    if isinstance(labels, dict):
+        return labels
+    return {"x86_64": labels, "aarch64": labels}
 
 
-Runners = Annotated[
-    dict[Machine, Many[str]],
-    BeforeValidator(_by_machine, json_schema_input_type=Many[str] | dict[str, Many[str]]),
+_RunnerLabels = Annotated[
+    dict[Machine, ListOf[str]],
+    BeforeValidator(
+        _expand_runner_shorthand, json_schema_input_type=ListOf[str] | dict[str, ListOf[str]]
+    ),
 ]
 
 
-def _gcc(text: str) -> str:
-    if not (match := re.fullmatch(r"g(?:cc|\+\+)-?([0-9]+)", text)):
-        raise ValueError(f"{text!r} is no GCC version; write one such as gcc-13")
+def _normalize_gcc(text: str) -> str:
+    match = re.fullmatch(r"g(?:cc|\+\+)-?([0-9]+)", text)
+    if not match:
+        raise ValueError(f"{text!r} is not a GCC version; write one such as gcc-13")
     return f"gcc-{match[1]}"
 
 
 class Settings(Section):
-    """The build keys, which may stand at the top, in a flavor or in an override."""
+    """The build keys. They can be set at the top level, in a flavor or in an override."""
 
-    python: Many[Python] = key(("3.12",), "The Pythons to build for; `3.14t` is free-threaded.")
-    machine: Many[Machine] = key(("x86_64",), "`x86_64` or `aarch64`. macOS is always arm64.")
-    cuda: Many[Cuda] = key((CudaVersion(13, 0),), "The CUDA toolkits to build with.")
-    torch: Many[Torch] = key((), "PyTorch versions, or `installed` for the one in `--python`.")
-    archs: ArchList | None = key(
-        None, "Default: `8.0;8.6;8.9;9.0;10.0;12.0+PTX`, less what the toolkit lacks."
+    # What to build for.
+    python: ListOf[Python] = optional(
+        ("3.12",),
+        "The Python versions to build for, from 3.10 up. Add `t` for free-threaded Python: "
+        "`3.14t`.",
+    )
+    machine: ListOf[Machine] = optional(
+        ("x86_64",),
+        "The CPU architectures to build for: `x86_64`, `aarch64` or both. macOS wheels are always "
+        "arm64.",
+    )
+    cuda: ListOf[Cuda] = optional(
+        (CudaVersion(13, 0),),
+        "The CUDA toolkit versions to build with. Each toolkit is downloaded for you, unless you "
+        "set `cuda-home`.",
+    )
+    torch: ListOf[Torch] = optional(
+        (),
+        "The PyTorch versions to build against, such as `2.11`. `installed` uses the PyTorch of "
+        "the interpreter that you pass to `pipeline build --python`.",
+    )
+    archs: ArchList | None = optional(
+        None,
+        "The GPU architectures to compile for. The build fails if the wheel lacks one. Default: "
+        "`8.0;8.6;8.9;9.0;10.0;12.0+PTX`, without those that the toolkit does not support, and "
+        "with PTX for the newest that remains.",
     )
 
-    package_dir: str = key(".", "Where `pyproject.toml` or `setup.py` is, inside the source.")
-    version: VersionText | None = key(None, "Default: what the project's backend reports.")
-    stamp: Literal["local", "build", "none"] = key(
-        "local", "Where label and date go: the local version, the build tag, or nowhere."
+    # The package and its version.
+    package_dir: str = optional(
+        ".", "The folder that contains `pyproject.toml` or `setup.py`, relative to `source`."
     )
-    label: Text | None = key(
-        None, "Default: `cu130`, `cu130torch2.10`, `cpu.linux`, `cpu.macos`. Takes placeholders."
+    version: VersionText | None = optional(
+        None,
+        "The wheel's version, before the label and date are added. Default: the version that the "
+        "project's build backend reports.",
+    )
+    stamp: Literal["local", "build", "none"] = optional(
+        "local",
+        "Where to add the label and the release date. `local` adds them to the version: "
+        "`1.0+cu130.20261225`. `build` puts them in the wheel's build tag. `none` leaves them out. "
+        "PyPI does not accept `local`.",
+    )
+    label: Text | None = optional(
+        None,
+        "The text that tells this job's wheels from those of other jobs. See `stamp` for where it "
+        "goes. It can contain placeholders. Default: a label such as `cu130`, `cu130torch2.10`, "
+        "`cpu.linux` or `cpu.macos`.",
     )
 
-    before_all: Many[str] = key((), "Shell commands that run once for each job.")
-    before_build: Many[str] = key((), "Shell commands that run before each Python's build.")
-    env: dict[Variable, Text] = key({}, "Variables for hooks and builds. They take placeholders.")
-    pass_env: Many[Variable] = key((), "Your variables that builds and tests get, secrets too.")
-    build_requires: Many[RequirementText] = key((), "More packages for the build's environment.")
-    isolation: Switch = key(True, "`false` installs `build-requires` in place of the project's.")
-    config_settings: dict[str, Many[Text]] = key({}, "Settings for the project's backend.")
-    cmake: CMake | None = key(None, "A CMake build that runs before the wheels are packaged.")
-
-    cuda_home: str | None = key(None, "An installed toolkit to use in place of a fetched one.")
-    cuda_libs: Many[CudaLib] = key((), "NVIDIA's libraries to link: `cudnn>=9.22`.")
-    pip_libs: Many[RequirementText] = key((), "Other PyPI packages whose libraries are linked.")
-    native_deps: Many[str] = key((), "Libraries from conda-forge, which repair vendors.")
-    host_compiler: Annotated[str, AfterValidator(_gcc)] | None = key(
-        None, "A GCC such as `gcc-13`. Default: the machine's or image's, if the toolkit takes it."
+    # How to build.
+    before_all: ListOf[str] = optional(
+        (), "Shell commands to run once in each job, before the first wheel is built."
     )
-    image: str | None = key(None, "The container image. Default: cibuildwheel's manylinux_2_28.")
-    macos_target: VersionText = key("11.0", "The oldest macOS that the wheel runs on.")
-    cache_size: Size = key(10**10, "The most that each job's compile cache may hold, as in `20GB`.")
-    shards: Annotated[int, Field(ge=1, le=64)] = key(1, "Runners that share a CUDA job's kernels.")
+    before_build: ListOf[str] = optional(
+        (), "Shell commands to run before the build for each Python version."
+    )
+    env: dict[VariableName, Text] = optional(
+        {},
+        "Environment variables for the build, `before-all` and `before-build`. Values can contain "
+        "placeholders. Shell variables such as `$HOME` are not expanded.",
+    )
+    pass_env: ListOf[VariableName] = optional(
+        (),
+        "Names of variables to pass from your environment to builds and tests. Use it for a "
+        "variable that a container needs, or whose name looks like a secret, such as `HF_TOKEN`.",
+    )
+    build_requires: ListOf[RequirementText] = optional(
+        (), "Extra Python packages to install for the build, as pip requirements."
+    )
+    isolation: Boolean = optional(
+        True,
+        "Whether to install the build requirements that the project declares. With `false`, they "
+        "are skipped, and you list what the build needs in `build-requires`.",
+    )
+    config_settings: dict[str, ListOf[Text]] = optional(
+        {},
+        "Settings for the project's build backend, like pip's `--config-settings`. Values can "
+        "contain placeholders.",
+    )
+    cmake: CMake | None = optional(
+        None,
+        "A CMake build to run before each wheel is packaged. Use it if the project's build "
+        "backend does not run CMake itself.",
+    )
 
-    repair: Repair = key(Repair(), "How the wheel is made to stand alone.")
-    requires: Requires = key(Requires(), "Changes to the wheel's requirements.")
+    # Tools and libraries.
+    cuda_home: str | None = optional(
+        None,
+        "The path of an installed CUDA toolkit to use instead of downloading one. Its version "
+        "must match `cuda`.",
+    )
+    cuda_libs: ListOf[CudaLib] = optional(
+        (),
+        "NVIDIA libraries that the project needs besides the CUDA runtime, such as `cublas` or "
+        "`cudnn>=9.22`. They are downloaded for the build and added to the wheel's requirements.",
+    )
+    pip_libs: ListOf[RequirementText] = optional(
+        (),
+        "Other PyPI packages whose libraries the project links to, such as `mkl`. They are "
+        "downloaded for the build and added to the wheel's requirements.",
+    )
+    native_deps: ListOf[str] = optional(
+        (),
+        "conda-forge packages to build against, such as `onednn`. The libraries that the project "
+        "links to are copied into the wheel.",
+    )
+    host_compiler: Annotated[str, AfterValidator(_normalize_gcc)] | None = optional(
+        None,
+        "The GCC version for Linux builds, such as `gcc-13`. Default: the GCC of the machine or "
+        "container. If that is too new for the toolkit, an older GCC is downloaded for nvcc.",
+    )
+    image: str | None = optional(
+        None, "The container image for Linux builds. Default: cibuildwheel's manylinux_2_28 image."
+    )
+    macos_target: VersionText = optional(
+        "11.0", "The oldest macOS version that the wheel must run on (`MACOSX_DEPLOYMENT_TARGET`)."
+    )
+    cache_size: Size = optional(
+        10**10, "The size limit of each job's compile cache, in bytes or with a unit: `20GB`."
+    )
+    shards: Annotated[int, Field(ge=1, le=64)] = optional(
+        1,
+        "The number of GitHub Actions runners that compile a job's `.cu` files in parallel, from "
+        "1 to 64.",
+    )
 
-    expect: Expect = key(Expect(), "What each wheel must hold.")
-    allow: Many[Allow] = key((), "Waivers of the gate's rules.")
-    alternatives: Many[str] = key((), "Patterns for libraries of which only one is loaded.")
+    # Changes to the built wheel.
+    repair: Repair = optional(
+        Repair(),
+        "Options for repair, the step that copies needed libraries into the wheel and sets its "
+        "platform tag.",
+    )
+    requires: Requires = optional(
+        Requires(), "Requirements to add to, or remove from, those that the wheel declares."
+    )
 
-    test: Many[str] = key((), "Shell commands that test the installed wheel.")
-    gpu_test: Many[str] = key((), "Shell commands that test the installed wheel on a GPU.")
-    test_requires: Many[RequirementText] = key((), "Packages that the tests need.")
-    test_sources: Many[str] = key((), "The source's files and folders that the tests need.")
+    # The gate.
+    expect: Expect = optional(
+        Expect(), "Extra checks that each wheel must pass: features, driver version and size."
+    )
+    allow: ListOf[Allow] = optional(
+        (), "Waivers. Each one lets a wheel pass the gate with a problem that you accept."
+    )
+    alternatives: ListOf[str] = optional(
+        (),
+        "Globs for groups of libraries where the package loads only one of the group: "
+        "`pkg/libcore_cuda*.so`. A GPU counts as supported if any library in the group supports "
+        "it.",
+    )
 
-    runner: Runners = key({}, "Labels of the runner that builds, or labels for each machine.")
-    gpu_runner: Runners = key({}, "Labels of the runner for `gpu-test`. Default: `runner`.")
+    # Tests.
+    test: ListOf[str] = optional(
+        (),
+        "Shell commands that test the wheel. They run for each Python version, after the wheel is "
+        "installed in a new environment.",
+    )
+    gpu_test: ListOf[str] = optional(
+        (),
+        "Shell commands that test the installed wheel on a GPU. `pipeline build` skips them if "
+        "the machine has no GPU that the wheel supports.",
+    )
+    test_requires: ListOf[RequirementText] = optional(
+        (), "Python packages to install for the tests, such as `pytest`."
+    )
+    test_sources: ListOf[str] = optional(
+        (),
+        "Files and folders to copy from the source into the folder where the tests run. That "
+        "folder is otherwise empty.",
+    )
+
+    # GitHub Actions runners.
+    runner: _RunnerLabels = optional(
+        {},
+        "The labels of the GitHub Actions runner that builds the wheels, as in `runs-on`. Give "
+        "one list, or one for each machine: `{aarch64: [self-hosted, arm64]}`. Default: "
+        "`ubuntu-24.04`, `ubuntu-24.04-arm` or `macos-15`.",
+    )
+    gpu_runner: _RunnerLabels = optional(
+        {},
+        "The labels of the runner for `gpu-test`, in the same form as `runner`. Default: "
+        "`runner`, unless that is a standard GitHub runner, which has no GPU. With no GPU runner, "
+        "the workflow skips `gpu-test`.",
+    )
 
 
 class When(Section):
-    """Picks jobs: each key that is given must match one of its values."""
+    """A condition that selects jobs. A job must match every key, and any value of a list."""
 
-    flavor: Many[Flavor] = key((), "Flavors.")
-    machine: Many[Machine] = key((), "Machines.")
-    cuda: Many[Cuda] = key((), "CUDA versions.")
-    torch: Many[Torch] = key((), "PyTorch versions.")
-    python: Many[Python] = key((), "Pythons; in `exclude` alone.")
+    flavor: ListOf[Flavor] = optional((), "Matches the jobs of these flavors.")
+    machine: ListOf[Machine] = optional((), "Matches the jobs for these CPU architectures.")
+    cuda: ListOf[Cuda] = optional((), "Matches the jobs for these CUDA versions.")
+    torch: ListOf[Torch] = optional(
+        (), "Matches the jobs for these PyTorch versions. `2.11` also matches `2.11.0`."
+    )
+    python: ListOf[Python] = optional(
+        (), "Matches these Python versions. It works in `exclude`, but not in an override's `when`."
+    )
 
     @model_validator(mode="after")
-    def _picks_something(self) -> Self:
+    def _check_not_empty(self) -> Self:
         if not any(dict(self).values()):
-            raise ValueError("this picks every job; name a flavor, machine, cuda or torch")
+            raise ValueError("this matches every job; name a flavor, machine, cuda or torch")
         return self
 
 
 class Override(Settings):
-    """Build keys for some jobs alone."""
+    """Build keys that apply only to the jobs that match `when`."""
 
-    when: When = Field(description="The jobs that these keys are for.")
+    when: When = Field(description="The condition that selects the jobs for this override.")
 
 
 class FlavorSettings(Settings):
-    """One flavor's build keys."""
+    """The build keys of one flavor."""
 
-    overrides: Many[Override] = key((), "Build keys for some jobs alone; later ones win.")
-    exclude: Many[When] = key((), "Jobs, or Pythons of jobs, to leave out.")
+    overrides: ListOf[Override] = optional(
+        (),
+        "Build keys for only some jobs. Each entry has build keys and a `when` condition, which "
+        "takes the same keys as `exclude`. If several entries set a key, the last one wins.",
+    )
+    exclude: ListOf[When] = optional(
+        (),
+        "Combinations not to build, such as `{machine: aarch64, cuda: 12.6}`. An entry with "
+        "`python` removes only those Python versions from the matching jobs.",
+    )
 
 
 class Flavors(Section):
     """The kinds of wheel to build."""
 
-    linux_cuda: FlavorSettings = key(FlavorSettings(), "Linux, with device code.")
-    linux_cpu: FlavorSettings = key(FlavorSettings(), "Linux, with no CUDA.")
-    macos: FlavorSettings = key(FlavorSettings(), "macOS on arm64.")
+    linux_cuda: FlavorSettings = optional(FlavorSettings(), "Linux wheels built with CUDA.")
+    linux_cpu: FlavorSettings = optional(FlavorSettings(), "Linux wheels built without CUDA.")
+    macos: FlavorSettings = optional(FlavorSettings(), "macOS wheels for Apple silicon (arm64).")
 
     @model_validator(mode="after")
-    def _at_least_one(self) -> Self:
+    def _check_not_empty(self) -> Self:
         if not self.model_fields_set:
             raise ValueError("there is no flavor; add linux-cuda, linux-cpu or macos")
         return self
 
 
-def _named_flavors(value: object) -> object:
-    names = [value] if isinstance(value, str) else value
-    listed = isinstance(names, list) and all(isinstance(name, str) for name in names)
-    return dict.fromkeys(names) if listed and isinstance(names, list) else value
+def _expand_flavors_shorthand(value: object) -> object:
+    """Convert a flavor name, or a list of names, to a mapping of flavors with no settings."""
+    if isinstance(value, str):
+        return {value: None}
+    if isinstance(value, list) and all(isinstance(name, str) for name in value):
+        return dict.fromkeys(value)
+    return value
 
 
-def _pinned(text: str) -> str:
-    try:
-        pins = list(Requirement(text).specifier)
-    except InvalidRequirement:
-        pins = []
-    if len(pins) != 1 or pins[0].operator != "==" or "*" in pins[0].version:
-        raise ValueError(f"{text!r} must name one release, as in name==1.2.3")
-    return text
-
-
-class Source(Section):
-    """The project to build: a folder, a PyPI sdist or a git ref."""
-
-    path: str | None = key(None, "A folder. `source: FOLDER` is short for this.")
-    pypi: Annotated[str, AfterValidator(_pinned)] | None = key(None, "An sdist: `name==1.2.3`.")
-    git: str | None = key(None, "A repository's URL. Its submodules are fetched too.")
-    ref: Text | None = key(None, "The branch, tag or commit of `git`. Default: its `HEAD`.")
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if sum(map(bool, (self.path, self.pypi, self.git))) != 1 or (self.ref and not self.git):
-            raise ValueError("give a folder, {pypi: name==1.2.3} or {git: URL, ref: REF}")
-        if re.match(r"https?://[^/]*@", self.git or ""):
-            raise ValueError("the URL holds credentials; give them to git's credential helper")
-        return self
-
-
-def _folder(value: object) -> object:
+def _expand_source_shorthand(value: object) -> object:
     return {"path": value} if isinstance(value, str) else value
 
 
-def _name(text: str) -> str:
+def _check_recipe_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*", text):
         raise ValueError(
-            f"{text!r} cannot name a workflow or a tag; set name to letters, digits, '.', '_', '-'"
+            f"{text!r} cannot name a workflow or a tag; "
+            "set name to letters and digits, joined by single '.', '_' or '-'"
         )
     return text
 
 
 class Recipe(FlavorSettings):
-    """A cuda-wheel-pipeline recipe."""
+    """A cuda-wheel-pipeline recipe: which wheels to build, and how to check and release them."""
 
-    name: Annotated[Text, AfterValidator(_name)] = key(
-        "", "Names the workflow and the tags. Default: the file's stem."
+    name: Annotated[Text, AfterValidator(_check_recipe_name)] = optional(
+        "",
+        "The recipe's name, which is used in the workflow's file name and in release tags. "
+        "Default: the recipe's file name without its extension.",
     )
-    tool: str | None = key(None, "The pip requirement that a workflow installs this tool from.")
-    source: Annotated[Source, BeforeValidator(_folder, json_schema_input_type=str | Source)] = (
-        Field(description="The project to build.")
+    tool: str | None = optional(
+        None,
+        "Where the generated workflow installs this tool from, as a pip requirement: "
+        "`git+https://HOST/OWNER/cuda-wheel-pipeline@COMMIT`. The workflow cannot run without it.",
+    )
+    source: Annotated[
+        Source, BeforeValidator(_expand_source_shorthand, json_schema_input_type=str | Source)
+    ] = Field(
+        description="Required. The project to build: a folder, `{pypi: name==1.2.3}` or "
+        "`{git: URL, ref: REF}`."
     )
     flavors: Annotated[
-        Flavors, BeforeValidator(_named_flavors, json_schema_input_type=Flavors | Many[Flavor])
-    ] = Field(description="The kinds of wheel to build, each with its build keys.")
-    release: ReleaseSettings = key(ReleaseSettings(), "How releases are named and published.")
-    workflow: WorkflowSettings = key(WorkflowSettings(), "Additions to the generated workflow.")
+        Flavors,
+        BeforeValidator(_expand_flavors_shorthand, json_schema_input_type=Flavors | ListOf[Flavor]),
+    ] = Field(
+        description="Required. The kinds of wheel to build: `linux-cuda`, `linux-cpu` or `macos`. "
+        "Give a list of names, or a mapping from each name to its build keys."
+    )
+    release: ReleaseSettings = optional(ReleaseSettings(), "How releases are named and published.")
+    workflow: WorkflowSettings = optional(
+        WorkflowSettings(),
+        "Options for the GitHub Actions workflow that `pipeline gen-matrix` generates.",
+    )

@@ -1,4 +1,4 @@
-"""The recipe's `release` key."""
+"""Define the recipe's `release` section."""
 
 import re
 from typing import Annotated
@@ -6,63 +6,93 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from pipeline.errors import suggest
-from pipeline.recipe.values import Section, Switch, key
+from pipeline.recipe.values import Boolean, Section, optional
 
-_PLACEHOLDERS = ("name", "version", "date")
+_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+_TAG_PLACEHOLDERS = ("name", "version", "date")
 
 
-def _tag(pattern: str) -> str:
-    used = re.findall(r"\{([^{}]*)\}", pattern)
-    for name in used:
-        if name not in _PLACEHOLDERS:
-            raise ValueError(f"{{{name}}} cannot stand in a tag; {suggest(name, _PLACEHOLDERS)}")
-    if used.count("date") != 1:
-        raise ValueError("a tag needs {date}, once, to tell its release from the others")
-    sample = re.sub(r"\{[^{}]*\}", "0", pattern)
-    if not re.fullmatch(r"[A-Za-z0-9]+([._+-][A-Za-z0-9]+)*", sample) or sample.endswith(".lock"):
+def _check_tag_template(template: str) -> str:
+    placeholders = _PLACEHOLDER.findall(template)
+    for name in placeholders:
+        if name not in _TAG_PLACEHOLDERS:
+            fix = suggest(name, _TAG_PLACEHOLDERS)
+            raise ValueError(f"{{{name}}} cannot be used in a tag; {fix}")
+    if placeholders.count("date") != 1:
+        raise ValueError("the tag must contain {date} exactly once, to make each tag unique")
+
+    sample = _PLACEHOLDER.sub("0", template)
+    has_safe_characters = re.fullmatch(r"[A-Za-z0-9]+([._+-][A-Za-z0-9]+)*", sample)
+    if not has_safe_characters or sample.endswith(".lock"):  # git does not allow that ending.
         raise ValueError(
-            f"{pattern!r} cannot name both a git tag and a folder; "
+            f"{template!r} must be valid both as a git tag and as a folder name; "
             "join letters, digits and placeholders with single '.', '_', '+' or '-'"
         )
-    return pattern
+    return template
 
 
-def _url(text: str) -> str:
+def _normalize_index_url(text: str) -> str:
     if not re.fullmatch(r"https?://[A-Za-z0-9][\w.:~%+/-]*", text, re.ASCII):
-        raise ValueError(f"{text!r} is no plain URL; write one such as https://example.org/whl")
+        raise ValueError(
+            f"{text!r} is not a plain http or https URL; write one such as https://example.org/whl"
+        )
     return text.rstrip("/")
 
 
 class ReleaseSettings(Section):
     """How releases are named and published."""
 
-    tag: Annotated[str, AfterValidator(_tag)] = key(
+    tag: Annotated[str, AfterValidator(_check_tag_template)] = optional(
         "{name}-{date}",
-        "The tag, from `{name}`, `{version}` and `{date}`, which gains `.N` after the first.",
+        "The template for release tags. It must contain `{date}`, and can contain `{name}` and "
+        "`{version}`. `{date}` is `20261225` for the first release of a day, then `20261225.1`, "
+        "and so on.",
     )
-    latest: Switch = key(False, "Whether GitHub marks the newest release as Latest.")
-    index_url: Annotated[str, AfterValidator(_url)] | None = key(
-        None, "Where users reach the index. Default: the Pages site, or the folder."
+    latest: Boolean = optional(
+        False, "Whether to mark this recipe's newest release as Latest on GitHub."
     )
-    pages: Switch = key(True, "Whether the workflow deploys the index to GitHub Pages.")
-    attest: Switch = key(True, "Whether the workflow attests each release with `actions/attest`.")
-    pypi: Switch = key(False, "Whether the workflow also uploads to PyPI, by trusted publishing.")
-    require_gpu_test: Switch = key(False, "Refuse a wheel whose `gpu-test` has not run.")
-    keep_prereleases: Annotated[int, Field(ge=1)] = key(
-        10, "How many of the newest prereleases `pipeline prune` leaves."
+    index_url: Annotated[str, AfterValidator(_normalize_index_url)] | None = optional(
+        None,
+        "The public URL of your pip index, for the install commands that users see. Default: the "
+        "GitHub Pages site, or the folder that you release to.",
+    )
+    pages: Boolean = optional(
+        True,
+        "Whether the workflow publishes the pip index on GitHub Pages. The index replaces any "
+        "other Pages site of the repository.",
+    )
+    attest: Boolean = optional(
+        True,
+        "Whether the workflow signs a record of how each release was built, with `actions/attest`.",
+    )
+    pypi: Boolean = optional(
+        False,
+        "Whether the workflow also uploads the wheels to PyPI, with trusted publishing. This needs "
+        "`stamp: build` or `stamp: none`. Prereleases are not uploaded.",
+    )
+    require_gpu_test: Boolean = optional(
+        False, "Whether to refuse to release a wheel if its `gpu-test` has not run."
+    )
+    keep_prereleases: Annotated[int, Field(ge=1)] = optional(
+        10, "The number of prereleases that `pipeline prune` keeps. It deletes the older ones."
     )
 
     def tag_for(self, name: str, version: str, date: str) -> str:
+        """Return the tag of a release. The `!` of a version epoch becomes `_`."""
         return self.tag.format(name=name, version=version.replace("!", "_"), date=date)
 
     def tag_glob(self, name: str) -> str:
-        """Matches every tag that a release creates, in the syntax of a workflow's filters."""
-        return self.tag.replace("+", r"\+").format(name=name, version="*", date="[0-9]" * 8 + "*")
+        """Return a GitHub Actions filter pattern that matches every release tag of the recipe."""
+        template = self.tag.replace("+", r"\+")
+        any_date = "[0-9]" * 8 + "*"
+        return template.format(name=name, version="*", date=any_date)
 
     def build_of(self, tag: str, name: str, date: str) -> int | None:
-        """The build number in `tag`, if a release on that date could have been given it."""
-        pattern = re.sub(r"[.+]", r"\\\g<0>", self.tag).format(
-            name=re.escape(name), version=".+", date=rf"{date}(?:\.([0-9]{{1,2}}))?"
-        )
+        """Return the build number in `tag`, or None if it is not a release tag of that date."""
+        template = self.tag.replace(".", r"\.").replace("+", r"\+")
+        date_and_build = date + r"(?:\.([0-9]{1,2}))?"
+        pattern = template.format(name=re.escape(name), version=".+", date=date_and_build)
         match = re.fullmatch(pattern, tag)
-        return int(match[1] or 0) if match else None
+        if not match:
+            return None
+        return int(match[1] or 0)

@@ -1,4 +1,4 @@
-"""The JSON Schema of recipes, with which editors complete and check them."""
+"""Generate the JSON Schema that editors use to complete and check a recipe."""
 
 from typing import Any
 
@@ -8,27 +8,37 @@ from pipeline.cuda.toolkits import CudaVersion
 from pipeline.recipe.model import Recipe
 
 
-class _Generator(GenerateJsonSchema):
+class _SchemaGenerator(GenerateJsonSchema):
+    """Overrides pydantic's handling of titles and defaults."""
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
     def encode_default(self, dft: Any) -> Any:
         if isinstance(dft, tuple):
-            dft = [str(each) if isinstance(each, CudaVersion) else each for each in dft]
+            dft = [str(item) if isinstance(item, CudaVersion) else item for item in dft]
         return super().encode_default(dft)
 
     def default_schema(self, schema: Any) -> dict[str, Any]:
-        # A section's default only repeats those of its keys.
-        described = super().default_schema(schema)
-        default = described.pop("default", None)
-        if isinstance(default, bool) or (default and not isinstance(default, dict)):
-            described["default"] = default
-        return described
+        json_schema = super().default_schema(schema)
+        default = json_schema.pop("default", None)
+        is_empty = not default and default is not False
+        # The default of a whole section would only repeat the defaults of its keys.
+        is_section = isinstance(default, dict)
+        if not is_empty and not is_section:
+            json_schema["default"] = default
+        return json_schema
 
 
 def recipe_schema() -> dict[str, Any]:
-    schema = Recipe.model_json_schema(schema_generator=_Generator)
+    """Return the JSON Schema of a recipe."""
+    schema = Recipe.model_json_schema(schema_generator=_SchemaGenerator)
     for section in schema["$defs"].values():
         if section.get("type") == "object":
-            section["type"] = ["object", "null"]  # a bare key is an empty section
-    return {"$schema": _Generator.schema_dialect, **schema, "patternProperties": {"^x-": {}}}
+            # A key with nothing under it, such as `macos:`, is an empty section.
+            section["type"] = ["object", "null"]
+    return {
+        "$schema": _SchemaGenerator.schema_dialect,
+        **schema,
+        "patternProperties": {"^x-": {}},
+    }

@@ -1,7 +1,10 @@
-"""The types of a recipe's values.
+"""Define the base class of recipe sections, and the types of the values in them.
 
-The reader hands every scalar over as the text that was typed, so that `3.10` stays 3.10. Each type
-here parses that text, and tells the JSON Schema which YAML types an editor may see in its place.
+The YAML reader passes every scalar on as text, so that `3.10` does not become 3.1. Each type here
+parses that text. It also tells the JSON Schema which YAML types to accept, because an editor does
+read `3.10` as a number.
+
+A validator rejects a value by raising ValueError("what is wrong; how to fix it").
 """
 
 import re
@@ -26,69 +29,83 @@ from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import suggest
 
+_MACHINE_BY_NAME = {
+    "x86_64": "x86_64",
+    "amd64": "x86_64",
+    "x64": "x86_64",
+    "x86-64": "x86_64",
+    "aarch64": "aarch64",
+    "arm64": "aarch64",
+}
+_POWER_BY_SIZE_PREFIX = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_STRING_OR_NUMBER = {"type": ["string", "number"]}
+
 
 class UnknownKeyError(ValueError):
+    """A section contains a key that it does not define."""
+
     def __init__(self, key: str, fix: str) -> None:
         super().__init__(f"unknown key {key!r}; {fix}")
         self.key = key
         self.fix = fix
 
 
+def _field_to_key(field_name: str) -> str:
+    """Return the YAML key for a field: `before_all` is `before-all`, and `if_` is `if`."""
+    return field_name.rstrip("_").replace("_", "-")
+
+
 class Section(BaseModel):
-    """A mapping in a recipe: frozen, with dashed keys, and none that it does not know."""
+    """The base class of every mapping in a recipe. It is frozen and rejects unknown keys."""
 
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
         defer_build=True,
-        alias_generator=lambda name: name.rstrip("_").replace("_", "-"),
+        alias_generator=_field_to_key,
     )
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, value: object) -> object:
-        """Refuse a key that is not ours, and take a key with nothing under it as empty."""
-        if not isinstance(value, dict):
-            return {} if value is None else value
+    def _check_keys(cls, section: object) -> object:
+        """Reject unknown keys, and read a section or mapping that has no value as empty."""
+        if section is None:
+            return {}
+        if not isinstance(section, dict):
+            return section  # pydantic reports the wrong type.
         defaults = {field.alias or name: field.default for name, field in cls.model_fields.items()}
-        for name in value:
-            if name not in defaults:
-                raise UnknownKeyError(name, suggest(name, defaults))
-        return {
-            name: {} if item is None and defaults[name] == {} else item
-            for name, item in value.items()
-        }
+        checked = {}
+        for key, value in section.items():
+            if key not in defaults:
+                raise UnknownKeyError(key, suggest(key, defaults))
+            is_empty_mapping = value is None and defaults[key] == {}
+            checked[key] = {} if is_empty_mapping else value
+        return checked
 
 
-def key(default: Any, description: str) -> Any:
-    """An optional key. Its description goes into the JSON Schema and the reference."""
+def optional(default: Any, description: str) -> Any:
+    """Declare an optional key. The description must be one line of Markdown with no `|` in it."""
     return Field(default=default, description=description)
 
 
-def _one_or_many(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+def _to_list(value: object) -> object:
+    if value is None:
+        return []
+    if isinstance(value, list | tuple):
+        return value
+    return [value]
 
 
-class _AlsoAlone:
-    """In the JSON Schema, lets a list's one item stand without the list."""
+class _SchemaAcceptsSingleItem:
+    """Makes the JSON Schema of a list also accept a single item."""
 
     def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
-        many = handler(schema)
-        return {"anyOf": [many["items"], many]}
-
-
-_SCALAR = {"type": ["string", "number"]}
-_Item = TypeVar("_Item")
-
-Many = Annotated[tuple[_Item, ...], BeforeValidator(_one_or_many), _AlsoAlone()]
-"""A list, or one value that stands for a list of one."""
-
-Text = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
-Switch = Annotated[bool, WithJsonSchema({"enum": [True, False, "on", "off", "yes", "no"]})]
+        list_schema = handler(schema)
+        return {"anyOf": [list_schema["items"], list_schema]}
 
 
 def parsed_by(parse: Callable[[str], object]) -> PlainValidator:
-    """Validates one scalar with `parse`, which raises ValueError with a message for the user."""
+    """Return a validator that accepts only a scalar, and converts its text with `parse`."""
 
     def validate(value: object) -> object:
         if not isinstance(value, str):
@@ -99,88 +116,105 @@ def parsed_by(parse: Callable[[str], object]) -> PlainValidator:
 
 
 def parse_python(text: str) -> str:
-    """`3.12`, from that or `cp312`; a final `t` is the free-threaded build."""
+    """Convert `3.12`, `cp312` or `py312` to `3.12`. A final `t` (free-threaded) is kept."""
     match = re.fullmatch(r"(?:3\.|cp3|py3)([0-9]{1,2})(t?)", text)
     if not match:
-        raise ValueError(f"{text!r} is no Python version; write one such as 3.12, or a list")
-    if int(match[1]) < 10:
+        raise ValueError(
+            f"found no Python version in {text!r}; write a version such as 3.12, or a list of them"
+        )
+    minor, free_threaded = int(match[1]), match[2]
+    if minor < 10:
         raise ValueError(f"Python {text} is too old; wheels are built for 3.10 and newer")
-    if match[2] and int(match[1]) < 13:
+    if free_threaded and minor < 13:
         raise ValueError(f"Python {text} does not exist; free-threaded builds start at 3.13t")
-    return f"3.{int(match[1])}{match[2]}"
+    return f"3.{minor}{free_threaded}"
 
 
-def _torch(text: str) -> str:
+def _check_torch(text: str) -> str:
     if not re.fullmatch(r"installed|[0-9]+\.[0-9]+(\.[0-9]+)?", text):
-        raise ValueError(f"{text!r} is no torch version; write one such as 2.11, or installed")
+        raise ValueError(
+            f"{text!r} is not a torch version; write a version such as 2.11, or the word installed"
+        )
     return text
 
 
-_MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64"} | {
-    "aarch64": "aarch64",
-    "arm64": "aarch64",
-}
-
-
 def parse_machine(text: str) -> str:
-    """`x86_64` or `aarch64`, from any usual name for either."""
-    if text.lower() not in _MACHINES:
-        raise ValueError(f"{text!r} is no machine; {suggest(text, ['x86_64', 'aarch64', 'arm64'])}")
-    return _MACHINES[text.lower()]
+    """Convert any usual name of a CPU architecture to `x86_64` or `aarch64`."""
+    if text.lower() not in _MACHINE_BY_NAME:
+        fix = suggest(text, ["x86_64", "aarch64", "arm64"])
+        raise ValueError(f"{text!r} is not a supported machine; {fix}")
+    return _MACHINE_BY_NAME[text.lower()]
 
 
-def _archs(value: Any) -> Archs:
+def _parse_archs(value: Any) -> Archs:
     words = [value] if isinstance(value, str) else value
     if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
         raise ValueError("expected archs as text or as a list, such as 8.0;9.0+PTX")
     return Archs.parse(words)
 
 
-def _version(text: str) -> str:
+def _normalize_version(text: str) -> str:
     try:
         return str(Version(text))
     except InvalidVersion:
-        raise ValueError(f"{text!r} is no version; write one such as 2.0.0") from None
+        raise ValueError(f"{text!r} is not a version; write one such as 2.0.0") from None
 
 
-def _requirement(text: str) -> str:
-    # Placeholders are filled in later, and the result is checked then.
+def _check_requirement(text: str) -> str:
+    # Placeholders have no values yet. The planner fills them in and checks the result again.
+    sample = re.sub(r"\{[\w.-]+\}", "0.0", text)
     try:
-        Requirement(re.sub(r"\{[\w.-]+\}", "0.0", text))
+        Requirement(sample)
     except InvalidRequirement:
-        raise ValueError(f"{text!r} is no requirement; write one such as numpy>=2") from None
+        raise ValueError(f"{text!r} is not a pip requirement; write one such as numpy>=2") from None
     return text
 
 
 def parse_size(text: str) -> int:
-    """Bytes, from `900MB` or `1.5 GiB`."""
+    """Convert a size such as `900MB` or `1.5 GiB` to bytes."""
     match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *(?:([kmgt])(i?))?b?", text.lower())
     if not match:
-        raise ValueError(f"{text!r} is no size; write one such as 900MB or 2GiB")
-    power = " kmgt".index(match[2] or " ")
-    return round(float(match[1]) * float(1024 if match[3] else 1000) ** power)
+        raise ValueError(f"{text!r} is not a size; write one such as 900MB or 2GiB")
+    number, prefix, is_binary = match.groups()
+    base = 1024.0 if is_binary else 1000.0
+    return round(float(number) * base ** _POWER_BY_SIZE_PREFIX[prefix])
 
 
-def _variable(name: str) -> str:
+def _check_variable_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise ValueError(f"{name!r} cannot name a variable; use letters, digits and _")
+        raise ValueError(
+            f"{name!r} cannot name a variable; "
+            "use letters, digits and _, and do not start with a digit"
+        )
     return name
 
 
+_Item = TypeVar("_Item")
+
+ListOf = Annotated[tuple[_Item, ...], BeforeValidator(_to_list), _SchemaAcceptsSingleItem()]
+"""A list. A single value counts as a list of one item."""
+
+Text = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+"""Text that may look like a number or a boolean to an editor, such as `8` or `ON`."""
+
+Boolean = Annotated[bool, WithJsonSchema({"enum": [True, False, "on", "off", "yes", "no"]})]
 Flavor = Literal["linux-cuda", "linux-cpu", "macos"]
-Python = Annotated[str, parsed_by(parse_python), WithJsonSchema(_SCALAR)]
-Torch = Annotated[str, parsed_by(_torch), WithJsonSchema(_SCALAR)]
-Machine = Annotated[str, parsed_by(parse_machine), WithJsonSchema({"enum": list(_MACHINES)})]
+Python = Annotated[str, parsed_by(parse_python), WithJsonSchema(_STRING_OR_NUMBER)]
+Torch = Annotated[str, parsed_by(_check_torch), WithJsonSchema(_STRING_OR_NUMBER)]
+Machine = Annotated[str, parsed_by(parse_machine), WithJsonSchema({"enum": list(_MACHINE_BY_NAME)})]
 Cuda = Annotated[
-    CudaVersion, parsed_by(CudaVersion.parse), PlainSerializer(str), WithJsonSchema(_SCALAR)
+    CudaVersion,
+    parsed_by(CudaVersion.parse),
+    PlainSerializer(str),
+    WithJsonSchema(_STRING_OR_NUMBER),
 ]
 ArchList = Annotated[
     Archs,
-    PlainValidator(_archs),
+    PlainValidator(_parse_archs),
     PlainSerializer(str),
-    WithJsonSchema({"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]}),
+    WithJsonSchema({"anyOf": [_STRING_OR_NUMBER, {"type": "array", "items": _STRING_OR_NUMBER}]}),
 ]
-VersionText = Annotated[str, parsed_by(_version), WithJsonSchema(_SCALAR)]
-RequirementText = Annotated[str, AfterValidator(_requirement)]
-Size = Annotated[int, parsed_by(parse_size), WithJsonSchema(_SCALAR)]
-Variable = Annotated[str, AfterValidator(_variable)]
+VersionText = Annotated[str, parsed_by(_normalize_version), WithJsonSchema(_STRING_OR_NUMBER)]
+RequirementText = Annotated[str, AfterValidator(_check_requirement)]
+Size = Annotated[int, parsed_by(parse_size), WithJsonSchema(_STRING_OR_NUMBER)]
+VariableName = Annotated[str, AfterValidator(_check_variable_name)]

@@ -1,175 +1,292 @@
-"""The recipe's `workflow` key."""
+"""Define the recipe's `workflow` section."""
 
 import re
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from pipeline.recipe.values import Many, Section, Switch, Text, Variable, key
+from pipeline.recipe.values import Boolean, ListOf, Section, Text, VariableName, optional
 
+_EXPRESSION_START = "${{"
 _COMMIT = "[0-9a-f]{40}"
-_CRON_RANGES = {"minute": (0, 59), "hour": (0, 23), "day": (1, 31), "month": (1, 12)} | {
-    "weekday": (0, 6)
+_PINNED_USES_PATTERNS = (
+    r"[.$]/[\w./-]*",  # a path in the user's repository
+    rf"[\w.-]+/[\w./-]+@{_COMMIT}",
+    r"docker://[\w./:-]+@sha256:[0-9a-f]{64}",
+)
+
+# A term is `*`, `5` or `1-5`, with an optional step such as `/2`. A field is a list of terms.
+_CRON_TERM = r"(\*|[0-9]{1,2}(-[0-9]{1,2})?)(/[1-9][0-9]?)?"
+_CRON_FIELD = f"{_CRON_TERM}(,{_CRON_TERM})*"
+_CRON_RANGES = {
+    "minute": (0, 59),
+    "hour": (0, 23),
+    "day": (1, 31),
+    "month": (1, 12),
+    "weekday": (0, 6),
 }
 
 
-def _script(text: str) -> str:
-    if "${{" in text:
+def _check_script(text: str) -> str:
+    if _EXPRESSION_START in text:
         raise ValueError(
-            "an expression inside run lets its value become code; "
-            'set it in the step\'s env, and write "$NAME" here'
+            "an expression inside run is not allowed, because its value would run as code; "
+            'set a variable to it in the step\'s env, and write "$NAME" here'
         )
     return text
 
 
-def _plain(text: str) -> str:
-    if "${{" in text:
+def _check_no_expression(text: str) -> str:
+    if _EXPRESSION_START in text:
         raise ValueError(
-            "this takes plain text, not an expression; "
-            "name secrets in workflow.secrets, and use expressions in workflow.steps"
+            "this must be plain text, not an expression; "
+            "list secrets in workflow.secrets, and use expressions only in workflow.steps"
         )
     return text
 
 
-def _uses(text: str) -> str:
-    pinned = rf"[.$]/[\w./-]*|[\w.-]+/[\w./-]+@{_COMMIT}|docker://[\w./:-]+@sha256:[0-9a-f]{{64}}"
-    if not re.fullmatch(pinned, text, re.ASCII):
+def _check_uses_is_pinned(text: str) -> str:
+    if not any(re.fullmatch(pattern, text, re.ASCII) for pattern in _PINNED_USES_PATTERNS):
         raise ValueError(
             f"{text!r} is not pinned, so its owner could change what it runs; "
-            "write OWNER/REPO@ and the commit's 40 digits, or ./PATH"
+            "write OWNER/REPO@COMMIT with the full 40-character hash, or ./PATH"
         )
     return text
 
 
-def _pin(text: str) -> str:
+def _check_pin(text: str) -> str:
     if not re.fullmatch(rf"([\w.-]+/[\w.-]+@)?{_COMMIT}", text, re.ASCII):
-        raise ValueError(f"{text!r} is no commit; write its 40 digits, or OWNER/REPO@ and them")
+        raise ValueError(
+            f"found no commit hash in {text!r}; "
+            "write COMMIT or OWNER/REPO@COMMIT, with the full 40-character hash"
+        )
     return text
 
 
-def _identifier(text: str) -> str:
+def _check_identifier(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]*", text):
-        raise ValueError(f"{text!r} cannot name a job or a step; use letters, digits, _ and -")
+        raise ValueError(
+            f"{text!r} cannot name a job or a step; "
+            "use letters, digits, _ and -, and start with a letter or _"
+        )
     return text
 
 
-def _secret(name: str) -> str:
+def _check_secret_name(name: str) -> str:
     if name.upper().startswith("GITHUB_"):
-        raise ValueError(f"no secret's name starts with GITHUB_; remove {name}")
+        raise ValueError(f"the name of a secret cannot start with GITHUB_; remove {name}")
     return name
 
 
-def _filter(text: str) -> str:
+def _normalize_filter(text: str) -> str:
     if not text or re.search(r"^\s|\s$|[\x00-\x1f]", text):
-        raise ValueError(f"{text!r} is no pattern; write one on one line, such as docs/**")
-    return _plain(text).removeprefix("./")
+        raise ValueError(
+            f"{text!r} is not a valid pattern; "
+            "write one such as docs/**, on one line and with no spaces around it"
+        )
+    return _check_no_expression(text).removeprefix("./")
 
 
-def _time(text: str) -> str:
-    """A schedule as cron, from that or from a time of day."""
-    if clock := re.fullmatch(r"([0-9]{1,2}):([0-9]{2})", text):
-        text = f"{int(clock[2])} {int(clock[1])} * * *"
+def _parse_schedule(text: str) -> str:
+    """Convert a time of day or a cron schedule to a checked cron schedule."""
+    time_of_day = re.fullmatch(r"([0-9]{1,2}):([0-9]{2})", text)
+    if time_of_day:
+        hour, minute = int(time_of_day[1]), int(time_of_day[2])
+        text = f"{minute} {hour} * * *"
+
     fields = text.split()
-    term = r"(\*|[0-9]{1,2}(-[0-9]{1,2})?)(/[1-9][0-9]?)?"
-    if len(fields) != 5 or not all(re.fullmatch(f"{term}(,{term})*", each) for each in fields):
-        raise ValueError(f"{text!r} is no time; write one in UTC, as 03:17 or 17 3 * * 1-5")
-    for field, (name, (low, high)) in zip(fields, _CRON_RANGES.items(), strict=True):
-        for number in re.findall(r"(?<![/0-9])[0-9]+", field):
-            if not low <= int(number) <= high:
-                raise ValueError(f"there is no {name} {number}; give one from {low} to {high}")
+    fields_are_valid = all(re.fullmatch(_CRON_FIELD, field) for field in fields)
+    if len(fields) != len(_CRON_RANGES) or not fields_are_valid:
+        raise ValueError(
+            f"found no time or cron schedule in {text!r}; "
+            "write one in UTC, such as 03:17 or 17 3 * * 1-5"
+        )
+    for unit, field in zip(_CRON_RANGES, fields, strict=True):
+        _check_cron_range(unit, field)
     return " ".join(fields)
 
 
-Plain = Annotated[Text, AfterValidator(_plain)]
-Uses = Annotated[str, AfterValidator(_uses)]
-Identifier = Annotated[str, AfterValidator(_identifier)]
-Secret = Annotated[Variable, AfterValidator(_secret)]
-Filter = Annotated[Text, AfterValidator(_filter)]
+def _check_cron_range(unit: str, field: str) -> None:
+    lowest, highest = _CRON_RANGES[unit]
+    # A number after a slash is a step size, so the range does not apply to it.
+    for number in re.findall(r"(?<![/0-9])[0-9]+", field):
+        if not lowest <= int(number) <= highest:
+            raise ValueError(f"there is no {unit} {number}; give one from {lowest} to {highest}")
+
+
+_PlainText = Annotated[Text, AfterValidator(_check_no_expression)]
+_PinnedUses = Annotated[str, AfterValidator(_check_uses_is_pinned)]
+_Identifier = Annotated[str, AfterValidator(_check_identifier)]
+_SecretName = Annotated[VariableName, AfterValidator(_check_secret_name)]
+_FilterPattern = Annotated[Text, AfterValidator(_normalize_filter)]
 
 
 class Step(Section):
-    """A step of your own, in GitHub's syntax."""
+    """A step to add to the workflow, in GitHub Actions syntax. It needs `run` or `uses`."""
 
-    name: Text | None = key(None, "What the log calls it.")
-    id: Identifier | None = key(None, "What later steps call it.")
-    if_: Text | None = key(None, "When it runs. `matrix.id` is the job's id.")
-    uses: Uses | None = key(None, "An action, pinned by commit, or `./PATH`.")
-    with_: dict[str, Text] = key({}, "The action's inputs.")
-    env: dict[Variable, Text] = key({}, "Its variables. They take expressions.")
-    shell: Plain | None = key(None, "The shell for `run`. Default: bash.")
-    working_directory: Text | None = key(None, "The folder for `run`.")
-    continue_on_error: Switch = key(False, "Whether the job goes on when it fails.")
-    timeout_minutes: Annotated[int, Field(ge=1, le=360)] | None = key(None, "Its time limit.")
-    run: Annotated[str, AfterValidator(_script)] | None = key(
-        None, "A script. It takes no expression: pass values through `env`."
+    # The generated workflow has a step's keys in the order of these fields.
+    name: Text | None = optional(None, "The step's name in the log.")
+    id: _Identifier | None = optional(None, "The id that later steps use to refer to this step.")
+    if_: Text | None = optional(
+        None,
+        "The condition for running the step. In `workflow.steps`, `matrix.id` is the job's id, "
+        "such as `linux-cuda-x86_64-cu130`.",
+    )
+    uses: _PinnedUses | None = optional(
+        None, "The action to run: `OWNER/REPO@COMMIT` with the full commit hash, or `./PATH`."
+    )
+    with_: dict[str, Text] = optional({}, "The inputs for the action in `uses`.")
+    env: dict[VariableName, Text] = optional(
+        {}, "Environment variables for the step. Values can contain `${{ }}` expressions."
+    )
+    shell: _PlainText | None = optional(None, "The shell for `run`. Default: bash.")
+    working_directory: Text | None = optional(None, "The folder that `run` starts in.")
+    continue_on_error: Boolean = optional(False, "Whether the job continues if this step fails.")
+    timeout_minutes: Annotated[int, Field(ge=1, le=360)] | None = optional(
+        None, "The step's time limit in minutes, from 1 to 360."
+    )
+    run: Annotated[str, AfterValidator(_check_script)] | None = optional(
+        None,
+        "The shell script to run. It cannot contain `${{ }}` expressions, so pass such values "
+        "through `env`.",
     )
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        of_script = self.run or self.shell or self.working_directory
-        if not (self.run or self.uses) or (of_script and (self.uses or self.with_)):
-            raise ValueError("a step is a script or an action; give it run, or uses and with")
+    def _check_script_or_action(self) -> Self:
+        has_script_keys = any((self.run, self.shell, self.working_directory))
+        has_action_keys = any((self.uses, self.with_))
+        runs_nothing = not self.run and not self.uses
+        if runs_nothing or (has_script_keys and has_action_keys):
+            raise ValueError(
+                "a step must be either a script or an action; "
+                "give it either `run`, or `uses` and `with`"
+            )
         return self
 
 
 class Steps(Section):
-    """Steps of your own. The job that publishes takes none, because it holds the write token."""
+    """Steps to add to the workflow. The publish job takes none, because it has the write token."""
 
-    before_build: Many[Step] = key((), "In each job that compiles, once the source is there.")
-    after_build: Many[Step] = key((), "After the wheels, in `$RUNNER_TEMP/dist`, are uploaded.")
-    before_gpu_test: Many[Step] = key((), "In each GPU test, once the source is there.")
+    before_build: ListOf[Step] = optional(
+        (),
+        "Steps to run in each build job, after the checkout and before the build. They must not "
+        "leave changes in the checkout, or the wheels cannot be released.",
+    )
+    after_build: ListOf[Step] = optional(
+        (),
+        "Steps to run in each build job, after the wheels are uploaded as artifacts. The wheels "
+        "are in `$RUNNER_TEMP/dist`.",
+    )
+    before_gpu_test: ListOf[Step] = optional(
+        (), "Steps to run in each GPU test job, after the checkout and before the test."
+    )
 
 
 class RequiredJob(Section):
-    """A job that must pass before anything is published. Its token is read-only."""
+    """An extra job that must pass before a release is published. Its token is read-only."""
 
-    steps: Many[Step] = key((), "Its steps, which start in a checkout of the released commit.")
-    runs_on: Many[Plain] = key((), "Labels of the runner for `steps`. Default: `ubuntu-24.04`.")
-    uses: Uses | None = key(None, "A reusable workflow to call, in place of `steps`.")
-    with_: dict[str, Text] = key({}, "That workflow's inputs.")
-    secrets: Many[Secret] = key((), "The secrets that are handed to that workflow.")
+    steps: ListOf[Step] = optional(
+        (), "The job's steps. They start in a checkout of the commit that is being released."
+    )
+    runs_on: ListOf[_PlainText] = optional(
+        (), "The labels of the runner for `steps`. Default: `ubuntu-24.04`."
+    )
+    uses: _PinnedUses | None = optional(
+        None,
+        "A reusable workflow to call instead of `steps`. Pin it to a full commit hash, or write "
+        "`./PATH`.",
+    )
+    with_: dict[str, Text] = optional({}, "The inputs for the workflow in `uses`.")
+    secrets: ListOf[_SecretName] = optional(
+        (), "Names of the secrets to pass to the workflow in `uses`."
+    )
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        of_call = self.uses or self.with_ or self.secrets
-        if not (self.steps or self.uses) or (of_call and (self.steps or self.runs_on)):
+    def _check_steps_or_call(self) -> Self:
+        has_steps_keys = any((self.steps, self.runs_on))
+        has_call_keys = any((self.uses, self.with_, self.secrets))
+        runs_nothing = not self.steps and not self.uses
+        if runs_nothing or (has_steps_keys and has_call_keys):
             raise ValueError(
-                "a job has steps or calls a workflow; "
-                "give it steps and runs-on, or uses, with and secrets"
+                "a job either has steps or calls a workflow; "
+                "give it either `steps` and `runs-on`, or `uses`, `with` and `secrets`"
             )
         return self
 
 
 class WorkflowSettings(Section):
-    """What the generated workflow has beyond its defaults."""
+    """Options for the GitHub Actions workflow that `pipeline gen-matrix` generates."""
 
-    branches: Many[Filter] = key(("main",), "The branches whose pushes are built.")
-    tags: Many[Filter] = key(("v[0-9]*",), "The tags whose pushes publish a release.")
-    paths: Many[Filter] = key((), "More files whose changes start a run; `!docs/**` for fewer.")
-    on_push: Literal["build", "prerelease"] = key(
-        "build", "`prerelease` also publishes each push to `branches`."
+    # When the workflow runs.
+    branches: ListOf[_FilterPattern] = optional(
+        ("main",), "Patterns for branch names. A push to a matching branch starts a build."
     )
-    nightly: Annotated[Text, AfterValidator(_time)] | None = key(
-        None, "When to publish a prerelease, if anything changed: `03:17` in UTC, or cron."
+    tags: ListOf[_FilterPattern] = optional(
+        ("v[0-9]*",), "Patterns for git tags. Pushing a matching tag publishes a release."
+    )
+    paths: ListOf[_FilterPattern] = optional(
+        (),
+        "Patterns for more files whose changes start a run, besides the recipe, the source and "
+        "the scripts that the recipe names. Start a pattern with `!` to ignore files: `!docs/**`.",
+    )
+    on_push: Literal["build", "prerelease"] = optional(
+        "build",
+        "What a push to one of `branches` does. `build` builds and tests the wheels. `prerelease` "
+        "also publishes them as a prerelease.",
+    )
+    nightly: Annotated[Text, AfterValidator(_parse_schedule)] | None = optional(
+        None,
+        "When to publish a nightly prerelease, in UTC: a time such as `03:17`, or a cron "
+        "schedule. Nothing is built if the newest release already has that commit.",
     )
 
-    engine: Literal["auto", "docker", "podman", "host"] = key(
-        "auto", "What builds the Linux wheels. A named engine that does not answer fails the job."
+    # How it builds.
+    engine: Literal["auto", "docker", "podman", "host"] = optional(
+        "auto",
+        "Where Linux wheels are built: in a `docker` or `podman` container, or directly on the "
+        "runner (`host`). `auto` uses a container engine if one is available, and `host` if not. "
+        "If you name an engine that is not available, the job fails.",
     )
-    timeout_minutes: Annotated[int, Field(ge=30, le=1440)] = key(
-        360, "The time limit of each build and test. GitHub's own runners stop at 360."
+    timeout_minutes: Annotated[int, Field(ge=30, le=1440)] = optional(
+        360,
+        "The time limit of each build or test job in minutes, from 30 to 1440. GitHub-hosted "
+        "runners always stop at 360.",
     )
-    cache: Literal["hosted", "all", "none"] = key(
-        "hosted", "The runners whose compile cache goes through `actions/cache`."
+    cache: Literal["hosted", "all", "none"] = optional(
+        "hosted",
+        "Which runners save their compile cache with `actions/cache`: `hosted` (only "
+        "GitHub-hosted runners), `all` or `none`. A self-hosted runner also keeps the cache on "
+        "its disk.",
     )
 
-    env: dict[Variable, Plain] = key({}, "Variables for the jobs that build and test.")
-    secrets: Many[Secret] = key((), "Secrets that builds and tests get, but not in pull requests.")
-    steps: Steps = key(Steps(), "Steps of your own.")
-    jobs: dict[Identifier, RequiredJob] = key({}, "Jobs that must pass before publishing, by name.")
-    environment: Annotated[Plain, Field(min_length=1)] = key(
-        "release", "The GitHub environment that publishes; give it reviewers to require approval."
+    # What the user adds to it.
+    env: dict[VariableName, _PlainText] = optional(
+        {},
+        "Environment variables for the build and test jobs, and for your own `jobs`. To get one "
+        "into a build container, also list it in `pass-env`.",
     )
-    pins: dict[str, Annotated[Text, AfterValidator(_pin)]] = key(
-        {}, "By action, another commit of it, or `OWNER/REPO@COMMIT` of a mirror."
+    secrets: ListOf[_SecretName] = optional(
+        (),
+        "Names of GitHub secrets to set as environment variables in build and test jobs. Also "
+        "list them in `pass-env` if your project's code needs them. Pull requests do not get them.",
+    )
+    steps: Steps = optional(
+        Steps(),
+        "Your own steps to add to the build and GPU test jobs. You cannot add steps to the job "
+        "that publishes, because it has the write token.",
+    )
+    jobs: dict[_Identifier, RequiredJob] = optional(
+        {},
+        "Extra jobs that must pass before a release is published, by job name. Their token is "
+        "read-only, and they do not run in pull requests.",
+    )
+    environment: Annotated[_PlainText, Field(min_length=1)] = optional(
+        "release",
+        "The GitHub environment of the job that publishes. To approve each release by hand, add "
+        "required reviewers to this environment.",
+    )
+    pins: dict[str, Annotated[Text, AfterValidator(_check_pin)]] = optional(
+        {},
+        "Other versions of the actions that the workflow uses. Each key is an action, such as "
+        "`actions/checkout`. Its value is a full commit hash, or `OWNER/REPO@COMMIT` for a mirror.",
     )

@@ -32,7 +32,7 @@ def load(folder, text, name="wheels.yml"):
 
 
 @pytest.mark.parametrize(
-    "saved",
+    "contents",
     [
         CLEAN.replace('"', ""),
         CLEAN.replace('"', "'"),
@@ -48,15 +48,15 @@ def load(folder, text, name="wheels.yml"):
         'x-base: &base {cuda: 13.0, archs: "75"}\n' + CLEAN.replace('cuda: "13.0"', "<<: *base"),
     ],
 )
-def test_a_recipe_as_people_save_it_is_the_same_recipe(tmp_path, saved):
-    recipe = load(tmp_path, saved).recipe
+def test_equivalent_yaml_gives_the_same_recipe(tmp_path, contents):
+    recipe = load(tmp_path, contents).recipe
     assert recipe == load(tmp_path, CLEAN).recipe
     assert (recipe.name, recipe.python, recipe.torch) == ("wheels", ("3.10", "3.12"), ("2.10",))
     assert recipe.env == {"FAST": "ON"}
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "line", "said", "fix"),
+    ("old", "new", "line", "message", "fix"),
     [
         ("archs:", "arch:", 8, "flavors.linux-cuda.arch: unknown key", "did you mean archs?"),
         ("macos:", "linux_cpu:", 9, "unknown key", "did you mean linux-cpu?"),
@@ -79,19 +79,21 @@ def test_a_recipe_as_people_save_it_is_the_same_recipe(tmp_path, saved):
         ("  macos: {}", "---\nsource: x", 10, "second document", "one recipe"),
     ],
 )
-def test_an_error_gives_file_line_and_fix(tmp_path, old, new, line, said, fix):
+def test_an_error_gives_file_line_and_fix(tmp_path, old, new, line, message, fix):
     with pytest.raises(RecipeError) as caught:
         load(tmp_path, CLEAN.replace(old, new))
     assert caught.value.message.startswith(f"{tmp_path}/wheels.yml:{line}: ")
-    assert said in caught.value.message
+    assert message in caught.value.message
     assert fix in caught.value.fix if fix else not caught.value.fix
 
 
-_LAUGHS = "x-0: &a0 [a, a]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30))
+_BILLION_LAUGHS = "x-0: &a0 [a, a]\n" + "".join(
+    f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30)
+)
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "message"),
     [
         (b"", "no recipe"),
         (b"- a list", "no recipe"),
@@ -99,21 +101,21 @@ _LAUGHS = "x-0: &a0 [a, a]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n"
         (b"#" * 300_000, "too large"),
         (b"a: " + b"[" * 5000, "nested more than"),
         (b"a: &a [*a]", "no anchor"),
-        (_LAUGHS, "more than 50000 values"),
+        (_BILLION_LAUGHS, "more than 50000 values"),
     ],
     ids=range(7),
 )
-def test_what_is_no_recipe_is_refused(tmp_path, text, said):
-    with pytest.raises(RecipeError, match=said):
+def test_a_file_that_is_not_a_recipe_is_refused(tmp_path, text, message):
+    with pytest.raises(RecipeError, match=message):
         load(tmp_path, text)
 
 
-def test_a_missing_file_is_a_bad_question(tmp_path):
+def test_a_missing_file_is_a_usage_error(tmp_path):
     with pytest.raises(UsageError, match="No such file"):
         load_recipe(tmp_path / "none.yml")
 
 
-def test_paths_start_above_a_matrix_folder(tmp_path):
+def test_paths_are_relative_to_the_parent_of_a_matrix_folder(tmp_path):
     (tmp_path / "matrix").mkdir()
     assert load(tmp_path / "matrix", CLEAN).root == load(tmp_path, CLEAN).root == tmp_path
 
