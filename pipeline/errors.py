@@ -1,4 +1,4 @@
-"""Every failure that is reported without a traceback, each with its exit code and a remedy."""
+"""Define the errors that are reported to the user without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 class PipelineError(Exception):
-    """The answer is no: what happened and where, then in `fix` what to do about it."""
+    """A command failed. `message` says what happened and where, and `fix` says what to do."""
 
     exit_code = 1
 
@@ -17,7 +17,7 @@ class PipelineError(Exception):
 
 
 class UsageError(PipelineError):
-    """The question was bad: a flag, a missing file, a file that is no wheel."""
+    """The user's input is wrong, such as a bad flag, a missing file or an invalid wheel."""
 
     exit_code = 2
 
@@ -27,7 +27,7 @@ class RecipeError(UsageError):
 
 
 class BuildError(PipelineError):
-    """A tool, a build, its gate or its test failed. `log` holds the full output, if one is kept."""
+    """A tool, a build, the gate or a test failed. `log` is the full log file, if there is one."""
 
     def __init__(self, message: str, fix: str | None = None, log: Path | None = None) -> None:
         super().__init__(message, fix)
@@ -39,7 +39,9 @@ class ReleaseError(PipelineError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A `fix` for a name that is not among `choices`."""
+    """Return a `fix` for a misspelled word: the closest choice, or else the list of choices."""
     names = list(choices)
-    close = get_close_matches(word.lower().replace("_", "-"), names, n=1)
-    return f"did you mean {close[0]}?" if close else f"choose from: {', '.join(names)}"
+    close_matches = get_close_matches(word.lower().replace("_", "-"), names, n=1)
+    if close_matches:
+        return f"did you mean {close_matches[0]}?"
+    return f"choose from: {', '.join(names)}"

@@ -1,4 +1,4 @@
-"""Paths as users type them."""
+"""Expand `~` in the paths that users type."""
 
 from pathlib import Path
 
@@ -6,12 +6,12 @@ from pipeline.errors import UsageError
 
 
 def expand_home(text: str | Path) -> Path:
-    """Replace a leading `~` or `~name` with that home folder."""
+    """Replace a leading `~` or `~name` with that user's home folder."""
+    path = Path(text)
     try:
-        return Path(text).expanduser()
+        return path.expanduser()
     except RuntimeError:
-        home = Path(text).parts[0]
-        fix = f"correct the name, or write ./{text} for a folder of that name"
         raise UsageError(
-            f"cannot read the path {text}: there is no home folder {home}", fix
+            f"cannot read the path {text}: there is no home folder {path.parts[0]}",
+            f"correct the user name, or write ./{text} if the folder's name starts with ~",
         ) from None

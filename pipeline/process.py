@@ -1,10 +1,12 @@
-"""Running a short-lived tool: quiet when it works, its own words when it fails."""
+"""Run a short command and capture its output. The output is shown only if the command fails."""
 
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
 from pipeline.errors import BuildError
+
+_LINES_SHOWN_ON_FAILURE = 20
 
 
 def capture(
@@ -13,10 +15,10 @@ def capture(
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
 ) -> str:
-    """The command's standard output. Raises BuildError when it is missing, fails or hangs."""
+    """Run a command and return its stdout. Raise BuildError if it is missing, fails or hangs."""
     tool = Path(command[0]).name
     try:
-        done = subprocess.run(
+        result = subprocess.run(
             command,
             cwd=cwd,
             env=env,
@@ -30,19 +32,22 @@ def capture(
         ) from error
     except subprocess.TimeoutExpired as error:
         raise BuildError(f"{tool} gave no answer in {timeout:g} s") from error
-    # Not in text mode, which would turn a carriage return in a file's name into a newline.
-    output, errors = (
-        each.decode("utf-8", "surrogateescape") for each in (done.stdout, done.stderr)
-    )
-    if done.returncode:
-        said = "\n".join((errors or output).strip().splitlines()[-20:])
-        raise BuildError(f"{tool} failed with exit code {done.returncode}:\n{said}")
-    return output
+
+    if result.returncode != 0:
+        lines = _decode(result.stderr or result.stdout).strip().splitlines()
+        last_lines = "\n".join(lines[-_LINES_SHOWN_ON_FAILURE:])
+        raise BuildError(f"{tool} failed with exit code {result.returncode}:\n{last_lines}")
+    return _decode(result.stdout)
 
 
 def ask(*command: str | Path, cwd: Path | None = None, timeout: float | None = 30) -> str | None:
-    """The command's stripped output, or None where a failure is itself the answer."""
+    """Run a command that is allowed to fail. Return its stripped stdout, or None if it fails."""
     try:
         return capture(*command, cwd=cwd, timeout=timeout).strip()
     except BuildError:
         return None
+
+
+def _decode(output: bytes) -> str:
+    # subprocess's text mode would turn a carriage return in a file name into a newline.
+    return output.decode("utf-8", "surrogateescape")

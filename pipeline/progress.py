@@ -1,11 +1,11 @@
-"""How long-running code tells its caller what it is doing, without printing."""
+"""Define how long-running code reports its progress. The caller decides what to print."""
 
 from typing import Protocol
 
 
 class Progress(Protocol):
     def step(self, text: str) -> None:
-        """Something has started or finished."""
+        """Report that a step has started or finished."""
 
     def warn(self, text: str) -> None:
-        """Something is doubtful, and the work goes on."""
+        """Report a problem that does not stop the work."""

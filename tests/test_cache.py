@@ -19,14 +19,16 @@ assert (cached("entry", 1, fill) / "last").exists()
 
 
 @pytest.fixture(autouse=True)
-def _own_cache(tmp_path, monkeypatch):
+def _empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("PIPELINE_CACHE_DIR", str(tmp_path))
 
 
-def test_processes_that_ask_at_once_share_one_whole_entry():
-    askers = [subprocess.Popen([sys.executable, "-c", FILL], stdout=subprocess.PIPE) for _ in "abc"]
-    assert sorted(asker.communicate()[0] for asker in askers) == [b"", b"", b"filled\n"]
-    assert [asker.returncode for asker in askers] == [0, 0, 0]
+def test_concurrent_processes_fill_an_entry_only_once():
+    workers = [
+        subprocess.Popen([sys.executable, "-c", FILL], stdout=subprocess.PIPE) for _ in "abc"
+    ]
+    assert sorted(worker.communicate()[0] for worker in workers) == [b"", b"", b"filled\n"]
+    assert [worker.returncode for worker in workers] == [0, 0, 0]
 
 
 def test_a_half_filled_entry_is_filled_again():

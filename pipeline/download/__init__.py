@@ -1,1 +1,1 @@
-"""Find and download published files, with the settings that pip has on this machine."""
+"""Find and download published files, using this machine's pip settings."""

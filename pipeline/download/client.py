@@ -1,4 +1,4 @@
-"""Get files over HTTP, and keep logins out of every address that is shown."""
+"""Download files over HTTP, without showing a login in any message."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,104 +12,140 @@ from pipeline.download.pip_settings import PipSettings
 from pipeline.errors import PipelineError, UsageError
 
 if TYPE_CHECKING:
-    from requests import Response
+    from requests import Response, Session
 
 LOGIN_FIX = "if it is private, put a login in ~/.netrc or in the URL"
-_BLOCK = 1 << 20
+
+_BLOCK_SIZE = 1 << 20
+_LOGIN_STATUSES = (401, 403)
+_MISSING_STATUSES = (404, 410)
+_RETRY_STATUSES = (500, 502, 503, 504)
 
 
 class NotAvailable(PipelineError):
-    """The server says that the file is not there, or not for us."""
+    """The server says that the file does not exist, or that we may not read it."""
 
     def __init__(self, url: str, code: int, reason: str) -> None:
         self.status = f"{code} {reason}"
-        self.needs_login = code in (401, 403)
-        fix = LOGIN_FIX if self.needs_login else "check the address"
-        super().__init__(f"{shown(url)} answers {self.status}", fix)
+        self.needs_login = code in _LOGIN_STATUSES
+        fix = LOGIN_FIX if self.needs_login else "check the URL"
+        super().__init__(f"{url_for_display(url)} answers {self.status}", fix)
 
 
 class Client:
+    """An HTTP client that follows pip's connection settings and remembers logins."""
+
     def __init__(self, settings: PipSettings | None = None) -> None:
         self._settings = settings or PipSettings()
-        self._logins: dict[str, tuple[str, str]] = {}
+        self._login_by_origin: dict[str, tuple[str, str]] = {}
 
     def take_login(self, url: str) -> str:
-        """Return the address without its login, which from now on is sent to that server alone."""
-        parts = split(url)
+        """Remember the login in `url`, and return the URL without it.
+
+        Later requests send the login to the same server, and to no other.
+        """
+        parts = split_url(url)
         if parts.username:
-            self._logins[_origin(parts)] = (unquote(parts.username), unquote(parts.password or ""))
-        return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+            login = (unquote(parts.username), unquote(parts.password or ""))
+            self._login_by_origin[_origin(parts)] = login
+        return parts._replace(netloc=_host_and_port(parts)).geturl()
 
     @contextmanager
     def get(self, url: str, accept: str = "*/*") -> Iterator["Response"]:
-        """A failure while the body is read is reported like one to connect."""
-        import requests
-        from requests.adapters import HTTPAdapter, Retry
+        """Request `url` and yield the response, with its body not yet read.
 
-        settings, url = self._settings, self.take_login(url)
-        parts = split(url)
-        trusted = {parts.hostname, parts.netloc} & set(settings.trusted_hosts)
-        proxies = dict.fromkeys(("http", "https"), settings.proxy) if settings.proxy else {}
-        retry = Retry(total=2, backoff_factor=0.5, status_forcelist=(500, 502, 503, 504))
+        A network failure raises PipelineError, even if it happens while the caller reads the body.
+        """
+        import requests
+
+        url = self.take_login(url)
         try:
             with requests.Session() as session:
-                for scheme in ("http://", "https://"):
-                    session.mount(scheme, HTTPAdapter(max_retries=retry))
-                response = session.get(
-                    url,
-                    headers={"Accept": accept},
-                    # requests drops the login by itself when a redirect leaves the host.
-                    auth=self._logins.get(_origin(parts)),
-                    verify=False if trusted else settings.cert or True,
-                    cert=settings.client_cert,
-                    proxies=proxies,
-                    stream=True,
-                    timeout=settings.timeout,
-                )
-                if response.status_code in (401, 403, 404, 410):
-                    raise NotAvailable(url, response.status_code, response.reason)
-                if not response.ok:
-                    status = f"{response.status_code} {response.reason}"
-                    raise PipelineError(f"cannot read {shown(url)}: it answers {status}")
+                response = self._send(session, url, accept)
+                _check_status(url, response)
                 yield response
         except requests.RequestException as error:
-            message = f"cannot read {shown(url)}: {_first_cause(error)}"
-            raise PipelineError(message, "check the address and the network") from error
+            message = f"cannot read {url_for_display(url)}: {_describe_root_cause(error)}"
+            raise PipelineError(message, "check the URL and the network") from error
+
+    def _send(self, session: "Session", url: str, accept: str) -> "Response":
+        from requests.adapters import HTTPAdapter, Retry
+
+        retry = Retry(total=2, backoff_factor=0.5, status_forcelist=_RETRY_STATUSES)
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=retry))
+
+        parts = split_url(url)
+        proxy = self._settings.proxy
+        return session.get(
+            url,
+            headers={"Accept": accept},
+            # requests removes the login if a redirect goes to another host.
+            auth=self._login_by_origin.get(_origin(parts)),
+            verify=self._tls_verification(parts),
+            cert=self._settings.client_cert,
+            proxies={"http": proxy, "https": proxy} if proxy else {},
+            stream=True,
+            timeout=self._settings.timeout,
+        )
+
+    def _tls_verification(self, parts: SplitResult) -> bool | str:
+        """Return requests' `verify` option: False, a CA bundle, or True for the default bundle."""
+        trusted_hosts = self._settings.trusted_hosts
+        if parts.hostname in trusted_hosts or parts.netloc in trusted_hosts:
+            return False
+        return self._settings.cert or True
 
 
 def blocks(response: "Response", limit: int) -> Iterator[bytes]:
+    """Yield the response body in blocks. Raise PipelineError if it exceeds `limit` bytes."""
     size = 0
-    for block in response.iter_content(_BLOCK):
+    for block in response.iter_content(_BLOCK_SIZE):
         size += len(block)
         if size > limit:
-            message = f"{shown(response.url)} is larger than it may be: over {limit:,} bytes"
-            raise PipelineError(message, "tell its maintainers")
+            message = f"{url_for_display(response.url)} is larger than the limit of {limit:,} bytes"
+            raise PipelineError(message, "report this to its maintainers")
         yield block
 
 
-def split(url: str) -> SplitResult:
+def split_url(url: str) -> SplitResult:
+    """Split a URL into its parts. Raise UsageError if it is malformed."""
     try:
         return urlsplit(url)
     except ValueError:
-        raise UsageError(f"{redact(url)} is no URL") from None
+        raise UsageError(f"{redact(url)} is not a valid URL") from None
 
 
-def shown(url: str) -> str:
-    """The address with no login and no query, either of which may be a token."""
-    parts = split(url)
+def url_for_display(url: str) -> str:
+    """Return the URL without its login and query, because either may contain a token."""
+    parts = split_url(url)
     return _origin(parts) + parts.path
 
 
 def local_path(url: str) -> Path:
-    """The file that a file:// address names."""
-    return Path(url2pathname(split(url).path))
+    """Convert a file:// URL to a path."""
+    return Path(url2pathname(split_url(url).path))
+
+
+def _check_status(url: str, response: "Response") -> None:
+    if response.status_code in _LOGIN_STATUSES + _MISSING_STATUSES:
+        raise NotAvailable(url, response.status_code, response.reason)
+    if not response.ok:
+        status = f"{response.status_code} {response.reason}"
+        raise PipelineError(f"cannot read {url_for_display(url)}: the server answers {status}")
 
 
 def _origin(parts: SplitResult) -> str:
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    return f"{parts.scheme}://{_host_and_port(parts)}"
 
 
-def _first_cause(error: BaseException) -> str:
-    while deeper := error.__cause__ or error.__context__:
-        error = deeper
+def _host_and_port(parts: SplitResult) -> str:
+    return parts.netloc.rpartition("@")[2]
+
+
+def _describe_root_cause(error: BaseException) -> str:
+    """Return the message of the first exception in the chain, with secrets removed."""
+    cause = error.__cause__ or error.__context__
+    if cause:
+        return _describe_root_cause(cause)
     return redact(str(error))

@@ -1,4 +1,4 @@
-"""List the wheels of a requirement, in the places where pip would look."""
+"""Find the wheels for a requirement, in the indexes and folders that pip would search."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -9,111 +9,149 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from pipeline.download.client import Client, NotAvailable, blocks, local_path, shown, split
+from pipeline.download.client import (
+    Client,
+    NotAvailable,
+    blocks,
+    local_path,
+    split_url,
+    url_for_display,
+)
 from pipeline.download.pip_settings import PipSettings
 from pipeline.errors import PipelineError, UsageError
 from pipeline.paths import expand_home
 from pipeline.progress import Progress
 from pipeline.wheel.filters import WheelFilter
 
-_LARGEST_PAGE = 64 << 20
-_ON_THE_WEB = ("http", "https")
+_MAX_PAGE_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
 class Link:
-    """The address of a wheel."""
+    """The URL of a wheel, and what is known about the wheel before it is downloaded."""
 
     url: str = field(repr=False)
+    """The full URL. It may contain a login, so use `shown_url` in messages."""
     file: str
+    """The wheel's file name."""
     name: str
+    """The normalized name of the project."""
     version: Version
     digests: Mapping[str, str]
-    """By algorithm, in hex."""
+    """The expected hex digests of the file, by hash algorithm."""
     yanked: bool = False
     requires_python: str | None = None
 
     @property
     def shown_url(self) -> str:
-        return shown(self.url)
+        return url_for_display(self.url)
 
 
-def link_to(url: str) -> Link | None:
-    """Return None if the address does not end in a wheel's name."""
-    parts = split(url)
-    file = unquote(parts.path).replace("\\", "/").rpartition("/")[2]
+def parse_wheel_url(url: str) -> Link | None:
+    """Return the link for `url`, or None if the URL does not end in a wheel's file name."""
+    parts = split_url(url)
+    path = unquote(parts.path).replace("\\", "/")
+    file_name = path.rpartition("/")[2]
     try:
-        name, version, _, _ = parse_wheel_filename(file)
+        name, version, _, _ = parse_wheel_filename(file_name)
     except ValueError:
         return None
-    if not file.isprintable():
+    if not file_name.isprintable():
         return None
-    return Link(url, file, name, version, dict(parse_qsl(parts.fragment)))
+    return Link(url, file_name, name, version, digests=dict(parse_qsl(parts.fragment)))
 
 
 def find_links(
-    wanted: Requirement,
+    requirement: Requirement,
     wheel_filter: WheelFilter,
     settings: PipSettings,
     client: Client,
     progress: Progress,
 ) -> list[Link]:
-    """List the wheels of the newest version that fits, with all of its variants, such as +cu130."""
-    name = canonicalize_name(wanted.name)
-    places = [_as_url(each) for each in settings.find_links]
-    places += [f"{_as_url(index).rstrip('/')}/{name}/" for index in settings.indexes]
+    """List the wheels of the newest matching version, including local versions such as +cu130."""
+    name = canonicalize_name(requirement.name)
+    locations = _list_locations(name, settings)
     links: list[Link] = []
     failures: list[PipelineError] = []
-    for place in places:
+    for location in locations:
         try:
-            links += [link for link in _links_at(place, client) if link.name == name]
+            links += [link for link in _read_location(location, client) if link.name == name]
         except NotAvailable as error:
-            # Some indexes answer 403 for a project that they lack.
-            failures += [error] if error.needs_login else []
+            # Do not warn: some indexes answer 403 for a project that they do not have.
+            if error.needs_login:
+                failures.append(error)
         except PipelineError as error:
             progress.warn(error.message)
             failures.append(error)
-    fitting = [link for link in links if wheel_filter.admits(link.file, link.requires_python)]
-    # If the filter leaves none, the caller shows what there is.
-    if chosen := _newest(fitting, wanted) or _newest(links, wanted):
-        return _each_once(chosen)
+
+    filtered = [link for link in links if wheel_filter.admits(link.file, link.requires_python)]
+    newest = _select_newest(filtered, requirement)
+    if not newest:
+        # Ignore the filter, so that the caller can tell the user which wheels do exist.
+        newest = _select_newest(links, requirement)
+    if newest:
+        return sorted(_remove_duplicates(newest), key=lambda link: link.file)
+
     if failures:
-        raise PipelineError(f"found no wheel of {wanted}: {failures[0].message}", failures[0].fix)
-    searched = ", ".join(map(shown, places)) or "no place, since pip's no-index is set"
-    versions = sorted({link.version for link in links})
-    fix = "check the name, and pip's index-url; a project with only an sdist has no wheel to check"
-    if versions:
-        fix = f"the newest versions with wheels are {', '.join(map(str, versions[-5:]))}"
-    raise UsageError(f"found no wheel of {wanted}\nlooked in {searched}", fix)
+        first = failures[0]
+        raise PipelineError(f"found no wheel of {requirement}: {first.message}", first.fix)
+    raise _not_found_error(requirement, locations, links)
 
 
-def _as_url(place: str) -> str:
-    return place if "://" in place else expand_home(place).resolve().as_uri()
+def _list_locations(name: str, settings: PipSettings) -> list[str]:
+    """List the URLs to search: pip's find-links, then the project's page in each index."""
+    locations = [_to_url(location) for location in settings.find_links]
+    for index in settings.indexes:
+        index_url = _to_url(index).rstrip("/")
+        locations.append(f"{index_url}/{name}/")
+    return locations
 
 
-def _links_at(url: str, client: Client) -> Iterator[Link]:
-    """`url` is a wheel, a page of links, or a folder with either."""
+def _to_url(path_or_url: str) -> str:
+    if "://" in path_or_url:
+        return path_or_url
+    return expand_home(path_or_url).resolve().as_uri()
+
+
+def _is_http(url: str) -> bool:
+    return split_url(url).scheme in ("http", "https")
+
+
+def _read_location(url: str, client: Client) -> Iterator[Link]:
+    """Yield the links at `url`, which is a wheel, a page of links, or a folder of those."""
+    wheel_link = parse_wheel_url(url)
+    if wheel_link:
+        yield wheel_link
+    elif _is_http(url):
+        yield from _read_web_page(url, client)
+    else:
+        yield from _read_local_files(url)
+
+
+def _read_web_page(url: str, client: Client) -> list[Link]:
     import pypi_simple
 
-    if link := link_to(url):
-        yield link
-    elif split(url).scheme in _ON_THE_WEB:
-        with client.get(url, pypi_simple.ACCEPT_JSON_PREFERRED) as response:
-            page = b"".join(blocks(response, _LARGEST_PAGE))
-        is_json = "json" in response.headers.get("Content-Type", "")
-        for link in _links_on(page, response.url, is_json):
-            if split(link.url).scheme in _ON_THE_WEB:  # it may not point at this machine's files
-                yield link
-    else:
-        path = local_path(url)
-        for file in sorted(path.iterdir()) if path.is_dir() else [path]:
-            if link := link_to(file.as_uri()):
-                yield link
-            elif file.suffix in (".html", ".htm") and file.is_file():
-                yield from _links_on(file.read_bytes(), file.as_uri(), is_json=False)
+    with client.get(url, pypi_simple.ACCEPT_JSON_PREFERRED) as response:
+        page = b"".join(blocks(response, _MAX_PAGE_BYTES))
+    is_json = "json" in response.headers.get("Content-Type", "")
+    links = _parse_page(page, response.url, is_json)
+    # A page on the web must not make us read files on this machine.
+    return [link for link in links if _is_http(link.url)]
 
 
-def _links_on(page: bytes, url: str, is_json: bool) -> list[Link]:
+def _read_local_files(url: str) -> Iterator[Link]:
+    path = local_path(url)
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    for file in files:
+        wheel_link = parse_wheel_url(file.as_uri())
+        if wheel_link:
+            yield wheel_link
+        elif file.suffix in (".html", ".htm") and file.is_file():
+            yield from _parse_page(file.read_bytes(), file.as_uri(), is_json=False)
+
+
+def _parse_page(page: bytes, url: str, is_json: bool) -> list[Link]:
+    """List the wheels on a page of a package index."""
     from pypi_simple import ProjectPage, UnsupportedRepoVersionError
 
     try:
@@ -122,37 +160,80 @@ def _links_on(page: bytes, url: str, is_json: bool) -> list[Link]:
         else:
             files = ProjectPage.from_html("", page, url).packages
     except (ValueError, UnsupportedRepoVersionError):
-        raise PipelineError(f"{shown(url)} is no page of a package index") from None
+        raise PipelineError(f"{url_for_display(url)} is not a package index page") from None
+
     links = []
     for file in files:
-        if link := link_to(file.url):
-            link = replace(link, yanked=file.is_yanked, requires_python=file.requires_python)
-            links.append(replace(link, digests=file.digests or link.digests))
+        link = parse_wheel_url(file.url)
+        if link is None:
+            continue
+        link = replace(
+            link,
+            digests=file.digests or link.digests,
+            yanked=file.is_yanked,
+            requires_python=file.requires_python,
+        )
+        links.append(link)
     return links
 
 
-def _newest(links: list[Link], wanted: Requirement) -> list[Link]:
-    """As with pip, a yanked wheel counts only when its version is pinned and has no other."""
-    exact = [each for each in wanted.specifier if each.operator in ("==", "===")]
-    pinned = any("*" not in each.version for each in exact)
-    offered = [link for link in links if not link.yanked]
-    for candidates in (offered, links) if pinned else (offered,):
-        fitting = set(wanted.specifier.filter(link.version for link in candidates))
-        newest = {version for version in fitting if version.public == max(fitting).public}
-        if newest:
-            return [link for link in candidates if link.version in newest]
-    return []
+def _select_newest(links: list[Link], requirement: Requirement) -> list[Link]:
+    """Select the wheels of the newest matching version.
+
+    Like pip, use yanked wheels only if the version is pinned and no other wheel matches.
+    """
+    not_yanked = [link for link in links if not link.yanked]
+    newest = _keep_newest_version(not_yanked, requirement)
+    if not newest and _is_pinned(requirement):
+        return _keep_newest_version(links, requirement)
+    return newest
 
 
-def _each_once(links: list[Link]) -> list[Link]:
-    """Two places may have the same file. Another file under the same name is checked too."""
-    kept: list[Link] = []
+def _keep_newest_version(links: list[Link], requirement: Requirement) -> list[Link]:
+    matching_versions = set(requirement.specifier.filter(link.version for link in links))
+    if not matching_versions:
+        return []
+    # Compare public versions, so that 1.0+cu128 and 1.0+cu130 are both kept.
+    newest_public = max(matching_versions).public
+    newest_versions = {version for version in matching_versions if version.public == newest_public}
+    return [link for link in links if link.version in newest_versions]
+
+
+def _is_pinned(requirement: Requirement) -> bool:
+    return any(
+        specifier.operator in ("==", "===") and "*" not in specifier.version
+        for specifier in requirement.specifier
+    )
+
+
+def _remove_duplicates(links: list[Link]) -> list[Link]:
+    """Keep one link to each file. Two files with one name but different digests are both kept."""
+    unique: list[Link] = []
     for link in links:
-        if not any(_is_same_file(link, other) for other in kept):
-            kept.append(link)
-    return sorted(kept, key=lambda link: link.file)
+        if not any(_is_same_file(link, earlier) for earlier in unique):
+            unique.append(link)
+    return unique
 
 
-def _is_same_file(one: Link, other: Link) -> bool:
-    shared = one.digests.keys() & other.digests.keys()
-    return one.file == other.file and all(one.digests[key] == other.digests[key] for key in shared)
+def _is_same_file(first: Link, second: Link) -> bool:
+    if first.file != second.file:
+        return False
+    shared_algorithms = first.digests.keys() & second.digests.keys()
+    return all(first.digests[name] == second.digests[name] for name in shared_algorithms)
+
+
+def _not_found_error(
+    requirement: Requirement, locations: list[str], links: list[Link]
+) -> UsageError:
+    if locations:
+        searched = "looked in " + ", ".join(url_for_display(url) for url in locations)
+    else:
+        searched = "there is nowhere to look, because pip's no-index is set"
+
+    versions = sorted({link.version for link in links})
+    if versions:
+        newest_versions = ", ".join(str(version) for version in versions[-5:])
+        fix = f"the newest versions with wheels are {newest_versions}"
+    else:
+        fix = "check the name and pip's index-url; a project with only an sdist cannot be checked"
+    return UsageError(f"found no wheel of {requirement}\n{searched}", fix)

@@ -1,4 +1,4 @@
-"""Turn NAME==VERSION or a URL into wheels on this machine."""
+"""Find and download published wheels, given a requirement or a URL."""
 
 import hashlib
 import tempfile
@@ -10,83 +10,108 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from pipeline.download.client import Client, blocks, local_path, shown, split
-from pipeline.download.links import Link, find_links, link_to
+from pipeline.download.client import Client, blocks, local_path, split_url, url_for_display
+from pipeline.download.links import Link, find_links, parse_wheel_url
 from pipeline.download.pip_settings import read_pip_settings
 from pipeline.errors import PipelineError, UsageError
 from pipeline.progress import Progress
 from pipeline.wheel.filters import WheelFilter
 
-_LARGEST_WHEEL = 16 << 30
+_MAX_WHEEL_BYTES = 16 << 30
 _SECONDS_BETWEEN_REPORTS = 5
-_ALGORITHMS = ("sha256", "sha512", "sha384", "sha224", "sha1", "md5")
+# If a link has several digests, only the first one in this list is checked.
+_HASH_ALGORITHMS = ("sha256", "sha512", "sha384", "sha224", "sha1", "md5")
 
 
 class Published:
+    """Finds and downloads published wheels, using this machine's pip settings."""
+
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._settings = read_pip_settings()
         self._client = Client(self._settings)
 
     def find(self, text: str, wheel_filter: WheelFilter) -> list[Link]:
-        """`text` is a wheel's URL, or a requirement such as `name==1.0` or `name @ URL`."""
+        """List the wheels for a wheel's URL, or a requirement like `name==1.0` or `name @ URL`."""
         if text.lower().startswith(("http://", "https://", "file://")):
-            return [_link_at(text)]
-        try:
-            wanted = Requirement(text)
-        except InvalidRequirement:
-            message = f"{shown(text) if '://' in text else text} is no file, URL or requirement"
-            raise UsageError(message, "give a wheel, its https URL, or NAME==VERSION") from None
-        if wanted.url:
-            return [_link_at(wanted.url)]
-        self._progress.step(f"looking for the wheels of {wanted}")
-        return find_links(wanted, wheel_filter, self._settings, self._client, self._progress)
+            return [_require_wheel_url(text)]
+        requirement = _parse_requirement(text)
+        if requirement.url:
+            return [_require_wheel_url(requirement.url)]
+        self._progress.step(f"looking for the wheels of {requirement}")
+        return find_links(requirement, wheel_filter, self._settings, self._client, self._progress)
 
     @contextmanager
     def fetch(self, link: Link) -> Iterator[Path]:
-        """A download lasts as long as the block, so that one wheel at a time takes up the disk."""
+        """Download a wheel, check its digest and yield its path.
+
+        The download is deleted when the `with` block ends, so only one wheel at a time uses disk
+        space. A wheel with a file:// URL is read in place.
+        """
         if link.yanked:
             self._progress.warn(f"{link.file} is yanked")
         with tempfile.TemporaryDirectory(prefix="pipeline-") as folder:
-            if split(link.url).scheme == "file":
+            if split_url(link.url).scheme == "file":
                 path = local_path(link.url)
             else:
                 path = Path(folder, link.file)
                 self._download(link, path)
             _check_digest(link, path)
             if not zipfile.is_zipfile(path):
-                fix = "open it in a browser: it may be a page that asks for a login"
-                raise PipelineError(f"{link.shown_url} gives something that is no wheel", fix)
+                fix = "open the URL in a browser: it may be a login page"
+                raise PipelineError(f"{link.shown_url} gives something that is not a wheel", fix)
             yield path
 
     def _download(self, link: Link, path: Path) -> None:
-        reported = time.monotonic()
+        last_report = time.monotonic()
         with self._client.get(link.url) as response, path.open("wb") as file:
-            length = response.headers.get("Content-Length", "")
-            of_all = f" of {int(length) / 1e6:,.0f}" if length.isdecimal() else ""
-            for block in blocks(response, _LARGEST_WHEEL):
+            content_length = response.headers.get("Content-Length", "")
+            for block in blocks(response, _MAX_WHEEL_BYTES):
                 file.write(block)
-                if time.monotonic() - reported >= _SECONDS_BETWEEN_REPORTS:
-                    self._progress.step(f"  {file.tell() / 1e6:,.0f}{of_all} MB")
-                    reported = time.monotonic()
+                if time.monotonic() - last_report >= _SECONDS_BETWEEN_REPORTS:
+                    self._progress.step(_format_progress(file.tell(), content_length))
+                    last_report = time.monotonic()
 
 
-def _link_at(url: str) -> Link:
-    if link := link_to(url):
-        return link
-    fix = "give a wheel's own address; for an index, set PIP_INDEX_URL and give NAME==VERSION"
-    raise UsageError(f"{shown(url)} does not end in a wheel's name", fix)
+def _format_progress(bytes_done: int, content_length: str) -> str:
+    if content_length.isdecimal():
+        return f"  {bytes_done / 1e6:,.0f} of {int(content_length) / 1e6:,.0f} MB"
+    return f"  {bytes_done / 1e6:,.0f} MB"
+
+
+def _parse_requirement(text: str) -> Requirement:
+    try:
+        return Requirement(text)
+    except InvalidRequirement:
+        safe_text = url_for_display(text) if "://" in text else text
+        raise UsageError(
+            f"{safe_text} is not a file, a URL or a requirement",
+            "give a wheel's path, its https URL, or NAME==VERSION",
+        ) from None
+
+
+def _require_wheel_url(url: str) -> Link:
+    link = parse_wheel_url(url)
+    if link is None:
+        raise UsageError(
+            f"{url_for_display(url)} does not end in a wheel's name",
+            "give the URL of a .whl file; for an index, set PIP_INDEX_URL and give NAME==VERSION",
+        )
+    return link
 
 
 def _check_digest(link: Link, path: Path) -> None:
-    algorithm = next((name for name in _ALGORITHMS if name in link.digests), None)
-    if algorithm is None:
+    """Raise PipelineError if the link has a digest and the file does not match it."""
+    algorithms = [name for name in _HASH_ALGORITHMS if name in link.digests]
+    if not algorithms:
         return
+    algorithm = algorithms[0]
+    expected = link.digests[algorithm]
     with path.open("rb") as file:
-        found = hashlib.file_digest(file, algorithm).hexdigest()
-    if found != link.digests[algorithm].lower():
+        actual = hashlib.file_digest(file, algorithm).hexdigest()
+    if actual != expected.lower():
         raise PipelineError(
             f"{link.shown_url} is not the file that its link describes:\n"
-            f"its {algorithm} is {found}, and the link says {link.digests[algorithm]!r}",
-            "try again; if the same happens, tell its maintainers",
+            f"its {algorithm} is {actual}, but the link says {expected!r}",
+            "try again; if it still fails, report this to the package's maintainers",
         )
