@@ -1,8 +1,12 @@
 """Define the errors that are reported to the user without a traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
+
+# A string as repr() writes it. A quote that follows a letter is an apostrophe.
+_QUOTED_VALUE = r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 
 
 class PipelineError(Exception):
@@ -36,6 +40,14 @@ class BuildError(PipelineError):
 
 class ReleaseError(PipelineError):
     """A release was refused or could not be finished."""
+
+
+def split_message_and_fix(text: str) -> tuple[str, str | None]:
+    """Split "what is wrong; how to fix it" at the first "; " that is not in a quoted value."""
+    for match in re.finditer(f"{_QUOTED_VALUE}|; ", text):
+        if match[0] == "; ":
+            return text[: match.start()], text[match.end() :]
+    return text, None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pipeline.errors import RecipeError, UsageError
+from pipeline.errors import RecipeError, UsageError, split_message_and_fix
 from pipeline.recipe.document import MAX_BYTES, Node, Where, parse_yaml
 from pipeline.recipe.model import Recipe
 from pipeline.recipe.values import UnknownKeyError
@@ -95,8 +95,8 @@ def _to_recipe_error(path: Path, tree: Node, problem: Mapping[str, Any]) -> Reci
         text = _MESSAGE_BY_ERROR_TYPE[problem["type"]]
     else:
         text = problem["msg"].replace("Input should be", "expected")
-    message, _, fix = text.partition("; ")
-    return _error_at(path, tree, where, message, fix or None)
+    message, fix = split_message_and_fix(text)
+    return _error_at(path, tree, where, message, fix)
 
 
 def _error_at(path: Path, tree: Node, where: Where, message: str, fix: str | None) -> RecipeError:

@@ -87,6 +87,21 @@ def test_an_error_gives_file_line_and_fix(tmp_path, old, new, line, message, fix
     assert fix in caught.value.fix if fix else not caught.value.fix
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "fix"),
+    [
+        ("build-requires", "tomli; python_version<3.11", "write one such as numpy>=2"),
+        ("build-requires", "tomli; os='linux'", "write one such as numpy>=2"),
+        ("cuda-libs", 'cudnn; sys_platform=="linux"', None),
+    ],
+)
+def test_a_semicolon_in_a_bad_value_stays_in_the_message(tmp_path, key, value, fix):
+    with pytest.raises(RecipeError) as caught:
+        load(tmp_path, f"{CLEAN}{key}: {value}\n")
+    assert repr(value) in caught.value.message
+    assert caught.value.fix == fix
+
+
 _BILLION_LAUGHS = "x-0: &a0 [a, a]\n" + "".join(
     f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30)
 )
