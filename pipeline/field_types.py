@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Annotated, Literal
+from typing import Annotated
 
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
@@ -34,11 +34,8 @@ Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+!-]*$", max_lengt
 WheelName = Annotated[Name, _parsed_by(parse_wheel_filename)]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
-Gpu = Annotated[str, Field(pattern=r"^([2-9]|[1-9][0-9])\.[0-9]$")]
-Verdict = Literal["native", "jit", "partial", "none"]
 VersionText = Annotated[str, _parsed_by(Version)]
 CudaText = Annotated[VersionText, _parsed_by(CudaVersion.parse)]
-ArchText = Annotated[str, Field(pattern=r"^[1-9][0-9]{1,2}[af]?$")]
 ArchsText = Annotated[str, _parsed_by(Archs.parse)]
 Date = Annotated[str, _parsed_by(ReleaseDate)]
 Python = Annotated[

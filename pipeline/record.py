@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from pipeline import field_types
+from pipeline.compatibility import Compatibility
 from pipeline.errors import UsageError
 
 SUFFIX = ".build.json"
@@ -72,18 +73,8 @@ class WheelTest(_Stored):
     driver: str | None = None
 
 
-class _GateEntry(_Stored):
-    """The keys of a wheel's entry in `verify --json` that other commands rely on."""
-
-    ok: bool = False
-    gpus: dict[field_types.Gpu, field_types.Verdict] = {}
-    drivers: dict[field_types.Gpu, field_types.VersionText | None] = {}
-    features: dict[str, bool] = {}
-    requires: tuple[str, ...] = ()
-
-
 def _checked_gate_entry(entry: dict[str, Any]) -> dict[str, Any]:
-    _GateEntry.model_validate(entry)
+    Compatibility.from_json(entry)
     return entry
 
 
@@ -116,8 +107,17 @@ class WheelRecord(_Stored):
     """The machine that built it: os, and on GitHub the runner's name and the run's URL."""
     vendored: tuple[Vendored, ...] = ()
     gate: Annotated[dict[str, Any], AfterValidator(_checked_gate_entry)]
-    """The wheel's entry in `verify --json`."""
+    """The wheel's entry in `verify --json`, kept whole as evidence. Read `compatibility`."""
     tests: tuple[WheelTest, ...] = ()
+
+    @property
+    def compatibility(self) -> Compatibility:
+        return Compatibility.from_json(self.gate)
+
+    @property
+    def passed_gate(self) -> bool:
+        """Whether the gate passed the very file that this record describes."""
+        return self.gate.get("ok") is True and self.gate.get("sha256") == self.sha256
 
 
 def file_sha256(path: Path) -> str:

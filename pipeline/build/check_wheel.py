@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pipeline.build.log import Log
 from pipeline.build.wheel_tests import Installed, installed
-from pipeline.cuda.coverage import verdict_from_json
+from pipeline.cuda.coverage import Verdict
 from pipeline.cuda.drivers import meets
 from pipeline.errors import BuildError
 from pipeline.gate import render
@@ -88,9 +88,13 @@ class WheelChecker:
 
 
 def _served(devices: Devices, report: Report) -> bool:
-    entry = report.to_json()
-    for gpu in devices.gpus if entry["gpus"] else ():
-        verdict, driver = verdict_from_json(entry, gpu.capability)
-        if verdict == "none" or not (driver and devices.driver and meets(devices.driver, driver)):
+    """Whether this machine has a GPU, and the wheel can run on each of them with this driver."""
+    if not report.compatibility.has_device_code:
+        return bool(devices.gpus)
+    for gpu in devices.gpus:
+        support = report.compatibility.support_for(gpu.capability)
+        if support.verdict is Verdict.NONE or not support.driver or not devices.driver:
+            return False
+        if not meets(devices.driver, support.driver):
             return False
     return bool(devices.gpus)

@@ -145,13 +145,14 @@ def _build(
 
 
 def _show_release(manifest: Manifest, destination: str) -> None:
-    from pipeline.release.diff import change_lines, size_text
+    from pipeline.gate.findings import in_bytes
+    from pipeline.release.diff import change_lines
 
     say = output.Stderr().step
     origin = f"commit {manifest.commit[:12]}" if manifest.commit else "no commit"
     say(f"{manifest.tag}, of {origin}{' (dirty)' * manifest.dirty}, to {destination}:")
     for wheel in manifest.wheels:
-        say(f"  {wheel.file}  {size_text(wheel.size)}")
+        say(f"  {wheel.file}  {in_bytes(wheel.size)}")
     if manifest.changes:
         say("\n  ".join([f"since {manifest.previous}:", *change_lines(manifest.changes)]))
 

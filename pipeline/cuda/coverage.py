@@ -1,49 +1,50 @@
 """Verdicts: whether device code runs on a GPU."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from collections.abc import Iterable
+from enum import StrEnum
 
-from packaging.version import Version
+from pipeline.cuda.arch import Archs, Capability
 
-from pipeline.cuda.arch import TEGRA, Archs, Capability
 
-Verdict = Literal["native", "jit", "partial", "none"]
-BEST_FIRST: tuple[Verdict, ...] = ("native", "jit", "partial", "none")
+class Verdict(StrEnum):
+    """How device code runs on one GPU. The members are listed from best to worst."""
+
+    NATIVE = "native"
+    """Every kernel has a cubin for the GPU."""
+    JIT = "jit"
+    """Every kernel runs, but the driver must first compile some from PTX."""
+    PARTIAL = "partial"
+    """Some kernels run, and some have no code for the GPU."""
+    NONE = "none"
+
+    @property
+    def runs(self) -> bool:
+        """Whether every kernel runs."""
+        return self in (Verdict.NATIVE, Verdict.JIT)
+
+    @property
+    def rank(self) -> int:
+        """A sort key that puts the best verdict first."""
+        return _RANKS[self]
+
+
+_RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
 
 
 def combine(verdicts: Iterable[Verdict]) -> Verdict:
-    """The verdict on a whole, all of whose parts are needed."""
-    found = set(verdicts)
-    if found <= {"none"}:
-        return "none"
-    if found & {"none", "partial"}:
-        return "partial"
-    return "jit" if "jit" in found else "native"
+    """Return the verdict for a whole that needs all of these parts."""
+    parts = set(verdicts)
+    if parts <= {Verdict.NONE}:
+        return Verdict.NONE
+    if Verdict.NONE in parts or Verdict.PARTIAL in parts:
+        return Verdict.PARTIAL
+    return Verdict.JIT if Verdict.JIT in parts else Verdict.NATIVE
 
 
-def verdict_from_json(wheel: Mapping[str, Any], gpu: Capability) -> tuple[Verdict, Version | None]:
-    """A GPU's verdict and lowest driver, from a wheel's entry in `verify --json`.
-
-    For a GPU that the entry does not list, what runs on the nearest older one runs on it too,
-    where that code is of a kind that carries forward.
-    """
-    if str(gpu) in wheel["gpus"]:
-        driver = wheel["drivers"].get(str(gpu))
-        return wheel["gpus"][str(gpu)], Version(driver) if driver else None
-    listed = [Capability(*map(int, name.split("."))) for name in wheel["gpus"]]
-    older = max((each for each in listed if each < gpu and each not in TEGRA), default=None)
-    if older is None:
-        return "none", None
-    own = combine(_from_targets(binary, gpu) for binary in wheel["binaries"] if binary["gpus"])
-    verdict, floor = verdict_from_json(wheel, older)
-    if own == "none":
-        return own, None
-    # A binary's lists pool its fatbins, so they cannot show that one of them falls short.
-    return "partial" if verdict in ("partial", "none") else own, floor
-
-
-def _from_targets(binary: Mapping[str, Any], gpu: Capability) -> Verdict:
-    archs = Archs.parse([*binary["cubin"], *(f"compute_{name}" for name in binary["ptx"])])
+def verdict_of_archs(archs: Archs, gpu: Capability) -> Verdict:
+    """Return the verdict for code in which every kernel is compiled for all of `archs`."""
     if any(arch.cubin_runs_on(gpu) for arch in archs.cubin):
-        return "native"
-    return "jit" if any(arch.ptx_runs_on(gpu) for arch in archs.ptx) else "none"
+        return Verdict.NATIVE
+    if any(arch.ptx_runs_on(gpu) for arch in archs.ptx):
+        return Verdict.JIT
+    return Verdict.NONE

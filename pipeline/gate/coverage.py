@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pipeline.cuda.arch import Capability
-from pipeline.cuda.coverage import BEST_FIRST, Verdict, combine
+from pipeline.cuda.coverage import Verdict, combine
 from pipeline.cuda.drivers import Need, major_need, ptx_need, zstd_need
 from pipeline.cuda.libraries import cuda_majors
 from pipeline.wheel.demangle import plain_name
@@ -80,10 +80,10 @@ def binary_coverage(binary: Binary, gpu: Capability) -> Coverage:
     # A library can have thousands of fatbins, and few kinds of them.
     for kind, fatbin in {(f.codes, f.special): f for f in binary.device.fatbins}.items():
         if codes := loadable(fatbin, gpu):
-            verdicts.append("native" if codes[0].kind == "cubin" else "jit")
+            verdicts.append(Verdict.NATIVE if codes[0].kind == "cubin" else Verdict.JIT)
             needs.append(min(code_need(fatbin, code) for code in codes))
         elif kind in required:
-            verdicts.append("none")
+            verdicts.append(Verdict.NONE)
     return Coverage(combine(verdicts), highest([*needs, library_need(binary)]) if needs else None)
 
 
@@ -92,4 +92,4 @@ def highest(needs: Iterable[Need | None]) -> Need | None:
 
 
 def best(alternatives: Iterable[Coverage]) -> Coverage:
-    return min(alternatives, key=lambda each: (BEST_FIRST.index(each.verdict), each.need or ()))
+    return min(alternatives, key=lambda each: (each.verdict.rank, each.need or ()))

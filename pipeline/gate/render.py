@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from pipeline.cuda.arch import TEGRA, Capability
+from pipeline.cuda.coverage import Verdict
 from pipeline.cuda.gpus import GPU_NAMES
 from pipeline.gate.coverage import Missing
 from pipeline.gate.findings import Finding, in_bytes, listed, one_for_each_cause
 from pipeline.gate.report import Report
-from pipeline.gate.rules.linux import newest_glibc
 from pipeline.gate.waivers import waiver_for
 
 _HEADER = ("GPU", "capability", "runs", "driver", "missing")
@@ -126,8 +126,8 @@ def _gpu_table(report: Report) -> _Table:
     return [row[:columns] for row in (_HEADER, *rows)] if rows else []
 
 
-def _runs(verdict: str) -> str:
-    return "JIT" if verdict == "jit" else verdict
+def _runs(verdict: Verdict) -> str:
+    return "JIT" if verdict is Verdict.JIT else verdict.value
 
 
 def _missing(missing: Missing | None) -> str:
@@ -160,8 +160,8 @@ def _markdown_table(table: _Table) -> list[str]:
 def _summary(report: Report) -> Iterator[tuple[str, str]]:
     if need := report.subject.lowest_need:
         yield "lowest driver", f"{need} ({need.cause})"
-    if glibc := newest_glibc(report.subject.elves):
-        yield "lowest glibc", glibc
+    if glibc := report.compatibility.glibc:
+        yield "lowest glibc", str(glibc)
     sizes = (f"{target} {in_bytes(size)}" for target, size in report.arch_bytes.items())
     yield "device code", ", ".join(sizes) or "none"
     if features := [name for name, proof in report.subject.proofs.items() if proof]:

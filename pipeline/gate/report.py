@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from pipeline.compatibility import Compatibility
 from pipeline.cuda.arch import Capability
-from pipeline.cuda.coverage import Verdict
+from pipeline.gate.compatibility import find_compatibility, targets_in
 from pipeline.gate.coverage import Coverage
 from pipeline.gate.findings import Finding
-from pipeline.gate.rules.linux import newest_glibc
-from pipeline.gate.rules.torch import bound_torch
 from pipeline.gate.subject import Subject
 from pipeline.gate.waivers import waiver_for
 from pipeline.wheel.facts import Binary, WheelFacts
@@ -28,15 +28,19 @@ class Report:
         return all(finding.severity != "error" for finding in self.findings)
 
     @property
-    def gpus(self) -> dict[str, Verdict]:
+    def gpus(self) -> dict[str, str]:
         """By compute capability, such as `9.0`. Empty for a wheel with no device code."""
-        return {str(gpu): each.verdict for gpu, each in self.subject.coverage.items()}
+        return {str(gpu): each.verdict.value for gpu, each in self.subject.coverage.items()}
 
     @property
     def min_driver(self) -> str | None:
         """The lowest NVIDIA driver with which the wheel works on some GPU."""
         need = self.subject.lowest_need
         return need.text if need else None
+
+    @cached_property
+    def compatibility(self) -> Compatibility:
+        return find_compatibility(self.subject)
 
     @property
     def facts(self) -> WheelFacts:
@@ -55,7 +59,6 @@ class Report:
         libraries = [binary for binary in wheel.binaries if not binary.executable]
         own = {n.rpartition("/")[2] for b in libraries for n in (b.path, b.soname or b.path)}
         needed = {name for binary in subject.native for name in binary.needed}
-        unproved = {name for name, _ in subject.expect.probes} - subject.probed.keys()
         return {
             "file": wheel.file,
             "sha256": wheel.sha256,
@@ -63,20 +66,12 @@ class Report:
             "ok": self.ok,
             "name": wheel.name,
             "version": str(wheel.version),
-            "requires_python": wheel.metadata.requires_python,
-            "requires": list(wheel.metadata.requires),
-            "glibc": newest_glibc(subject.elves),
-            "cuda_major": subject.cuda_major,
-            "torch": bound_torch(subject),
-            **_targets(*wheel.binaries),
-            **_coverage(subject.coverage),
+            **self.compatibility.to_json(),
             "missing": {
                 str(gpu): {"fatbins": each.fatbins, "of": each.of, "kernels": list(each.kernels)}
                 for gpu, each in subject.missing.items()
             },
-            "min_driver": self.min_driver,
             "arch_bytes": self.arch_bytes,
-            "features": {n: bool(p) for n, p in subject.proofs.items() if n not in unproved},
             "libraries": sorted({binary.path for binary in libraries}),
             "needs": sorted(name for name in needed if name.rpartition("/")[2] not in own),
             "binaries": [
@@ -108,16 +103,17 @@ class Report:
         }
 
 
-def _targets(*binaries: Binary) -> dict[str, list[str]]:
+def _targets(binary: Binary) -> dict[str, list[str]]:
+    targets = targets_in([binary])
     return {
-        "cubin": [arch.name for arch in sorted({a for b in binaries for a in b.device.cubin})],
-        "ptx": [arch.name for arch in sorted({a for b in binaries for a in b.device.ptx})],
+        "cubin": [arch.name for arch in targets.cubin],
+        "ptx": [arch.name for arch in targets.ptx],
     }
 
 
 def _coverage(coverage: Mapping[Capability, Coverage]) -> dict[str, object]:
     return {
-        "gpus": {str(gpu): each.verdict for gpu, each in coverage.items()},
+        "gpus": {str(gpu): each.verdict.value for gpu, each in coverage.items()},
         "drivers": {str(gpu): each.need.text for gpu, each in coverage.items() if each.need},
     }
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from packaging.version import InvalidVersion, Version
 
 from pipeline.cuda.arch import Capability
-from pipeline.cuda.coverage import combine
+from pipeline.cuda.coverage import Verdict, combine
 from pipeline.cuda.drivers import PACKAGE_FLOORS, Need, gpu_need, major_need
 from pipeline.cuda.gpus import GPU_NAMES
 from pipeline.cuda.libraries import cuda_majors
@@ -159,7 +159,7 @@ class Subject:
         return {
             gpu: missing_on([self.counted(choice, gpu) for choice in self.device_choices], gpu)
             for gpu, coverage in self.coverage.items()
-            if coverage.verdict == "partial"
+            if coverage.verdict is Verdict.PARTIAL
         }
 
     @cached_property
@@ -182,7 +182,7 @@ class Subject:
     @cached_property
     def lowest_need(self) -> Need | None:
         """The lowest driver with which the wheel works on some GPU."""
-        for verdicts in (("native", "jit"), ("partial",)):
+        for verdicts in ((Verdict.NATIVE, Verdict.JIT), (Verdict.PARTIAL,)):
             found = [c.need for c in self.coverage.values() if c.need and c.verdict in verdicts]
             if found:
                 return min(found)

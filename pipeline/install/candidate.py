@@ -1,20 +1,21 @@
 """A published wheel, as far as choosing one needs to know it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.tags import Tag
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
+from pipeline.compatibility import Compatibility
 from pipeline.cuda.arch import Archs, Capability
-from pipeline.cuda.coverage import verdict_from_json
 from pipeline.cuda.libraries import NVIDIA_LIBRARIES
 from pipeline.cuda.toolkits import CudaVersion
+from pipeline.errors import UsageError
+from pipeline.machine.environment import parse_requirements
+from pipeline.release.manifest import Release, Wheel
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class Candidate:
     name: str
     """Normalised."""
     version: Version
-    tags: frozenset[Tag]
+    compatibility: Compatibility
     sha256: str
     size: int
     url: str
@@ -37,20 +38,19 @@ class Candidate:
 
     cuda: CudaVersion | None = None
     """None for a CPU wheel."""
-    torch: str | None = None
-    """The minor version that it is bound to."""
     archs: Archs = field(default_factory=Archs)
     """What its recipe promised."""
-    report: Mapping[str, Any] = field(default_factory=dict)
-    """What the gate read from it: `gpus`, `drivers`, `cubin` and `ptx`."""
-    min_driver: Version | None = None
-    glibc: Version | None = None
-    requires: tuple[Requirement, ...] = ()
     requires_python: SpecifierSet = field(default_factory=SpecifierSet)
 
     @cached_property
-    def _coverage(self) -> dict[Capability, tuple[str, Version | None]]:
-        return {}
+    def torch(self) -> str | None:
+        """The minor version of torch that the wheel is bound to."""
+        torch = self.compatibility.torch
+        return ".".join(map(str, torch.release[:2])) if torch else None
+
+    @cached_property
+    def requires(self) -> tuple[Requirement, ...]:
+        return parse_requirements(self.compatibility.requires)
 
     @cached_property
     def requires_torch(self) -> tuple[Requirement, ...]:
@@ -66,18 +66,37 @@ class Candidate:
         }
         return tuple(sorted(shared & {canonicalize_name(each.name) for each in self.requires}))
 
-    @property
-    def has_device_code(self) -> bool:
-        return bool(self.report.get("gpus"))
-
-    def coverage(self, gpu: Capability) -> tuple[str, Version | None]:
-        """The gate's verdict for a GPU, and the lowest driver for it, if that is known."""
-        if not self.has_device_code:
-            return "native", self.min_driver
-        if gpu not in self._coverage:
-            # A manifest pools the binaries' targets, which matters only for a GPU that it lacks.
-            self._coverage[gpu] = verdict_from_json({**self.report, "binaries": [self.report]}, gpu)
-        return self._coverage[gpu]
-
     def promises(self, gpu: Capability) -> bool:
         return any(arch.cubin_runs_on(gpu) for arch in self.archs.cubin)
+
+
+def candidates_of(releases: Iterable[Release]) -> list[Candidate]:
+    return [candidate_of(each, wheel) for each in releases for wheel in each.manifest.wheels]
+
+
+def candidate_of(release: Release, wheel: Wheel) -> Candidate:
+    manifest = release.manifest
+    try:
+        name, version, _, _ = parse_wheel_filename(wheel.file)
+        return Candidate(
+            file=wheel.file,
+            name=name,
+            version=version,
+            compatibility=wheel.compatibility,
+            sha256=wheel.sha256,
+            size=wheel.size,
+            url=release.urls[wheel.file],
+            release=manifest.tag,
+            date=manifest.date,
+            build=manifest.build,
+            prerelease=manifest.prerelease,
+            yanked=release.yanked.get(wheel.file),
+            cuda=CudaVersion.parse(wheel.cuda) if wheel.cuda else None,
+            archs=Archs.parse(wheel.archs) if wheel.archs else Archs(),
+            requires_python=SpecifierSet(wheel.compatibility.requires_python or ""),
+        )
+    except ValueError as error:
+        raise UsageError(
+            f"release {manifest.tag} describes {wheel.file} wrongly: {error}",
+            "restore its manifest from a copy, or upgrade pipeline if a newer one wrote it",
+        ) from error

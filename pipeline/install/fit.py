@@ -9,6 +9,7 @@ from functools import cache
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from pipeline.cuda.coverage import Verdict
 from pipeline.cuda.drivers import meets, spell_driver
 from pipeline.cuda.toolkits import TOOLKITS, CudaVersion
 from pipeline.cuda.torch import pypi_has
@@ -83,18 +84,20 @@ def system_floor(candidate: Candidate, target: Target) -> Version | None:
     """The oldest glibc or macOS for a wheel that is for the target's kind of machine."""
     floors = [each.floor for each in _platforms(candidate, target) if each and each.floor]
     # A plain linux tag says nothing, and the symbols still need their glibc.
-    return min(floors, default=candidate.glibc)
+    return min(floors, default=candidate.compatibility.glibc)
 
 
 def driver_floor(candidate: Candidate, target: Target) -> Version | None:
-    floors = [candidate.coverage(gpu.capability)[1] for gpu in target.gpus]
+    floors = [candidate.compatibility.support_for(gpu.capability).driver for gpu in target.gpus]
     return max(filter(None, floors), default=None)
 
 
 def needs_unknown_driver(candidate: Candidate, target: Target) -> bool:
     """Whether its toolkit is newer than our tables."""
-    coverage = (candidate.coverage(gpu.capability) for gpu in target.gpus)
-    return candidate.has_device_code and any(v != "none" and not floor for v, floor in coverage)
+    if not candidate.compatibility.has_device_code:
+        return False
+    supports = [candidate.compatibility.support_for(gpu.capability) for gpu in target.gpus]
+    return any(each.verdict is not Verdict.NONE and not each.driver for each in supports)
 
 
 def holds(requirement: Requirement, target: Target, extras: Collection[str] = ()) -> bool:
@@ -111,7 +114,7 @@ def loads(candidate: Candidate, target: Target) -> bool:
 def _platforms(candidate: Candidate, target: Target) -> list[Platform | None]:
     return [
         each
-        for each in (parse_platform(tag.platform) for tag in candidate.tags)
+        for each in (parse_platform(tag.platform) for tag in candidate.compatibility.tags)
         if not each
         or (each.system == target.system and each.machine in (target.machine, "universal2"))
     ]
@@ -120,7 +123,7 @@ def _platforms(candidate: Candidate, target: Target) -> list[Platform | None]:
 def _platform(candidate: Candidate, target: Target) -> Iterator[Obstacle]:
     build = f"build it here, or ask its maintainers for a {target.platform} wheel"
     if not (platforms := _platforms(candidate, target)):
-        theirs = parse_platform(min(tag.platform for tag in candidate.tags))
+        theirs = parse_platform(min(tag.platform for tag in candidate.compatibility.tags))
         assert theirs
         name = f"{theirs.system.replace('Darwin', 'macOS')} {theirs.machine}"
         yield Obstacle(Kind.PLATFORM, f"is for {name}; you have {target.platform}", build)
@@ -133,8 +136,8 @@ def _platform(candidate: Candidate, target: Target) -> Iterator[Obstacle]:
 
 
 def _python(candidate: Candidate, target: Target) -> Iterator[Obstacle]:
-    if not any((tag.interpreter, tag.abi) in target.abis for tag in candidate.tags):
-        tag = min(candidate.tags, key=str)
+    if not any((tag.interpreter, tag.abi) in target.abis for tag in candidate.compatibility.tags):
+        tag = min(candidate.compatibility.tags, key=str)
         wanted = re.sub(r"^[a-z]+(\d)(?=\d)", r"\1.", tag.interpreter)
         if tag.abi == "abi3":
             wanted += " or newer, with the GIL"
@@ -167,14 +170,14 @@ def _gpus(candidate: Candidate, target: Target) -> Iterator[Obstacle]:
 
 def _gpu(candidate: Candidate, cuda: CudaVersion, gpu: Gpu) -> Obstacle | None:
     fix = f"build it with {gpu.capability} in `archs`, or ask its maintainers to"
-    verdict = candidate.coverage(gpu.capability)[0]
+    verdict = candidate.compatibility.support_for(gpu.capability).verdict
     if cuda in TOOLKITS and gpu.capability.number < min(TOOLKITS[cuda].targets):
         fix = "build it with an older CUDA, or ask its maintainers to"
         return Obstacle(Kind.GPU, f"is built with CUDA {cuda}, which has dropped {gpu}", fix, (1,))
     # A published wheel passed the gate, so a gap on a GPU that it promised was waived on purpose.
-    if verdict == "partial" and not candidate.promises(gpu.capability):
+    if verdict is Verdict.PARTIAL and not candidate.promises(gpu.capability):
         return Obstacle(Kind.GPU, f"has only some of its kernels for {gpu}", fix)
-    return Obstacle(Kind.GPU, f"has no code for {gpu}", fix) if verdict == "none" else None
+    return Obstacle(Kind.GPU, f"has no code for {gpu}", fix) if verdict is Verdict.NONE else None
 
 
 def _driver(candidate: Candidate, target: Target) -> Iterator[Obstacle]:

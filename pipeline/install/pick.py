@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from pipeline.cuda.coverage import Verdict
 from pipeline.cuda.drivers import spell_driver
 from pipeline.install.candidate import Candidate
 from pipeline.install.fit import Kind, Obstacle, driver_floor, needs_unknown_driver, obstacles
 from pipeline.machine.gpus import distinct
 from pipeline.machine.target import Target
 
-_CODE = ("partial", "jit", "native")
 _ASK_FOR_CPU = "give --gpu none for the CPU wheel"
 
 
@@ -98,16 +98,20 @@ def pick(candidates: Sequence[Candidate], target: Target, prereleases: bool = Fa
     return Choice(best, (*outranked, *rejected), notes)
 
 
-def code_for(candidate: Candidate, target: Target) -> str | None:
+def code_for(candidate: Candidate, target: Target) -> Verdict | None:
     """`native`, `jit` or `partial`: how a fitting wheel runs on the GPU that it serves worst."""
-    if not (target.gpus and candidate.cuda and candidate.has_device_code):
+    if not (target.gpus and candidate.cuda and candidate.compatibility.has_device_code):
         return None
-    return _CODE[_code(candidate, target)[0]]
+    return max(_verdicts(candidate, target), key=lambda verdict: verdict.rank)
+
+
+def _verdicts(candidate: Candidate, target: Target) -> list[Verdict]:
+    return [candidate.compatibility.support_for(gpu.capability).verdict for gpu in target.gpus]
 
 
 def _code(candidate: Candidate, target: Target) -> tuple[int, ...]:
-    verdicts = (candidate.coverage(gpu.capability)[0] for gpu in target.gpus)
-    return tuple(sorted(_CODE.index(each) if each in _CODE else -1 for each in verdicts))
+    """Score each GPU's verdict, worst first. A higher score is better."""
+    return tuple(sorted(-verdict.rank for verdict in _verdicts(candidate, target)))
 
 
 def _merit(candidate: Candidate, target: Target) -> Merit:
@@ -167,12 +171,15 @@ def _caveats(candidate: Candidate, target: Target, has_cuda: bool) -> Iterator[s
             )
         return
     for gpu in distinct(target.gpus):
-        verdict = candidate.coverage(gpu.capability)[0]
-        if verdict == "jit":
+        verdict = candidate.compatibility.support_for(gpu.capability).verdict
+        if verdict is Verdict.JIT:
             yield f"it runs on {gpu} through PTX, which the driver compiles at the first launch"
-        elif verdict == "partial":
+        elif verdict is Verdict.PARTIAL:
             yield f"its maintainers left some kernels out for {gpu}"
-        if candidate.has_device_code and str(gpu.capability) not in candidate.report["gpus"]:
+        if (
+            candidate.compatibility.has_device_code
+            and gpu.capability not in candidate.compatibility.gpus
+        ):
             yield f"its release knew nothing of {gpu}; `pipeline verify --gpu` checks each kernel"
     if needs_unknown_driver(candidate, target):
         yield f"CUDA {candidate.cuda} is newer than this tool, which could not check the driver"
@@ -188,8 +195,8 @@ def _alternatives(
 ) -> Iterator[str]:
     """The wheels that someone who gets `best` would want to hear of."""
     ours = _merit(best, target)
-    if code_for(best, target) == "jit":
-        native = (each for each in others if code_for(each, target) == "native")
+    if code_for(best, target) is Verdict.JIT:
+        native = (each for each in others if code_for(each, target) is Verdict.NATIVE)
         if older := next(native, None):
             yield f"the older {older.version} has cubins for it"
     for each in rejected:

@@ -9,8 +9,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from pipeline.doctor.redact import redact
 from pipeline.download.client import LOGIN_FIX, Client, NotAvailable, blocks, local_path
 from pipeline.errors import PipelineError, UsageError
-from pipeline.install.candidate import Candidate
-from pipeline.install.from_manifest import candidate_of, candidates_of
+from pipeline.install.candidate import Candidate, candidate_of, candidates_of
 from pipeline.paths import expand_home
 from pipeline.progress import Progress
 from pipeline.record import file_sha256

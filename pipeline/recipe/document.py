@@ -127,7 +127,7 @@ class _TreeReader:
 
     def _read_scalar(self, event: events.ScalarEvent, line: int) -> Node:
         if _INVALID_CHARACTER.search(event.value):
-            message = "a value contains a NUL or an incomplete Unicode character"
+            message = "a value holds a NUL or an incomplete Unicode character"
             fix = "remove that escape, or use single quotes to keep the backslash"
             raise self._error(line, message, fix)
         is_bare = not event.style and not event.tag

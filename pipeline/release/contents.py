@@ -15,7 +15,7 @@ from pipeline.plan.release_date import ReleaseDate
 from pipeline.record import WheelRecord
 from pipeline.release import manifest as names
 from pipeline.release.diff import compare_sets, current_wheels
-from pipeline.release.manifest import Abilities, Manifest, Release, Wheel
+from pipeline.release.manifest import Manifest, Release, Wheel
 from pipeline.release.preflight import Wheels, tests_not_run
 from pipeline.release.provenance import statement
 from pipeline.release.resolve import is_dirty, source_key
@@ -61,15 +61,25 @@ def first_manifest(plan: Plan, wheels: Wheels, metadata: Mapping[str, Asset]) ->
 
 
 def _wheel(job: Job, record: WheelRecord, metadata: Asset) -> Wheel:
-    read = {key: value for key, value in record.gate.items() if key in Abilities.model_fields}
-    return Wheel.model_validate(
-        read
-        | {key: value for key, value in record if key in Wheel.model_fields}
-        | {
-            "metadata_sha256": metadata.sha256,
-            "tests": [test for test in record.tests if test.sha256 == record.sha256],
-            "tests_not_run": tests_not_run(job, record),
-        }
+    # The job knows its torch exactly (2.11.0), where the bytes show only the minor version.
+    torch = Version(record.torch) if record.torch else None
+    return Wheel(
+        file=record.file,
+        sha256=record.sha256,
+        size=record.size,
+        compatibility=replace(record.compatibility, torch=torch),
+        distribution=record.distribution,
+        version=record.version,
+        job=record.job,
+        flavor=record.flavor,
+        machine=record.machine,
+        channel=record.channel,
+        cuda=record.cuda,
+        archs=record.archs,
+        pythons=record.pythons,
+        metadata_sha256=metadata.sha256,
+        tests=tuple(test for test in record.tests if test.sha256 == record.sha256),
+        tests_not_run=tests_not_run(job, record),
     )
 
 

@@ -2,65 +2,100 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from pipeline.cuda.gpus import describe_gpu, parse_gpu
-from pipeline.release.manifest import Abilities, Change, Release, Wheel
-
-RUNS = ("native", "jit")
-_RANK = ("none", "partial", "jit", "native")
-
-
-def size_text(size: int) -> str:
-    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return f"{size} B"
+from pipeline.compatibility import UNSUPPORTED, Compatibility, GpuSupport
+from pipeline.cuda.arch import Capability
+from pipeline.cuda.coverage import Verdict
+from pipeline.cuda.drivers import spell_driver
+from pipeline.cuda.gpus import describe_gpu
+from pipeline.gate.findings import in_bytes
+from pipeline.release.manifest import Change, Release, Wheel
 
 
-def compare_wheels(old: Abilities, new: Abilities, subject: str) -> list[Change]:
-    return [
-        Change(subject=subject, kind=kind, text=text, loss=loss)
-        for kind, text, loss in _differences(old, new)
-    ]
+@dataclass(frozen=True)
+class WheelFile:
+    """A wheel that is not part of a release, with as much as a comparison needs."""
+
+    file: str
+    size: int
+    compatibility: Compatibility
 
 
-def _differences(old: Abilities, new: Abilities) -> Iterator[tuple[str, str, bool]]:
-    for gpu in sorted({*old.gpus, *new.gpus}, key=parse_gpu):
-        # A GPU that our tables learnt of between the two was not judged in the other.
-        was, now = (each.gpus.get(gpu, None if each.gpus else "none") for each in (old, new))
-        if was and now and was != now:
-            text = f"{describe_gpu(parse_gpu(gpu))}: {was} -> {now}"
-            yield "gpu", text, was in RUNS and now not in RUNS
+def compare_wheels(old: Wheel | WheelFile, new: Wheel | WheelFile, subject: str) -> list[Change]:
+    """List what differs between two wheels. `subject` names them in each change."""
+    before, after = old.compatibility, new.compatibility
+    changes = [*_gpu_changes(before, after, subject), *_feature_changes(before, after, subject)]
+
+    def add(kind: str, texts: Iterable[str]) -> None:
+        changes.extend(Change(subject=subject, kind=kind, text=text) for text in texts)
+
+    add("arch", _set_changes(_targets(before), _targets(after)))
+    add("driver", _floor_change(_driver_text(before.min_driver), _driver_text(after.min_driver)))
+    add("glibc", _floor_change(before.glibc, after.glibc))
+    add("python", _floor_change(before.requires_python, after.requires_python))
+    add("driver", _driver_changes_by_gpu(before, after))
+    add("requirement", _set_changes(before.requires, after.requires))
+    add("size", _size_change(old.size, new.size))
+    return changes
+
+
+def _gpu_changes(old: Compatibility, new: Compatibility, subject: str) -> Iterator[Change]:
+    for gpu in sorted({*old.gpus, *new.gpus}):
+        was, now = _judged_verdict(old, gpu), _judged_verdict(new, gpu)
+        if was and now and was is not now:
+            text = f"{describe_gpu(gpu)}: {was} -> {now}"
+            yield Change(subject=subject, kind="gpu", text=text, loss=was.runs and not now.runs)
+
+
+def _judged_verdict(wheel: Compatibility, gpu: Capability) -> Verdict | None:
+    """Return None for a GPU that was added to our tables after this wheel was gated."""
+    if not wheel.has_device_code:
+        return Verdict.NONE
+    return wheel.gpus[gpu].verdict if gpu in wheel.gpus else None
+
+
+def _feature_changes(old: Compatibility, new: Compatibility, subject: str) -> Iterator[Change]:
     for name in sorted({*old.features, *new.features}):
         had, has = old.features.get(name, False), new.features.get(name, False)
-        if had != has:
+        if has and not had:
+            yield Change(subject=subject, kind="feature", text=f"{name}: off -> on")
+        elif had and not has:
             state = "off" if name in new.features else "no longer checked"
-            yield "feature", f"{name}: on -> {state}" if had else f"{name}: off -> on", had
-    for text in _set_changes(_targets(old), _targets(new)):
-        yield "arch", text, False
-    for kind, before, after in (
-        ("driver", old.min_driver, new.min_driver),
-        ("glibc", old.glibc, new.glibc),
-        ("python", old.requires_python, new.requires_python),
-    ):
-        if before != after:
-            yield kind, f"{before or 'any'} -> {after or 'any'}", False
-    for gpu in sorted(old.drivers.keys() & new.drivers.keys(), key=parse_gpu):
-        floors = old.drivers[gpu], new.drivers[gpu]
-        if floors[0] != floors[1] and floors != (old.min_driver, new.min_driver):
-            text = " -> ".join(floor or "unknown" for floor in floors)
-            yield "driver", f"{describe_gpu(parse_gpu(gpu))}: {text}", False
-    for text in _set_changes(old.requires, new.requires):
-        yield "requirement", text, False
-    if size_text(old.size) != size_text(new.size):
-        growth = f"{new.size / old.size - 1:+.0%}"
-        yield "size", f"{size_text(old.size)} -> {size_text(new.size)} ({growth})", False
+            yield Change(subject=subject, kind="feature", text=f"{name}: on -> {state}", loss=True)
 
 
-def _targets(wheel: Abilities) -> list[str]:
-    return [*(f"sm_{arch}" for arch in wheel.cubin), *(f"compute_{arch}" for arch in wheel.ptx)]
+def _floor_change(old: Version | str | None, new: Version | str | None) -> Iterator[str]:
+    if old != new:
+        yield f"{old or 'any'} -> {new or 'any'}"
+
+
+def _driver_changes_by_gpu(old: Compatibility, new: Compatibility) -> Iterator[str]:
+    """List each GPU's change of driver, unless it repeats the change of the whole wheel."""
+    for gpu in sorted(old.gpus.keys() & new.gpus.keys()):
+        was, now = old.gpus[gpu], new.gpus[gpu]
+        if Verdict.NONE in (was.verdict, now.verdict) or was.driver == now.driver:
+            continue
+        if (was.driver, now.driver) != (old.min_driver, new.min_driver):
+            before = _driver_text(was.driver) or "unknown"
+            after = _driver_text(now.driver) or "unknown"
+            yield f"{describe_gpu(gpu)}: {before} -> {after}"
+
+
+def _driver_text(driver: Version | None) -> str | None:
+    return spell_driver(driver) if driver else None
+
+
+def _size_change(old: int, new: int) -> Iterator[str]:
+    if in_bytes(old) != in_bytes(new):
+        yield f"{in_bytes(old)} -> {in_bytes(new)} ({new / old - 1:+.0%})"
+
+
+def _targets(wheel: Compatibility) -> list[str]:
+    cubins = [f"sm_{arch.name}" for arch in wheel.targets.cubin]
+    return cubins + [f"compute_{arch.name}" for arch in wheel.targets.ptx]
 
 
 def _set_changes(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
@@ -119,19 +154,33 @@ def _dropped(
         if (wheels[0].flavor, wheels[0].machine) == (old.flavor, old.machine)
     ]
     if not heirs:
-        served = any(verdict in RUNS for verdict in old.gpus.values()) or any(old.features.values())
-        return [gone.model_copy(update={"loss": served})]
-    nearest = min(heirs, key=lambda heir: (heir.torch != old.torch, Version(heir.cuda or "0")))
-    gpus = {
-        gpu: max((heir.gpus.get(gpu, "none") for heir in heirs), key=_RANK.index)
-        for heir in heirs
-        for gpu in heir.gpus
-    }
-    features = nearest.features | {
-        name: True for heir in heirs for name, on in heir.features.items() if on
-    }
-    best = nearest.model_copy(update={"gpus": gpus, "features": features})
+        ran_on_a_gpu = any(support.verdict.runs for support in old.compatibility.gpus.values())
+        had_a_feature = any(old.compatibility.features.values())
+        return [gone.model_copy(update={"loss": ran_on_a_gpu or had_a_feature})]
+
+    def distance(heir: Wheel) -> tuple[bool, Version]:
+        return heir.compatibility.torch != old.compatibility.torch, Version(heir.cuda or "0")
+
+    nearest = min(heirs, key=distance)
+    best = WheelFile(nearest.file, nearest.size, _best_of(heirs, nearest.compatibility))
     return [gone, *compare_wheels(old, best, f"{job} -> {nearest.job}")]
+
+
+def _best_of(heirs: Sequence[Wheel], nearest: Compatibility) -> Compatibility:
+    """Return `nearest` with every GPU and feature that any of these wheels offers."""
+    gpus: dict[Capability, GpuSupport] = {}
+    features = dict(nearest.features)
+    for heir in heirs:
+        for gpu, support in heir.compatibility.gpus.items():
+            if gpu not in gpus or support.verdict.rank < gpus[gpu].verdict.rank:
+                gpus[gpu] = support
+        features |= {name: True for name, on in heir.compatibility.features.items() if on}
+    # Drivers are compared with the nearest wheel's, wherever that one runs.
+    for gpu, support in gpus.items():
+        own = nearest.gpus.get(gpu, UNSUPPORTED)
+        if own.verdict is not Verdict.NONE:
+            gpus[gpu] = replace(support, driver=own.driver)
+    return replace(nearest, gpus=gpus, features=features)
 
 
 def current_wheels(releases: Sequence[Release]) -> list[Wheel]:

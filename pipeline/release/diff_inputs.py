@@ -1,16 +1,16 @@
 """The two things that `pipeline diff` compares, each a wheel or a release."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from pipeline.errors import UsageError
 from pipeline.gate.verify import verify_wheel
-from pipeline.release.diff import compare_sets, compare_wheels
+from pipeline.release.diff import WheelFile, compare_sets, compare_wheels
 from pipeline.release.manifest import (
     MANIFEST,
-    Abilities,
     Change,
     Manifest,
     Release,
@@ -18,7 +18,7 @@ from pipeline.release.manifest import (
     find_release,
 )
 
-Side = Abilities | Manifest
+Side = WheelFile | Manifest
 
 
 def read_side(text: str, releases: Sequence[Release] | None) -> Side:
@@ -37,9 +37,7 @@ def read_side(text: str, releases: Sequence[Release] | None) -> Side:
     for finding in report.findings:
         if finding.rule == "archive" and finding.severity == "error":
             raise UsageError(f"{text} is damaged: {finding.message}", "download it again")
-    return Abilities.model_validate(report.to_json() | {"file": "wheel"}).model_copy(
-        update={"file": path.name}
-    )
+    return WheelFile(path.name, report.facts.size, report.compatibility)
 
 
 def compare_sides(old: Side, new: Side) -> list[Change]:
@@ -47,19 +45,20 @@ def compare_sides(old: Side, new: Side) -> list[Change]:
         return compare_sets(old.wheels, new.wheels, new.omitted)
     before, after = _wheel(old, new), _wheel(new, old)
     # A recipe's own features cannot be read from a lone wheel.
-    known = before.features.keys() & after.features.keys()
-    before, after = (
-        each.model_copy(update={"features": {name: each.features[name] for name in known}})
-        for each in (before, after)
-    )
-    return compare_wheels(before, after, after.file)
+    known = before.compatibility.features.keys() & after.compatibility.features.keys()
+    return compare_wheels(_with_features(before, known), _with_features(after, known), after.file)
 
 
-def _wheel(side: Side, other: Side) -> Abilities:
+def _with_features(wheel: Wheel | WheelFile, names: set[str]) -> WheelFile:
+    features = {name: wheel.compatibility.features[name] for name in names}
+    return WheelFile(wheel.file, wheel.size, replace(wheel.compatibility, features=features))
+
+
+def _wheel(side: Side, other: Side) -> Wheel | WheelFile:
     """Of a release, the wheel that is most like the other side."""
-    if isinstance(side, Abilities):
+    if isinstance(side, WheelFile):
         return side
-    assert isinstance(other, Abilities)
+    assert isinstance(other, WheelFile)
     try:
         name, _, _, tags = parse_wheel_filename(other.file)
     except InvalidWheelFilename as error:
@@ -67,9 +66,9 @@ def _wheel(side: Side, other: Side) -> Abilities:
 
     def likeness(wheel: Wheel) -> tuple[bool, ...]:
         return (
-            wheel.cuda_major == other.cuda_major,
-            bool(wheel.gpus) == bool(other.gpus),
-            wheel.requires == other.requires,
+            wheel.compatibility.cuda_major == other.compatibility.cuda_major,
+            wheel.compatibility.has_device_code == other.compatibility.has_device_code,
+            wheel.compatibility.requires == other.compatibility.requires,
             wheel.file.split("-")[-3] in {tag.interpreter for tag in tags},
         )
 

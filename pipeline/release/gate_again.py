@@ -33,7 +33,7 @@ def _gate(plan: Plan, job: Job, path: Path, record: WheelRecord) -> WheelRecord:
     expectation = expectation_for(job, ReleaseDate(record.date, record.build))
     report = verify_wheel(path, expectation)
     # A probe runs the wheel's code, which a release never does. So there the record must serve.
-    features = record.gate.get("features", {})
+    features = record.compatibility.features
     probed = {name: bool(features.get(name)) for name, _ in expectation.probes}
     if probed:
         report = with_probes(report, probed)

@@ -2,24 +2,31 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
+from pipeline.compatibility import Compatibility
 from pipeline.errors import UsageError, suggest
 from pipeline.field_types import (
     ArchsText,
-    ArchText,
     BuildNumber,
     Commit,
     CudaText,
     Date,
-    Gpu,
     Name,
     Python,
     Sha256,
-    Verdict,
     VersionText,
     WheelName,
     first_fault,
@@ -73,28 +80,14 @@ class Document(BaseModel):
         return self.model_dump_json(indent=2).encode() + b"\n"
 
 
-class Abilities(Document):
-    """What the gate read from a wheel's bytes."""
+class Wheel(Document):
+    """A wheel's entry in a manifest."""
 
-    file: Name
+    file: WheelName
     sha256: Sha256
     size: int = Field(gt=0)
-    gpus: dict[Gpu, Verdict] = {}
-    """By compute capability; empty without device code."""
-    cubin: tuple[ArchText, ...] = ()
-    ptx: tuple[ArchText, ...] = ()
-    min_driver: VersionText | None = None
-    drivers: dict[Gpu, VersionText | None] = {}
-    """By compute capability: the lowest driver for that GPU; None if newer than our tables."""
-    cuda_major: int | None = None
-    glibc: VersionText | None = None
-    features: dict[str, bool] = {}
-    requires: tuple[str, ...] = ()
-    requires_python: str | None = None
-
-
-class Wheel(Abilities):
-    file: WheelName
+    compatibility: InstanceOf[Compatibility] = Field(exclude=True)
+    """Where the wheel runs. In JSON, its keys stand beside the other keys of this entry."""
     distribution: Name
     """Normalised."""
     version: VersionText
@@ -103,7 +96,6 @@ class Wheel(Abilities):
     machine: str
     channel: Name
     cuda: CudaText | None = None
-    torch: VersionText | None = None
     archs: ArchsText | None = None
     """What the recipe promised."""
     pythons: tuple[Python, ...] = ()
@@ -111,6 +103,17 @@ class Wheel(Abilities):
     tests: tuple[WheelTest, ...] = ()
     tests_not_run: tuple[str, ...] = ()
     """`gpu-test`, where the recipe has one and no GPU ran it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_compatibility(cls, entry: Any) -> Any:
+        if not isinstance(entry, dict) or isinstance(entry.get("compatibility"), Compatibility):
+            return entry
+        return entry | {"compatibility": Compatibility.from_json(entry)}
+
+    @model_serializer(mode="wrap")
+    def _write_compatibility(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {**serialize(self), **self.compatibility.to_json()}
 
 
 class Change(Document):

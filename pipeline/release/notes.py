@@ -5,7 +5,10 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from pipeline.cuda.gpus import describe_gpu, parse_gpu
+from pipeline.compatibility import UNSUPPORTED, Compatibility
+from pipeline.cuda.arch import Capability
+from pipeline.cuda.drivers import spell_driver
+from pipeline.cuda.gpus import describe_gpu
 from pipeline.process import ask
 from pipeline.release.manifest import MANIFEST, Manifest, Wheel
 
@@ -79,25 +82,31 @@ def _install(manifest: Manifest, site: str | None, store: str) -> Iterator[str]:
 
 
 def _gpus(wheels: Iterable[Wheel]) -> Iterator[str]:
-    jobs = {wheel.job: wheel for wheel in wheels if wheel.gpus}
+    jobs = {wheel.job: wheel for wheel in wheels if wheel.compatibility.has_device_code}
     if not jobs:
         return
-    columns = jobs.values()
-    gpus = sorted({gpu for wheel in columns for gpu in wheel.gpus}, key=parse_gpu)
-    rows = [
-        ["GPU", *jobs],
-        ["---"] * (len(jobs) + 1),
-        *([describe_gpu(parse_gpu(gpu)), *(_verdict(w, gpu) for w in columns)] for gpu in gpus),
-        ["Lowest driver", *(wheel.min_driver or "unknown" for wheel in columns)],
-        ["Tested on", *(_tested(wheel) for wheel in columns)],
-    ]
+    columns = [wheel.compatibility for wheel in jobs.values()]
+    gpus: set[Capability] = set()
+    for column in columns:
+        gpus.update(column.gpus)
+    rows = [["GPU", *jobs], ["---"] * (len(jobs) + 1)]
+    for gpu in sorted(gpus):
+        rows.append([describe_gpu(gpu), *(_verdict(column, gpu) for column in columns)])
+    rows.append(["Lowest driver", *map(_lowest_driver, columns)])
+    rows.append(["Tested on", *map(_tested, jobs.values())])
     yield from ("## GPUs", "")
     yield from (f"| {' | '.join(map(plain, row))} |" for row in rows)
 
 
-def _verdict(wheel: Wheel, gpu: str) -> str:
-    verdict, driver = wheel.gpus.get(gpu, "none"), wheel.drivers.get(gpu)
-    return f"{verdict}, driver {driver}" if driver and driver != wheel.min_driver else verdict
+def _verdict(wheel: Compatibility, gpu: Capability) -> str:
+    support = wheel.gpus.get(gpu, UNSUPPORTED)
+    if support.driver and support.driver != wheel.min_driver:
+        return f"{support.verdict}, driver {spell_driver(support.driver)}"
+    return support.verdict
+
+
+def _lowest_driver(wheel: Compatibility) -> str:
+    return spell_driver(wheel.min_driver) if wheel.min_driver else "unknown"
 
 
 def _tested(wheel: Wheel) -> str:

@@ -86,7 +86,7 @@ def _require_passed(plan: Plan, job: Job, path: Path, record: WheelRecord) -> No
     again = f"build it again: pipeline build {plan.file.path} --job {job.id}"
     if path.name != record.file or file_sha256(path) != record.sha256:
         raise ReleaseError(f"{path} has changed since it passed the gate", again)
-    if record.gate.get("sha256") != record.sha256 or not record.gate.get("ok"):
+    if not record.passed_gate:
         raise ReleaseError(f"{path} did not pass the gate", again)
     passed = {(test.kind, test.python) for test in record.tests if test.sha256 == record.sha256}
     for python in set(job.python).intersection(record.pythons):

@@ -90,10 +90,16 @@ def resolve(
 
 
 def _covers(manifest: Manifest, plan: Plan) -> bool:
-    held = {(w.job, str(w.torch), python) for w in manifest.wheels for python in w.pythons}
-    return all(
-        (job.id, str(job.torch), python) in held for job in plan.jobs for python in job.python
-    )
+    held = set()
+    for wheel in manifest.wheels:
+        torch = wheel.compatibility.torch
+        for python in wheel.pythons:
+            held.add((wheel.job, torch.release if torch else None, python))
+    for job in plan.jobs:
+        for python in job.python:
+            if (job.id, job.torch.release if job.torch else None, python) not in held:
+                return False
+    return True
 
 
 def _taken(plan: Plan, source: SourceRecord, state: StoreState, date: str) -> dict[int, str]:

@@ -24,8 +24,7 @@ def sbom(record: WheelRecord) -> bytes:
         ),
         hashes=[HashType(alg=HashAlgorithm.SHA_256, content=record.sha256)],
         properties=[
-            Property(name="pipeline:requires", value=text)
-            for text in record.gate.get("requires", ())
+            Property(name="pipeline:requires", value=text) for text in record.compatibility.requires
         ],
     )
     libraries = [_library(each) for each in record.vendored]

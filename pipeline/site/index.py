@@ -40,7 +40,7 @@ def _link(release: Release, wheel: Wheel, depth: int) -> str:
     url = release.urls[wheel.file]
     attributes = {
         "href": f"{url if '://' in url else '../' * depth + url}#sha256={wheel.sha256}",
-        "data-requires-python": wheel.requires_python,
+        "data-requires-python": wheel.compatibility.requires_python,
         # PEP 714 renamed PEP 658's attribute; pip before 23.2 knows only the old name.
         "data-core-metadata": f"sha256={wheel.metadata_sha256}",
         "data-dist-info-metadata": f"sha256={wheel.metadata_sha256}",

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from importlib.resources import files
 
-from pipeline.install.candidate import Candidate
-from pipeline.install.from_manifest import candidates_of
+from pipeline.install.candidate import Candidate, candidates_of
 from pipeline.release.manifest import CATALOG, Release
 from pipeline.site.page_answers import answers_for
 from pipeline.site.page_html import Html, link, tag

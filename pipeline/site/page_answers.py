@@ -11,8 +11,10 @@ from typing import Any
 
 from packaging.version import Version
 
+from pipeline.cuda.coverage import Verdict
 from pipeline.cuda.drivers import spell_driver
 from pipeline.cuda.gpus import GPU_NAMES
+from pipeline.gate.findings import in_bytes
 from pipeline.install.candidate import Candidate
 from pipeline.install.fit import Kind, driver_floor, loads, parse_platform, system_floor
 from pipeline.install.gpu_options import typical_gpu
@@ -20,7 +22,6 @@ from pipeline.install.installer import requirement, uv_lines
 from pipeline.install.pick import Choice, code_for, pick
 from pipeline.machine.gpus import Gpu
 from pipeline.machine.target import Target, Torch
-from pipeline.release.diff import size_text
 
 ADDRESS = "{url}"
 """Stands for a wheel's address, which only the browser can complete."""
@@ -28,7 +29,11 @@ ADDRESS = "{url}"
 _PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 _USUAL = {"platform": "Linux x86_64", "gpu": "9.0", "python": "3.12"}
 _ANY_SYSTEM = Version("9999")
-_CODE = {"native": "cubins for this GPU", "jit": "PTX for this GPU", "partial": "most kernels"}
+_CODE = {
+    Verdict.NATIVE: "cubins for this GPU",
+    Verdict.JIT: "PTX for this GPU",
+    Verdict.PARTIAL: "most kernels",
+}
 
 
 @dataclass(frozen=True)
@@ -87,8 +92,9 @@ def _contenders(candidates: Sequence[Candidate]) -> list[Candidate]:
     for each in sorted(
         candidates, key=lambda o: (Version(o.version.public), o.date, o.build, o.file)
     ):
-        code = (each.cuda, each.archs, each.report, each.min_driver)
-        host = (sorted(map(str, each.tags)), each.glibc, each.requires_python)
+        runs = each.compatibility
+        code = (each.cuda, each.archs, runs.gpus, runs.targets, runs.min_driver)
+        host = (sorted(map(str, runs.tags)), runs.glibc, each.requires_python)
         standing = (each.prerelease, each.yanked is None)
         torch = (each.torch, each.requires_torch, each.requires_shared)
         newest[repr((code, host, standing, torch))] = each
@@ -103,7 +109,7 @@ def _near(candidates: Sequence[Candidate], target: Target) -> list[Candidate]:
 
 
 def _questions(candidates: Sequence[Candidate]) -> list[Question]:
-    tags = [tag for candidate in candidates for tag in candidate.tags]
+    tags = [tag for candidate in candidates for tag in candidate.compatibility.tags]
     found = filter(None, (parse_platform(tag.platform) for tag in tags))
     platforms = {(each.system, each.machine.replace("universal2", "arm64")) for each in found}
     named = {f"3.{tag.abi[3:]}" for tag in tags if tag.abi[:3] == "cp3" and tag.abi[3:4].isdigit()}
@@ -144,7 +150,7 @@ def _gpus(candidates: Sequence[Candidate]) -> dict[str, tuple[str, tuple[Gpu, ..
 def _drivers(candidates: Sequence[Candidate]) -> dict[str, tuple[str, Version | None]]:
     """One choice for each range of drivers that get the same answers."""
     every = (
-        candidate.coverage(gpu)[1]
+        candidate.compatibility.support_for(gpu).driver
         for candidate in candidates
         if candidate.cuda
         for gpu in GPU_NAMES
@@ -191,7 +197,11 @@ def _answer(choice: Choice, target: Target) -> tuple[str, ...]:
         fits_page = nearest.kind in (Kind.DRIVER, Kind.TORCH, Kind.PYTHON) and nearest.fix
         notes = [f"the nearest, {nearest.candidate.version}, {nearest.reason}"]
         return ("", "", "", "", "No wheel fits", *notes, *([fits_page] if fits_page else []))
-    facts = [_CODE.get(code_for(candidate, target) or "", "CUDA" if candidate.cuda else "CPU only")]
+    facts = [
+        _CODE.get(
+            code_for(candidate, target) or Verdict.NONE, "CUDA" if candidate.cuda else "CPU only"
+        )
+    ]
     if candidate.cuda and (driver := driver_floor(candidate, target)):
         facts.append(f"driver {spell_driver(driver)} or newer")
     if floor := system_floor(candidate, target):
@@ -201,6 +211,6 @@ def _answer(choice: Choice, target: Target) -> tuple[str, ...]:
         candidate.url,
         shlex.join(["pip", "install", requirement(candidate, ADDRESS)]),
         uv_lines(candidate, ADDRESS, replace(target, torch=None)),
-        " · ".join([size_text(candidate.size), *facts]),
+        " · ".join([in_bytes(candidate.size), *facts]),
         *choice.notes,
     )

@@ -3,21 +3,26 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from packaging.version import Version
-
+from pipeline.compatibility import UNSUPPORTED
 from pipeline.cuda.arch import Capability
+from pipeline.cuda.coverage import Verdict
 from pipeline.cuda.drivers import spell_driver
 from pipeline.cuda.gpus import GPU_NAMES
+from pipeline.gate.findings import in_bytes
 from pipeline.release import manifest as names
-from pipeline.release.diff import size_text
 from pipeline.release.manifest import Release, Wheel
 from pipeline.site.page_html import Html, link, tag
 
-_VERDICTS = {"native": "cubin", "jit": "JIT", "partial": "part", "none": "no"}
+_VERDICTS = {
+    Verdict.NATIVE: "cubin",
+    Verdict.JIT: "JIT",
+    Verdict.PARTIAL: "part",
+    Verdict.NONE: "no",
+}
 _LEGEND = {
-    "native": "compiled for this GPU",
-    "jit": "compiled from PTX at first launch",
-    "partial": "some kernels are missing",
+    Verdict.NATIVE: "compiled for this GPU",
+    Verdict.JIT: "compiled from PTX at first launch",
+    Verdict.PARTIAL: "some kernels are missing",
 }
 _DOCUMENTS = {
     names.NOTES: "notes",
@@ -53,7 +58,8 @@ def release_section(release: Release, latest: bool) -> Html:
 
 def _variant(wheel: Wheel) -> str:
     base = f"CUDA {wheel.cuda}" if wheel.cuda else "CPU"
-    return f"{base}, torch {wheel.torch}" if wheel.torch else base
+    torch = wheel.compatibility.torch
+    return f"{base}, torch {torch}" if torch else base
 
 
 def _platform(wheel: Wheel) -> str:
@@ -61,7 +67,7 @@ def _platform(wheel: Wheel) -> str:
 
 
 def _gpu_table(wheels: Sequence[Wheel]) -> Iterator[Html]:
-    coded = [wheel for wheel in wheels if wheel.gpus]
+    coded = [wheel for wheel in wheels if wheel.compatibility.has_device_code]
     if not coded:
         return
     # A job's wheels for several Pythons share a row, while they hold the same code.
@@ -76,7 +82,9 @@ def _gpu_table(wheels: Sequence[Wheel]) -> Iterator[Html]:
         tag("tbody", *rows),
         class_="gpus",
     )
-    seen = {verdict for wheel in coded for verdict in wheel.gpus.values()}
+    seen: set[Verdict] = set()
+    for wheel in coded:
+        seen.update(support.verdict for support in wheel.compatibility.gpus.values())
     legend = (
         tag("span", tag("span", _VERDICTS[verdict], class_=f"verdict {verdict}"), f" {text}")
         for verdict, text in _LEGEND.items()
@@ -97,20 +105,22 @@ def _short_name(gpu: Capability) -> str:
 def _gpu_row(wheel: Wheel) -> Html:
     cells = []
     for gpu in GPU_NAMES:
-        verdict = wheel.gpus.get(str(gpu), "none")
-        driver = wheel.drivers.get(str(gpu))
-        own_floor = driver and driver != wheel.min_driver
-        note = tag("small", f"driver {Version(driver).major}") if driver and own_floor else None
+        support = wheel.compatibility.gpus.get(gpu, UNSUPPORTED)
+        verdict = support.verdict
+        note = None
+        if support.driver and support.driver != wheel.compatibility.min_driver:
+            note = tag("small", f"driver {support.driver.major}")
         word = tag("span", _VERDICTS[verdict], class_=f"verdict {verdict}")
         # A phone has no room for the header, so each cell names its own GPU there.
-        named = None if verdict == "none" else f"{_short_name(gpu)} ({gpu})"
+        named = None if verdict is Verdict.NONE else f"{_short_name(gpu)} ({gpu})"
         cells.append(tag("td", word, note, data_gpu=named))
     needs = tag("small", " · ".join(filter(None, (_platform(wheel), _driver(wheel)))))
     return tag("tr", tag("th", _variant(wheel), needs, scope="row"), *cells)
 
 
 def _driver(wheel: Wheel) -> str | None:
-    return wheel.min_driver and f"driver {spell_driver(Version(wheel.min_driver))}+"
+    driver = wheel.compatibility.min_driver
+    return f"driver {spell_driver(driver)}+" if driver else None
 
 
 def _wheels(release: Release) -> Iterator[Html]:
@@ -124,7 +134,7 @@ def _wheel(release: Release, wheel: Wheel) -> Html:
         _variant(wheel),
         _platform(wheel),
         _driver(wheel),
-        wheel.glibc and f"glibc {wheel.glibc}+",
+        f"glibc {wheel.compatibility.glibc}+" if wheel.compatibility.glibc else None,
         gpus and f"tested on {', '.join(filter(None, gpus))}",
         "its GPU test was not run" if wheel.tests_not_run else None,
     )
@@ -133,7 +143,7 @@ def _wheel(release: Release, wheel: Wheel) -> Html:
     return tag(
         "li",
         link(f"{release.urls[wheel.file]}#sha256={wheel.sha256}", wheel.file),
-        tag("span", size_text(wheel.size), class_="size"),
+        tag("span", in_bytes(wheel.size), class_="size"),
         tag(
             "small",
             " · ".join(each for each in facts if each),

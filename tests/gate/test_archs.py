@@ -3,8 +3,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pipeline.compatibility import Compatibility, GpuSupport
 from pipeline.cuda.arch import Capability
-from pipeline.cuda.coverage import combine, verdict_from_json
+from pipeline.cuda.coverage import Verdict, combine
 from pipeline.cuda.gpus import GPU_NAMES
 from tests.support.binaries import PLAIN, gcc_library
 from tests.support.kernel_kinds import KINDS, unit_of
@@ -42,9 +43,11 @@ def test_the_release_archs_pass_their_job_and_cover_blackwell(gate):
     assert (entry["cubin"], entry["ptx"]) == (["80", "86", "89", "90", "100", "120"], ["120"])
     assert (entry["min_driver"], entry["cuda_major"]) == ("580.65.06", 13)
     assert list(entry["arch_bytes"]) == [*(f"sm_{n}" for n in entry["cubin"]), "compute_120"]
-    assert verdict_from_json(entry, Capability(13, 0))[0] == "jit"
-    assert verdict_from_json(entry, Capability(10, 7))[0] == "native"
-    assert verdict_from_json(entry, Capability(6, 1)) == ("none", None)
+    assert Compatibility.from_json(entry).support_for(Capability(13, 0)).verdict == "jit"
+    assert Compatibility.from_json(entry).support_for(Capability(10, 7)).verdict == "native"
+    assert Compatibility.from_json(entry).support_for(Capability(6, 1)) == GpuSupport(
+        Verdict.NONE, None
+    )
 
 
 def test_one_unit_without_an_arch_fails_its_job_by_library_gpu_and_kernel(gate):
@@ -56,7 +59,10 @@ def test_one_unit_without_an_arch_fails_its_job_by_library_gpu_and_kernel(gate):
     ]
     assert "compute_120 PTX does not run on 10.0" in finding.fix
     assert (report.gpus["10.0"], report.gpus["10.3"]) == ("partial", "partial")
-    assert verdict_from_json(report.to_json(), Capability(10, 7))[0] == "partial"
+    assert (
+        Compatibility.from_json(report.to_json()).support_for(Capability(10, 7)).verdict
+        == "partial"
+    )
 
 
 def test_a_partial_gpu_that_nobody_asked_for_is_a_warning(gate):

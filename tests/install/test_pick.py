@@ -10,8 +10,8 @@ from packaging.version import Version
 
 from pipeline.cuda.gpus import GPU_NAMES, parse_gpu
 from pipeline.cuda.toolkits import CudaVersion
+from pipeline.install.candidate import candidates_of
 from pipeline.install.fit import loads
-from pipeline.install.from_manifest import candidates_of
 from pipeline.install.pick import pick
 from pipeline.machine.gpus import Gpu
 from pipeline.machine.target import Target, Torch
@@ -284,8 +284,8 @@ def test_the_cpu_wheel_comes_with_a_note_unless_it_was_asked_for():
 
 def test_missing_kernels_fit_only_where_the_recipe_waived_them():
     whole = wheel("cu130", "13.0", "8.0;9.0")
-    gpus = whole.gpus | {"9.0": "partial", "10.0": "partial"}
-    offered = candidates(whole.model_copy(update={"gpus": gpus}))
+    gpus = whole.model_dump()["gpus"] | {"9.0": "partial", "10.0": "partial"}
+    offered = candidates(wheel("cu130", "13.0", "8.0;9.0", gpus=gpus))
     assert "left some kernels out" in pick(offered, linux("H100")).notes[0]
     assert "only some of its kernels" in pick(offered, linux("B200")).rejected[0].reason
 
@@ -310,7 +310,10 @@ def test_a_pick_runs_on_every_gpu_in_whatever_order_wheels_come(gpus, branch, sh
         for each in KERNELS
         if each.cuda
         and X86 in each.file
-        and all(Version(each.report["drivers"].get(gpu, "999")) <= target.driver for gpu in gpus)
+        and all(
+            Version(each.compatibility.to_json()["drivers"].get(gpu, "999")) <= target.driver
+            for gpu in gpus
+        )
     ]
     assert candidate in (running or [None])
 
@@ -327,5 +330,5 @@ def test_python_and_macos_tags_are_judged_as_pip_judges_them(python, abi):
             *compatible_tags(version, None, platforms),
         }
         assert loads(candidate, replace(target, system_version=Version("14.2"))) == bool(
-            candidate.tags & taken
+            candidate.compatibility.tags & taken
         )

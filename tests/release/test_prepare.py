@@ -137,7 +137,12 @@ def test_the_manifests_facts_come_from_the_bytes_and_the_recipe(project):
     edit_record(wheel, gate=gate, channel="cpu", version="9", cuda="12.8", archs="7.5", size=1)
     project.publish()
     entry = newest(project).wheels[0]
-    assert (entry.gpus["7.5"], entry.min_driver, entry.requires) == ("none", "580.65.06", ())
+    stored = entry.model_dump()
+    assert (stored["gpus"]["7.5"], stored["min_driver"], stored["requires"]) == (
+        "none",
+        "580.65.06",
+        [],
+    )
     assert (entry.channel, entry.cuda, entry.archs) == ("cu130", "13.0", RELEASE)
     assert (entry.version, entry.size) == (f"1.0+cu13.bw.{DATE}", wheel.stat().st_size)
 

@@ -13,7 +13,7 @@ import pytest
 from packaging.version import Version
 
 from pipeline.cuda.toolkits import CudaVersion
-from pipeline.install.from_manifest import candidates_of
+from pipeline.install.candidate import candidates_of
 from pipeline.install.gpu_options import with_devices
 from pipeline.install.pick import pick
 from pipeline.machine.target import Target, Torch

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pipeline.cuda.arch import TEGRA, Arch, Capability
+from pipeline.cuda.coverage import Verdict
 from pipeline.cuda.gpus import GPU_NAMES, describe_gpu
 from pipeline.gate.coverage import general, left_out_on, loadable, unloadable
 from pipeline.gate.findings import Finding, Severity, listed
@@ -121,10 +122,10 @@ def _ptx(binary: Binary, arch: Arch) -> Finding | None:
 
 def _gpu(subject: Subject, binary: Binary, gpu: Capability) -> Iterator[Finding]:
     verdict = subject.by_binary[binary.path][gpu].verdict
-    if verdict in ("partial", "none"):
+    if not verdict.runs:
         short = unloadable(binary, gpu)
         yield _cannot_run(binary, short, [gpu], "error")
-    elif verdict == "jit":
+    elif verdict is Verdict.JIT:
         slow = [f for f in binary.device.fatbins if any(c.kind == "ptx" for c in loadable(f, gpu))]
         text = f"runs on {describe_gpu(gpu)} only by JIT, so its first launches will be slow"
         yield _finding("warning", binary, slow, [Arch(gpu)], text, f"add {gpu} to its archs")
@@ -136,7 +137,7 @@ def _partial(
     """Nobody asked for these GPUs, but the wheel will seem to work there, and then fail."""
     shorts = {}
     for gpu in gpus:
-        if subject.coverage[gpu].verdict == "partial":
+        if subject.coverage[gpu].verdict is Verdict.PARTIAL:
             short = unloadable(binary, gpu)
             if short:
                 shorts[gpu] = short
@@ -153,7 +154,7 @@ def _special(subject: Subject, binary: Binary, gpus: Sequence[Capability]) -> It
     short = [
         gpu
         for gpu in gpus
-        if subject.by_binary[binary.path][gpu].verdict in ("native", "jit")
+        if subject.by_binary[binary.path][gpu].verdict.runs
         and not all(loadable(fatbin, gpu) for fatbin in special)
     ]
     if short:

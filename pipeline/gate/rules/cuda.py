@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from packaging.version import Version
 
 from pipeline.cuda.arch import TEGRA, Arch, Capability
+from pipeline.cuda.coverage import Verdict
 from pipeline.cuda.drivers import Need, gpu_need, spell_driver
 from pipeline.cuda.gpus import describe_gpu
 from pipeline.cuda.libraries import (
@@ -72,7 +73,7 @@ def _implied_driver(subject: Subject) -> Version | None:
 
 def _needs_on(subject: Subject, choice: list[Binary], gpu: Capability) -> tuple[str, Need] | None:
     """Of the alternatives that run there, the one that asks least."""
-    for verdicts in (("native", "jit"), ("partial",)):
+    for verdicts in ((Verdict.NATIVE, Verdict.JIT), (Verdict.PARTIAL,)):
         found = [
             (coverage.need, binary.path)
             for binary in choice

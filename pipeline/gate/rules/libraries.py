@@ -75,7 +75,7 @@ def _gpus_served(subject: Subject, alternatives: list[Binary]) -> set[Capability
     served = set()
     for binary in alternatives:
         for gpu, coverage in subject.by_binary.get(binary.path, {}).items():
-            if gpu in subject.demanded and coverage.verdict in ("native", "jit"):
+            if gpu in subject.demanded and coverage.verdict.runs:
                 served.add(gpu)
     return served
 
