@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.gate.verify import verify_wheel
 from pipeline.supply.libraries import supply_libraries
 from pipeline.supply.packages import pip_install
@@ -29,7 +29,7 @@ def job_and_supply():
 
 def make_input(folder):
     """A real CUDA library of 460 MB, beside one of ours that needs oneDNN vendored."""
-    site = cached("benchmark", KERNELS, lambda site: pip_install(site, "--no-deps", KERNELS))
+    site = cached_folder("benchmark", KERNELS, lambda site: pip_install(site, "--no-deps", KERNELS))
     (onednn,) = job_and_supply()[1].paths["LIBRARY_PATH"]
     code = "void *dnnl_version(); void *version() { return dnnl_version(); }"
     core = library(folder / "libcore.so", code, f"-L{onednn}", "-ldnnl", f"-Wl,-rpath,{onednn}")

@@ -16,7 +16,7 @@ import time
 import zipfile
 from pathlib import Path
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.supply.packages import pip_install
 from tests.support.command import PIPELINE, ROOT
 from tests.support.real_wheels import real_wheel
@@ -101,7 +101,9 @@ def main(word="5"):
         with tempfile.TemporaryDirectory() as folder:
             compare(large(Path(folder)), 1)
         return
-    site = cached("test-tool", "cuobjdump", lambda at: pip_install(at, "nvidia-cuda-cuobjdump"))
+    site = cached_folder(
+        "test-tool", "cuobjdump", lambda at: pip_install(at, "nvidia-cuda-cuobjdump")
+    )
     cuobjdump = next(site.rglob("bin/cuobjdump"))
     for name in ("cupy-cuda13x", "bitsandbytes", "nvidia-nccl-cu13"):
         compare(real_wheel(name), int(word), cuobjdump if "nccl" not in name else None)

@@ -22,7 +22,7 @@ def cache_dir() -> Path:
 
 
 def packages_dir() -> Path:
-    """Return the default folder for `cached` entries.
+    """Return the default folder for `cached_folder` entries.
 
     Build containers mount this folder read-only, at the same path.
     """
@@ -35,7 +35,9 @@ def fingerprint(value: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def cached(name: str, key: object, fill: Callable[[Path], object], area: str = "packages") -> Path:
+def cached_folder(
+    name: str, key: object, fill: Callable[[Path], object], area: str = "packages"
+) -> Path:
     """Return the cache folder for `key`. On first use, call `fill(folder)` to create its contents.
 
     The folder is filled in place and never renamed, because conda packages record their own path.

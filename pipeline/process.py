@@ -40,7 +40,9 @@ def capture(
     return _decode(result.stdout)
 
 
-def ask(*command: str | Path, cwd: Path | None = None, timeout: float | None = 30) -> str | None:
+def try_capture(
+    *command: str | Path, cwd: Path | None = None, timeout: float | None = 30
+) -> str | None:
     """Run a command that is allowed to fail. Return its stripped stdout, or None if it fails."""
     try:
         return capture(*command, cwd=cwd, timeout=timeout).strip()

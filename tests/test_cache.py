@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 
 FILL = """
 import time
@@ -37,6 +37,6 @@ def test_a_half_filled_entry_is_filled_again():
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        cached("entry", 1, interrupted)
-    folder = cached("entry", 1, lambda folder: (folder / "whole").touch())
+        cached_folder("entry", 1, interrupted)
+    folder = cached_folder("entry", 1, lambda folder: (folder / "whole").touch())
     assert [path.name for path in folder.glob("[a-z]*")] == ["whole"]

@@ -18,7 +18,7 @@ from pipeline.errors import BuildError, UsageError
 from pipeline.machine.container_engines import choose_engine
 from pipeline.plan.axes import Flavor, PythonVersion
 from pipeline.plan.job import Job
-from pipeline.process import ask, capture
+from pipeline.process import capture, try_capture
 from pipeline.progress import Progress
 from pipeline.supply.compiler import PROBE, gcc_major
 from pipeline.supply.pythons import find_python
@@ -72,7 +72,7 @@ def open_engine(requested: str, job: Job, progress: Progress) -> Engine:
     local = job.flavor is Flavor.MACOS or job.uses_installed_torch
     name = "host" if local and requested == "auto" else choose_engine(requested)
     if name == "host":
-        return Host(gcc_major(ask("sh", "-c", PROBE) or ""), _suits_cibuildwheel(job))
+        return Host(gcc_major(try_capture("sh", "-c", PROBE) or ""), _suits_cibuildwheel(job))
     if local:
         raise BuildError(f"{job.id} cannot be built in a container", "give --engine host")
     try:
@@ -147,7 +147,7 @@ class Container:
         wanted = job.settings.image or "manylinux_2_28"
         image = _get_pinned_container_images()[job.machine].get(wanted, wanted)
         inspect = (name, "image", "inspect", "--format", "{{.Id}} {{.RepoDigests}}", "--", image)
-        if not ask(*inspect):
+        if not try_capture(*inspect):
             progress.step(f"  pulling {image}")
             capture(name, "pull", "--quiet", "--", image)
         # The registry's digest where there is one, else the local image's id.
@@ -184,9 +184,9 @@ class Container:
 
     def _remove(self, label: str) -> None:
         """This workspace's container, which a killed cibuildwheel leaves running."""
-        if found := ask(self.name, "ps", "--all", "--quiet", f"--filter=label={label}"):
-            ask(self.name, "kill", *found.split())
-            ask(self.name, "rm", "--force", *found.split())
+        if found := try_capture(self.name, "ps", "--all", "--quiet", f"--filter=label={label}"):
+            try_capture(self.name, "kill", *found.split())
+            try_capture(self.name, "rm", "--force", *found.split())
 
 
 def _cibuildwheel(launch: Launch, project: Path, log: Log, env: dict[str, str]) -> None:

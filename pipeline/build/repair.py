@@ -18,7 +18,7 @@ from pipeline.plan.axes import Flavor
 from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand
 from pipeline.plan.release_date import ReleaseDate
-from pipeline.recipe.native import cuda_library
+from pipeline.recipe.cuda_libs import find_cuda_library
 from pipeline.record import Vendored
 from pipeline.supply.libraries import LIBRARY_PATH, pip_libraries
 from pipeline.supply.supply import Supply
@@ -48,7 +48,7 @@ def repair_spec(job: Job, supply: Supply) -> dict[str, Any]:
         plain_tag=settings.repair.platform_tag == "linux",
         search=[str(folder) for folder in supply.paths.get(LIBRARY_PATH, ())],
         provided=provided,
-        always=[_pattern(cuda_library(name)) for name in named],
+        always=[_pattern(find_cuda_library(name)) for name in named],
         never=never,
         exclude=list(settings.repair.exclude),
     )

@@ -11,7 +11,7 @@ from pipeline.cuda.libraries import NVIDIA_LIBRARIES, nvidia_library
 from pipeline.errors import BuildError
 from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand
-from pipeline.recipe.native import cuda_library
+from pipeline.recipe.cuda_libs import find_cuda_library
 
 # These are numbered apart from their libraries' names, as libcufile.so.0 is in cuFile 1.15.
 _SONAME_IS_NOT_MAJOR = {"cufile", "nvtx"}
@@ -54,7 +54,7 @@ def _named(job: Job, packages: Mapping[str, str]) -> dict[str, str]:
     for text in job.settings.cuda_libs if job.cuda else ():
         assert job.cuda
         wanted = Requirement(expand(text, job))
-        name = cuda_library(wanted.name).package(job.cuda.major)
+        name = find_cuda_library(wanted.name).package(job.cuda.major)
         named[name] = _bounded(name, wanted, packages.get(name), same_major=True)
     for text in job.settings.pip_libs:
         wanted = Requirement(expand(text, job))

@@ -22,7 +22,7 @@ _MISSING_STATUSES = (404, 410)
 _RETRY_STATUSES = (500, 502, 503, 504)
 
 
-class NotAvailable(PipelineError):
+class NotAvailableError(PipelineError):
     """The server says that the file does not exist, or that we may not read it."""
 
     def __init__(self, url: str, code: int, reason: str) -> None:
@@ -39,7 +39,7 @@ class Client:
         self._settings = settings or PipSettings()
         self._login_by_origin: dict[str, tuple[str, str]] = {}
 
-    def take_login(self, url: str) -> str:
+    def remember_login(self, url: str) -> str:
         """Remember the login in `url`, and return the URL without it.
 
         Later requests send the login to the same server, and to no other.
@@ -58,7 +58,7 @@ class Client:
         """
         import requests
 
-        url = self.take_login(url)
+        url = self.remember_login(url)
         try:
             with requests.Session() as session:
                 response = self._send(session, url, accept)
@@ -97,7 +97,7 @@ class Client:
         return self._settings.cert or True
 
 
-def blocks(response: "Response", limit: int) -> Iterator[bytes]:
+def read_blocks(response: "Response", limit: int) -> Iterator[bytes]:
     """Yield the response body in blocks. Raise PipelineError if it exceeds `limit` bytes."""
     size = 0
     for block in response.iter_content(_BLOCK_SIZE):
@@ -122,14 +122,14 @@ def url_for_display(url: str) -> str:
     return _origin(parts) + parts.path
 
 
-def local_path(url: str) -> Path:
+def file_url_to_path(url: str) -> Path:
     """Convert a file:// URL to a path."""
     return Path(url2pathname(split_url(url).path))
 
 
 def _check_status(url: str, response: "Response") -> None:
     if response.status_code in _LOGIN_STATUSES + _MISSING_STATUSES:
-        raise NotAvailable(url, response.status_code, response.reason)
+        raise NotAvailableError(url, response.status_code, response.reason)
     if not response.ok:
         status = f"{response.status_code} {response.reason}"
         raise PipelineError(f"cannot read {url_for_display(url)}: the server answers {status}")

@@ -11,9 +11,9 @@ from packaging.version import Version
 
 from pipeline.download.client import (
     Client,
-    NotAvailable,
-    blocks,
-    local_path,
+    NotAvailableError,
+    file_url_to_path,
+    read_blocks,
     split_url,
     url_for_display,
 )
@@ -43,7 +43,7 @@ class Link:
     requires_python: str | None = None
 
     @property
-    def shown_url(self) -> str:
+    def display_url(self) -> str:
         return url_for_display(self.url)
 
 
@@ -76,7 +76,7 @@ def find_links(
     for location in locations:
         try:
             links += [link for link in _read_location(location, client) if link.name == name]
-        except NotAvailable as error:
+        except NotAvailableError as error:
             # Do not warn: some indexes answer 403 for a project that they do not have.
             if error.needs_login:
                 failures.append(error)
@@ -132,7 +132,7 @@ def _read_web_page(url: str, client: Client) -> list[Link]:
     import pypi_simple
 
     with client.get(url, pypi_simple.ACCEPT_JSON_PREFERRED) as response:
-        page = b"".join(blocks(response, _MAX_PAGE_BYTES))
+        page = b"".join(read_blocks(response, _MAX_PAGE_BYTES))
     is_json = "json" in response.headers.get("Content-Type", "")
     links = _parse_page(page, response.url, is_json)
     # A page on the web must not make us read files on this machine.
@@ -140,7 +140,7 @@ def _read_web_page(url: str, client: Client) -> list[Link]:
 
 
 def _read_local_files(url: str) -> Iterator[Link]:
-    path = local_path(url)
+    path = file_url_to_path(url)
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     for file in files:
         wheel_link = parse_wheel_url(file.as_uri())

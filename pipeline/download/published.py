@@ -10,7 +10,13 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from pipeline.download.client import Client, blocks, local_path, split_url, url_for_display
+from pipeline.download.client import (
+    Client,
+    file_url_to_path,
+    read_blocks,
+    split_url,
+    url_for_display,
+)
 from pipeline.download.links import Link, find_links, parse_wheel_url
 from pipeline.download.pip_settings import read_pip_settings
 from pipeline.errors import PipelineError, UsageError
@@ -23,7 +29,7 @@ _SECONDS_BETWEEN_REPORTS = 5
 _HASH_ALGORITHMS = ("sha256", "sha512", "sha384", "sha224", "sha1", "md5")
 
 
-class Published:
+class WheelDownloader:
     """Finds and downloads published wheels, using this machine's pip settings."""
 
     def __init__(self, progress: Progress) -> None:
@@ -52,21 +58,21 @@ class Published:
             self._progress.warn(f"{link.file} is yanked")
         with tempfile.TemporaryDirectory(prefix="pipeline-") as folder:
             if split_url(link.url).scheme == "file":
-                path = local_path(link.url)
+                path = file_url_to_path(link.url)
             else:
                 path = Path(folder, link.file)
                 self._download(link, path)
             _check_digest(link, path)
             if not zipfile.is_zipfile(path):
                 fix = "open the URL in a browser: it may be a login page"
-                raise PipelineError(f"{link.shown_url} gives something that is not a wheel", fix)
+                raise PipelineError(f"{link.display_url} gives something that is not a wheel", fix)
             yield path
 
     def _download(self, link: Link, path: Path) -> None:
         last_report = time.monotonic()
         with self._client.get(link.url) as response, path.open("wb") as file:
             content_length = response.headers.get("Content-Length", "")
-            for block in blocks(response, _MAX_WHEEL_BYTES):
+            for block in read_blocks(response, _MAX_WHEEL_BYTES):
                 file.write(block)
                 if time.monotonic() - last_report >= _SECONDS_BETWEEN_REPORTS:
                     self._progress.step(_format_progress(file.tell(), content_length))
@@ -111,7 +117,7 @@ def _check_digest(link: Link, path: Path) -> None:
         actual = hashlib.file_digest(file, algorithm).hexdigest()
     if actual != expected.lower():
         raise PipelineError(
-            f"{link.shown_url} is not the file that its link describes:\n"
+            f"{link.display_url} is not the file that its link describes:\n"
             f"its {algorithm} is {actual}, but the link says {expected!r}",
             "try again; if it still fails, report this to the package's maintainers",
         )

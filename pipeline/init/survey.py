@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from pipeline.errors import UsageError
 from pipeline.init.metadata import Metadata, is_project, read_metadata, read_text
-from pipeline.process import ask
+from pipeline.process import try_capture
 from pipeline.workflow.paths import WORKFLOWS
 
 _BUILD_FILES = ("CMakeLists.txt", "meson.build", "setup.py", "pyproject.toml", "Makefile")
@@ -48,8 +48,10 @@ def survey(folder: Path) -> Survey:
     folder = folder.resolve()
     package = _package(folder)
     # A project that merely lies inside some repository is no part of it.
-    tracked = ask("git", "-C", package, "ls-files", "pyproject.toml", "setup.py")
-    root = Path((tracked and ask("git", "-C", folder, "rev-parse", "--show-toplevel")) or folder)
+    tracked = try_capture("git", "-C", package, "ls-files", "pyproject.toml", "setup.py")
+    root = Path(
+        (tracked and try_capture("git", "-C", folder, "rev-parse", "--show-toplevel")) or folder
+    )
     metadata = read_metadata(package)
     files = list(_files(package))
     if package != root and _reaches_up(package, files):
@@ -134,8 +136,8 @@ def _module(package: Path, metadata: Metadata, build: str) -> str | None:
 
 
 def _branch(root: Path) -> str:
-    remote = ask("git", "-C", root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
-    current = ask("git", "-C", root, "branch", "--show-current")
+    remote = try_capture("git", "-C", root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+    current = try_capture("git", "-C", root, "branch", "--show-current")
     if remote:
         return remote.removeprefix("origin/")
     return current if current in ("master", "trunk", "develop") else "main"
@@ -145,6 +147,6 @@ def _has_site(root: Path) -> bool:
     workflows = "\n".join(map(read_text, (root / WORKFLOWS).glob("*")))
     return bool(
         re.search("deploy-pages|gh-pages|gh-deploy|github-pages", workflows)
-        or ask("git", "-C", root, "branch", "--all", "--list", "*gh-pages")
+        or try_capture("git", "-C", root, "branch", "--all", "--list", "*gh-pages")
         or any((root / name).exists() for name in ("CNAME", "docs/CNAME", "docs/_config.yml"))
     )

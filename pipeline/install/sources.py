@@ -7,7 +7,13 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from pipeline.doctor.redact import redact
-from pipeline.download.client import LOGIN_FIX, Client, NotAvailable, blocks, local_path
+from pipeline.download.client import (
+    LOGIN_FIX,
+    Client,
+    NotAvailableError,
+    file_url_to_path,
+    read_blocks,
+)
 from pipeline.errors import PipelineError, UsageError
 from pipeline.install.candidate import Candidate, candidate_of, candidates_of
 from pipeline.paths import expand_home
@@ -45,7 +51,7 @@ class Source:
     def fetch(self, candidate: Candidate, folder: Path, progress: Progress) -> Path:
         """The wheel on this machine, with its digest checked. A download goes into `folder`."""
         if candidate.url.startswith("file:"):
-            path = local_path(candidate.url)
+            path = file_url_to_path(candidate.url)
         else:
             progress.step(f"downloading {candidate.file}")
             self.download(candidate, path := folder / candidate.file)
@@ -75,7 +81,7 @@ def open_source(text: str, progress: Progress) -> Source:
         return _Site(text).open()
     if "://" in text and not text.startswith("file://"):
         raise UsageError(f"{redact(text)} is no folder and no http or https URL", _SOURCES)
-    folder = local_path(text) if text.startswith("file://") else expand_home(text)
+    folder = file_url_to_path(text) if text.startswith("file://") else expand_home(text)
     if not text or not folder.exists():
         raise UsageError(f"there is no folder {redact(text)!r}", _SOURCES)
     return _Site(folder.resolve().as_uri()).open()
@@ -90,13 +96,13 @@ class _Site:
         except ValueError as error:
             raise UsageError(f"{redact(url)} is no URL", _SOURCES) from error
         self._client = Client()
-        self._client.take_login(url)
+        self._client.remember_login(url)
         self._has_login = bool(parts.username)
         self._origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
         self._local = parts.scheme == "file"
         path = re.sub(rf"/(index\.html|{CATALOG}|{MANIFEST})$", "", parts.path)
         self._url = f"{self._origin}{quote(path, safe='/%+').rstrip('/')}/"
-        self._name = str(local_path(self._url)) if self._local else self._url
+        self._name = str(file_url_to_path(self._url)) if self._local else self._url
         self._refusal = ""
 
     def open(self) -> Source:
@@ -138,11 +144,11 @@ class _Site:
 
     def _read(self, url: str) -> bytes | None:
         if self._local:
-            return read_if_there(local_path(url))
+            return read_if_there(file_url_to_path(url))
         try:
             with self._client.get(url) as response:
-                return b"".join(blocks(response, MAX_DOCUMENT))
-        except NotAvailable as error:
+                return b"".join(read_blocks(response, MAX_DOCUMENT))
+        except NotAvailableError as error:
             if error.needs_login:
                 self._refusal = self._refusal or error.status
             return None
@@ -150,8 +156,8 @@ class _Site:
     def _download(self, candidate: Candidate, path: Path) -> None:
         try:
             with self._client.get(candidate.url) as response, path.open("wb") as file:
-                file.writelines(blocks(response, candidate.size))
-        except NotAvailable as error:
+                file.writelines(read_blocks(response, candidate.size))
+        except NotAvailableError as error:
             fix = "if its repository is private, set GH_TOKEN and give --from github:OWNER/REPO"
             raise PipelineError(error.message, fix) from None
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pipeline.cuda.toolkits import CudaVersion
-from pipeline.process import ask
+from pipeline.process import try_capture
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class InstalledCompiler:
 
 
 def nvcc_version(nvcc: Path) -> str | None:
-    found = re.search(r"\bV([0-9]+\.[0-9]+[0-9.]*)", ask(nvcc, "--version") or "")
+    found = re.search(r"\bV([0-9]+\.[0-9]+[0-9.]*)", try_capture(nvcc, "--version") or "")
     return found[1] if found else None
 
 
@@ -68,7 +68,7 @@ def find_toolkit() -> InstalledToolkit | None:
     if not (nvcc := shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")):
         return None
     # What is on PATH may be a script that runs the real one, which says on stderr where it is.
-    steps = ask("sh", "-c", '"$0" --dryrun -E -x cu /dev/null 2>&1; true', nvcc) or ""
+    steps = try_capture("sh", "-c", '"$0" --dryrun -E -x cu /dev/null 2>&1; true', nvcc) or ""
     here = re.search(r"^#\$ _HERE_=(.+)", steps, re.MULTILINE)
     real = Path(here[1], "nvcc") if here else Path(nvcc)
     return inspect_toolkit(real.resolve().parents[1])
@@ -98,7 +98,7 @@ def find_compiler(headers: Sequence[str], folders: Sequence[Path]) -> InstalledC
     with TemporaryDirectory() as folder:
         source = Path(folder, "probe.cpp")
         source.write_text("\n".join(program) + "\n", encoding="utf-8")
-        answer = ask(*words, "-E", "-P", *(f"-I{each}" for each in folders), source) or ""
+        answer = try_capture(*words, "-E", "-P", *(f"-I{each}" for each in folders), source) or ""
     if not (found := re.search(r"family (\w+) (\d+) (\d+) (\d+)", answer)):
         return None
     version = tuple(map(int, found.groups()[1:]))

@@ -14,7 +14,7 @@ from pipeline.plan.axes import Flavor, Machine, PythonVersion, TorchVersion
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.layers import Layers
 from pipeline.plan.placeholders import expand
-from pipeline.recipe.document import Where
+from pipeline.recipe.document import KeyPath
 from pipeline.recipe.load import RecipeFile
 from pipeline.recipe.model import FlavorSettings, Settings, When
 
@@ -45,7 +45,7 @@ def make_plan(file: RecipeFile) -> Plan:
 
 def _flavor_jobs(file: RecipeFile, flavor: Flavor, notes: list[str]) -> list[tuple[Job, Layers]]:
     own: FlavorSettings = getattr(file.recipe.flavors, flavor.replace("-", "_"))
-    scopes: list[tuple[Where, FlavorSettings]] = [
+    scopes: list[tuple[KeyPath, FlavorSettings]] = [
         ((), file.recipe),
         (("flavors", str(flavor)), own),
     ]

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from pipeline.errors import RecipeError
-from pipeline.recipe.document import Where
+from pipeline.recipe.document import KeyPath
 from pipeline.recipe.load import RecipeFile
 from pipeline.recipe.model import Settings
 
@@ -18,9 +18,9 @@ class Layers:
     """The places in a recipe whose keys apply to one job, widest first."""
 
     file: RecipeFile
-    layers: Sequence[tuple[Where, Settings]]
+    layers: Sequence[tuple[KeyPath, Settings]]
 
-    def plus(self, where: Where, settings: Settings) -> "Layers":
+    def plus(self, where: KeyPath, settings: Settings) -> "Layers":
         return Layers(self.file, (*self.layers, (where, settings)))
 
     def merged(self) -> Settings:

@@ -19,7 +19,7 @@ _INVALID_CHARACTER = re.compile(r"[\0\ud800-\udfff]")
 _NULL_SPELLINGS = ("", "~", "null", "Null", "NULL")
 _STANDARD_TAG_PREFIX = "tag:yaml.org,2002:"
 
-Where = Sequence[str | int]
+KeyPath = Sequence[str | int]
 """The keys and list indexes that lead from the top of a recipe to one value."""
 
 
@@ -42,7 +42,7 @@ class Node:
             return [node.to_python() for node in self.value]
         return self.value
 
-    def find_line(self, where: Where) -> int:
+    def find_line(self, where: KeyPath) -> int:
         """Return the line of the value at `where`, or of its nearest parent if it is missing."""
         node = self
         for step in where:

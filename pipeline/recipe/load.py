@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from pipeline.errors import RecipeError, UsageError, split_message_and_fix
-from pipeline.recipe.document import MAX_BYTES, Node, Where, parse_yaml
+from pipeline.recipe.document import MAX_BYTES, KeyPath, Node, parse_yaml
 from pipeline.recipe.model import Recipe
 from pipeline.recipe.values import UnknownKeyError
 
@@ -43,7 +43,7 @@ class RecipeFile:
         folder = Path(os.path.abspath(self.path)).parent  # noqa: PTH100
         return folder.parent if folder.name == "matrix" else folder
 
-    def error(self, where: Where, message: str, fix: str | None = None) -> RecipeError:
+    def error(self, where: KeyPath, message: str, fix: str | None = None) -> RecipeError:
         """Return an error that names the key at `where`, with its file and line."""
         return _error_at(self.path, self.tree, where, message, fix)
 
@@ -99,7 +99,7 @@ def _to_recipe_error(path: Path, tree: Node, problem: Mapping[str, Any]) -> Reci
     return _error_at(path, tree, where, message, fix)
 
 
-def _error_at(path: Path, tree: Node, where: Where, message: str, fix: str | None) -> RecipeError:
+def _error_at(path: Path, tree: Node, where: KeyPath, message: str, fix: str | None) -> RecipeError:
     dotted_key = ".".join(step for step in where if isinstance(step, str))
     if dotted_key:
         message = f"{dotted_key}: {message}"

@@ -11,8 +11,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.recipe.cmake import CMake
+from pipeline.recipe.cuda_libs import CudaLib
 from pipeline.recipe.gate import Allow, Expect
-from pipeline.recipe.native import CudaLib
 from pipeline.recipe.release import ReleaseSettings
 from pipeline.recipe.repair import Repair, Requires
 from pipeline.recipe.source import Source

@@ -87,7 +87,7 @@ class ReleaseSettings(Section):
         any_date = "[0-9]" * 8 + "*"
         return template.format(name=name, version="*", date=any_date)
 
-    def build_of(self, tag: str, name: str, date: str) -> int | None:
+    def parse_build_number(self, tag: str, name: str, date: str) -> int | None:
         """Return the build number in `tag`, or None if it is not a release tag of that date."""
         template = self.tag.replace(".", r"\.").replace("+", r"\+")
         date_and_build = date + r"(?:\.([0-9]{1,2}))?"

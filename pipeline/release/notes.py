@@ -9,7 +9,7 @@ from pipeline.compatibility import UNSUPPORTED, Compatibility
 from pipeline.cuda.arch import Capability
 from pipeline.cuda.drivers import spell_driver
 from pipeline.cuda.gpus import describe_gpu
-from pipeline.process import ask
+from pipeline.process import try_capture
 from pipeline.release.manifest import MANIFEST, Manifest, Wheel
 
 MAX_COMMITS = 100
@@ -23,7 +23,7 @@ def commits_since(root: Path, previous: str | None, commit: str | None) -> list[
         return []
     span = f"{previous}..{commit}" if previous else commit
     log = ("log", f"-{MAX_COMMITS + 1}", "--no-show-signature", "--abbrev=12", "--format=%h %s")
-    found = ask("git", *log, span, "--", cwd=root) or ""
+    found = try_capture("git", *log, span, "--", cwd=root) or ""
     return found.encode(errors="replace").decode().split("\n") if found else []
 
 

@@ -107,7 +107,7 @@ def _taken(plan: Plan, source: SourceRecord, state: StoreState, date: str) -> di
     name, commit = plan.recipe.name, source.repository and source.repository.commit
     taken = {}
     for tag, tagged in state.tags.items():
-        build = plan.recipe.release.build_of(tag, name, date)
+        build = plan.recipe.release.parse_build_number(tag, name, date)
         if build is not None and (tagged is None or tagged != commit):
             taken[build] = tag
     manifests = (each.manifest for each in state.of(name))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pipeline.cache import cache_dir
 from pipeline.errors import BuildError
-from pipeline.process import ask, capture
+from pipeline.process import capture, try_capture
 from pipeline.record import file_sha256
 
 STORE_MARKER = ".pipeline-store"
@@ -111,12 +111,14 @@ def digest(trees: Iterable[tuple[Path, Iterable[Path]]]) -> str:
 
 def drop_tags(copied: Path, pattern: str) -> None:
     """setuptools-scm and its kin would take a dated release's tag for the project's version."""
-    if (copied / ".git").exists() and (found := ask("git", "tag", "--list", pattern, cwd=copied)):
+    if (copied / ".git").exists() and (
+        found := try_capture("git", "tag", "--list", pattern, cwd=copied)
+    ):
         capture("git", "tag", "--delete", *found.split(), cwd=copied)
 
 
 def _commits(root: Path) -> Iterator[tuple[Path, str]]:
-    commit = ask("git", "rev-parse", "--verify", "HEAD", cwd=root)
+    commit = try_capture("git", "rev-parse", "--verify", "HEAD", cwd=root)
     if not commit:
         return
     yield Path(), commit
@@ -133,7 +135,7 @@ def _submodules(root: Path) -> list[Path]:
 def _clone(root: Path, commit: str, to: Path) -> None:
     # A clone, and not a copy of .git, whose config may hold the token that checked it out.
     flags = ["--quiet", "--no-checkout"]
-    is_partial = ask("git", "config", "--get-regexp", r"^remote\..*\.promisor$", cwd=root)
+    is_partial = try_capture("git", "config", "--get-regexp", r"^remote\..*\.promisor$", cwd=root)
     if is_partial and (root / ".git" / "shallow").exists():
         # git would ask it for the contents that it lacks. So this copy takes none.
         upload_pack = "git -c uploadpack.allowFilter=true upload-pack"
@@ -214,7 +216,7 @@ def in_git(root: Path) -> bool:
         return False
     if (root / ".git").exists():
         return True
-    return ask("git", "check-ignore", "--", root.name, cwd=root.parent) is None
+    return try_capture("git", "check-ignore", "--", root.name, cwd=root.parent) is None
 
 
 def _inside(root: Path, folders: Iterable[Path]) -> list[Path]:

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.process import ask, capture
+from pipeline.process import capture, try_capture
 from pipeline.record import Checkout
 from pipeline.source.checkout import GITLINK, Tree, in_git, list_tree
 
@@ -26,7 +26,7 @@ def describe(tree: Tree, copy: Path | None = None) -> Checkout | None:
     """Describe the tree's copy, or else the tree itself. None for a tree with no commit."""
     if not tree.commits:
         return None
-    url = ask("git", "config", "remote.origin.url", cwd=tree.root)
+    url = try_capture("git", "config", "remote.origin.url", cwd=tree.root)
     return Checkout(
         commit=tree.commits[Path()],
         dirty=_is_dirty(tree, copy or tree.root),
@@ -50,9 +50,9 @@ def _has_changes(path: Path) -> bool:
         tree = list_tree(path)
         return bool(tree.commits) and _is_dirty(tree, path)
     folder, name = path.parent, Path(path.name)
-    listed = ask("git", "--literal-pathspecs", "ls-tree", "HEAD", "--", name, cwd=folder)
+    listed = try_capture("git", "--literal-pathspecs", "ls-tree", "HEAD", "--", name, cwd=folder)
     if not listed:
-        return ask("git", "check-ignore", "--", name, cwd=folder) is None
+        return try_capture("git", "check-ignore", "--", name, cwd=folder) is None
     mode, _, blob = listed.split()[:3]
     return not _is_as_committed(folder, name, path, _Entry(mode, blob))
 
@@ -75,7 +75,9 @@ def _is_dirty(tree: Tree, folder: Path) -> bool:
 def _compare(repository: Path, commit: str, folder: Path) -> tuple[dict[Path, _Entry], list[Path]]:
     """Return the commit's files, and those of them that git finds changed or gone in `folder`."""
     prefix = capture("git", "rev-parse", "--show-prefix", cwd=repository).removesuffix("\n")
-    committed_tree = ask("git", "rev-parse", "--verify", f"{commit}:{prefix}", cwd=repository)
+    committed_tree = try_capture(
+        "git", "rev-parse", "--verify", f"{commit}:{prefix}", cwd=repository
+    )
     git_dir = capture("git", "rev-parse", "--absolute-git-dir", cwd=repository).removesuffix("\n")
     with tempfile.TemporaryDirectory() as work:
         env = {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(folder), "GIT_INDEX_FILE": f"{work}/index"}
@@ -95,7 +97,7 @@ def _compare(repository: Path, commit: str, folder: Path) -> tuple[dict[Path, _E
 
 
 def _left_out_by_sparse_checkout(repository: Path) -> set[str]:
-    if ask("git", "config", "--type=bool", "core.sparseCheckout", cwd=repository) != "true":
+    if try_capture("git", "config", "--type=bool", "core.sparseCheckout", cwd=repository) != "true":
         return set()
     rows = capture("git", "ls-files", "-z", "-t", cwd=repository).split("\0")
     names = (row.removeprefix("S ") for row in rows if row.startswith("S "))
@@ -111,6 +113,6 @@ def _is_as_committed(repository: Path, name: Path, file: Path, entry: _Entry) ->
         return False
     mode = "100755" if file.stat().st_mode & 0o100 else "100644"
     return any(
-        entry == (mode, ask("git", "hash-object", filters, "--", file, cwd=repository))
+        entry == (mode, try_capture("git", "hash-object", filters, "--", file, cwd=repository))
         for filters in ("--no-filters", f"--path={name}")
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.errors import BuildError, UsageError
 from pipeline.process import capture
 from pipeline.progress import Progress
@@ -26,7 +26,7 @@ def fetch_sdist(requirement: str, progress: Progress) -> tuple[Path, Path]:
         except (tarfile.TarError, EOFError) as error:
             raise BuildError(f"cannot unpack {archive.name}: {error}", "use a git source") from None
 
-    folder = cached("sdist", [requirement, index], fill, area="sources")
+    folder = cached_folder("sdist", [requirement, index], fill, area="sources")
     return next((folder / "unpacked").iterdir()), next((folder / "archive").iterdir())
 
 
@@ -88,4 +88,4 @@ def fetch_git(url: str, ref: str, root: Path, progress: Progress) -> Path:
         capture(*git, "checkout", "--quiet", "--detach", commit, cwd=tree, env=env)
         capture(*git, "submodule", "update", "--init", "--recursive", cwd=tree, env=env)
 
-    return cached("git", [url, commit, name], fill, area="sources") / "tree"
+    return cached_folder("git", [url, commit, name], fill, area="sources") / "tree"

@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from pathlib import Path
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.plan.axes import Flavor
 from pipeline.plan.job import Job
 from pipeline.supply.packages import pip_install
@@ -16,4 +16,6 @@ def supply_build_tools(job: Job) -> Path:
     wanted = [f"{name}=={version(name)}" for name in names] + ["patchelf>=0.19"] * (not macos)
     platform = "aarch64-apple-darwin" if macos else f"{job.machine}-manylinux_2_17"
     target = ["--python-version", "3.10", "--python-platform", platform]
-    return cached("kit", [wanted, target], lambda folder: pip_install(folder, *target, *wanted))
+    return cached_folder(
+        "kit", [wanted, target], lambda folder: pip_install(folder, *target, *wanted)
+    )

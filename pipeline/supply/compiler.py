@@ -4,7 +4,7 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.progress import Progress
 from pipeline.supply.packages import conda_install, conda_versions
 from pipeline.supply.supply import Supply
@@ -52,6 +52,6 @@ def fetch_gcc(major: int, progress: Progress) -> tuple[Path, dict[str, str]]:
         progress.step(f"  fetching GCC {major}")
         conda_install(prefix, specs)
 
-    prefix = cached(f"gcc-{major}", specs, fill)
+    prefix = cached_folder(f"gcc-{major}", specs, fill)
     version = conda_versions(prefix)[f"gxx_impl_{subdir}"]
     return prefix / "bin" / f"{machine}-conda-linux-gnu-g++", {"gcc": version}

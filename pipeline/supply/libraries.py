@@ -9,12 +9,12 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.errors import BuildError
 from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand
 from pipeline.progress import Progress
-from pipeline.recipe.native import cuda_library
+from pipeline.recipe.cuda_libs import find_cuda_library
 from pipeline.supply.packages import conda_install, conda_versions, pip_install, pip_versions, uv
 from pipeline.supply.supply import Supply
 
@@ -44,7 +44,7 @@ def _cuda_libs(job: Job, wanted: Sequence[str]) -> Supply:
     cuda = job.cuda
     floored, others, extras = [], [], []
     for requirement in map(Requirement, wanted):
-        library = cuda_library(requirement.name)
+        library = find_cuda_library(requirement.name)
         text = f"{library.package(cuda.major)}{requirement.specifier}"
         if any(each.operator in (">=", ">", "~=") for each in requirement.specifier):
             floored.append(text)
@@ -64,7 +64,7 @@ def _cuda_libs(job: Job, wanted: Sequence[str]) -> Supply:
         link_prefix(folder / "prefix", sorted(folder.glob("nvidia/*")))
 
     try:
-        folder = cached("cuda-libs", (job.machine, str(cuda), wanted), fill)
+        folder = cached_folder("cuda-libs", (job.machine, str(cuda), wanted), fill)
     except BuildError as error:
         raise BuildError(
             f"cannot get cuda-libs {', '.join(wanted)} for CUDA {cuda}: {error.message}",
@@ -90,7 +90,7 @@ def _pip_libs(job: Job, wanted: Sequence[str]) -> Supply:
             if not (link := path.with_name(_link_name(path))).exists():
                 link.symlink_to(path.name)
 
-    folder = cached("pip-libs", (sys.platform, job.machine, wanted), fill)
+    folder = cached_folder("pip-libs", (sys.platform, job.machine, wanted), fill)
     libraries = tuple(dict.fromkeys(path.parent for path in _shared_libraries(folder)))
     includes = sorted(path.parent for path in folder.rglob("include") if path.is_dir())
     prefixes = dict.fromkeys([*includes, *(each.parent for each in libraries)])
@@ -115,7 +115,7 @@ def pip_libraries(job: Job, supply: Supply) -> dict[str, str]:
 
 def _native_deps(job: Job, wanted: Sequence[str]) -> Supply:
     key = (sys.platform, job.machine, wanted)
-    prefix = cached("native-deps", key, lambda folder: conda_install(folder, wanted))
+    prefix = cached_folder("native-deps", key, lambda folder: conda_install(folder, wanted))
     # Not on PATH or LD_LIBRARY_PATH: its OpenSSL, libcurl or Python would replace the tools' own.
     return _from_prefixes([prefix]) + Supply(
         paths={"LD_RUN_PATH": (prefix / "lib",)}, packages=conda_versions(prefix)

@@ -6,9 +6,9 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.plan.axes import PythonVersion
-from pipeline.process import ask
+from pipeline.process import try_capture
 from pipeline.supply.packages import conda_install
 
 _PROBE = """
@@ -37,11 +37,14 @@ def find_python(version: PythonVersion) -> Path:
         if python_version(Path(candidate)) == str(version) and facts["headers"]:
             return Path(str(facts["executable"]))
     specs = [f"python={version.number}", f"python_abi {version.number}.* *_{version.abi}"]
-    return cached(f"python-{version}", specs, lambda at: conda_install(at, specs)) / "bin/python"
+    return (
+        cached_folder(f"python-{version}", specs, lambda at: conda_install(at, specs))
+        / "bin/python"
+    )
 
 
 @cache
 def _probe(interpreter: Path) -> dict[str, object]:
-    answer = ask(interpreter, "-I", "-B", "-c", _PROBE) or ""
+    answer = try_capture(interpreter, "-I", "-B", "-c", _PROBE) or ""
     last = answer.rpartition("\n")[2]
     return dict(json.loads(last)) if last.startswith('{"version"') else {}

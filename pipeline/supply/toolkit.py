@@ -4,7 +4,7 @@ import platform
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.cuda.libraries import NVIDIA_LIBRARIES
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import BuildError, UsageError
@@ -57,7 +57,7 @@ def supply_toolkit(cuda: CudaVersion, progress: Progress) -> Toolkit:
         progress.step(f"fetching the CUDA {cuda} toolkit")
         fetch(folder, cuda)
 
-    folder = cached(f"cuda-{cuda}", [platform.machine(), "layout 2"], fill)
+    folder = cached_folder(f"cuda-{cuda}", [platform.machine(), "layout 2"], fill)
     if cuda.major >= 13:
         packages = pip_versions(folder / "wheels")
     else:

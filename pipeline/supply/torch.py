@@ -9,7 +9,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.cuda.torch import pypi_has
 from pipeline.errors import BuildError, UsageError
 from pipeline.plan.axes import Flavor, PythonVersion, TorchVersion
@@ -86,7 +86,7 @@ def _fetched(
         _check_cuda(job, _read_cuda(site), f"the {requirement} that was fetched")
 
     try:
-        site = cached("torch", (requirement, python, sys.platform, job.machine, index), fill)
+        site = cached_folder("torch", (requirement, python, sys.platform, job.machine, index), fill)
     except BuildError as error:
         raise BuildError(
             f"cannot get {requirement} for {job.id}, Python {python}: {error.message}",
@@ -102,7 +102,7 @@ def _fetched(
 
     # Apart from torch, so that these headers have one path for all Pythons and the compile cache
     # hits. The files are links into uv's cache: they are neither fetched nor stored twice.
-    prefixes = [cached("torch-nvidia", nvidia, fill_nvidia) / "prefix"] if nvidia else []
+    prefixes = [cached_folder("torch-nvidia", nvidia, fill_nvidia) / "prefix"] if nvidia else []
     return _supply((site,), prefixes, packages)
 
 
@@ -115,7 +115,9 @@ def _installed(job: Job, interpreter: Path) -> Supply:
     nvidia = [path for site in sites for path in sorted(site.glob("nvidia/*"))]
     # A conda environment has cuDNN's and NCCL's headers in its own include folder.
     conda = [Path(found["prefix"])] if Path(found["prefix"], "conda-meta").is_dir() else []
-    linked = cached("torch-nvidia", (nvidia, packages), lambda f: link_prefix(f / "prefix", nvidia))
+    linked = cached_folder(
+        "torch-nvidia", (nvidia, packages), lambda f: link_prefix(f / "prefix", nvidia)
+    )
     unchanged = Supply(env={"PYTHONDONTWRITEBYTECODE": "1"})
     return _supply(sites, [linked / "prefix", *conda], packages) + unchanged
 

@@ -15,7 +15,7 @@ from pipeline.wheel.filters import WheelFilter
 
 if TYPE_CHECKING:
     from pipeline.download.links import Link
-    from pipeline.download.published import Published
+    from pipeline.download.published import WheelDownloader
 
 # A bare name stays a path, or a missing folder `dist` would be looked for on PyPI.
 _REQUIREMENT = re.compile(r"\s*[\w.-]+(\[[^]]*\])?\s*([<>=]|[!~]=)[^/\\]*")
@@ -55,10 +55,10 @@ class Inputs:
         return self._fetch(kept, links)
 
     @cached_property
-    def _published(self) -> Published:
-        from pipeline.download.published import Published
+    def _published(self) -> WheelDownloader:
+        from pipeline.download.published import WheelDownloader
 
-        return Published(self._progress)
+        return WheelDownloader(self._progress)
 
     def _links(self, name: str, wheel_filter: WheelFilter, for_a_gpu: bool) -> list[Link]:
         found = self._published.find(name, wheel_filter)
@@ -78,7 +78,7 @@ class Inputs:
         for number, link in enumerate(links, 1):
             self._progress.step(f"fetching {link.file} ({number} of {len(links)})")
             with self._published.fetch(link) as path:
-                yield LocalWheel(path, link.shown_url)
+                yield LocalWheel(path, link.display_url)
 
 
 def _none_fits(files: Iterable[str]) -> UsageError:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipeline.errors import PipelineError, UsageError
 from pipeline.plan.job import Plan
-from pipeline.process import ask
+from pipeline.process import try_capture
 from pipeline.workflow.generate import generate, generated_from
 from pipeline.workflow.paths import WORKFLOWS, recipe_path, workflow_path
 
@@ -88,7 +88,9 @@ def unseen(workflows: Sequence[WorkflowFile]) -> Iterator[str]:
     """Workflows that lie below the top of their repository, where GitHub does not look."""
     for workflow in workflows:
         file = workflow.plan.file
-        if not (file.root / ".git").exists() and ask("git", "-C", file.root, "ls-files", "."):
+        if not (file.root / ".git").exists() and try_capture(
+            "git", "-C", file.root, "ls-files", "."
+        ):
             yield (
                 f"GitHub reads workflows at the top of a repository alone, not {workflow.path}; "
                 f"move {file.path} to matrix/ there"

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from pipeline.process import ask
+from pipeline.process import try_capture
 from pipeline.recipe.load import RecipeFile
 
 DISTRIBUTION = "cuda-wheel-pipeline"
@@ -114,9 +114,9 @@ def origin_of(record: dict[str, dict[str, object] | str]) -> str:
         case {"dir_info": _}:
             clone = url2pathname(urlsplit(url).path)
             # A folder that merely lies inside some repository is no part of it.
-            tracked = ask("git", "-C", clone, "ls-files", "pyproject.toml")
-            if tracked and (head := ask("git", "-C", clone, "rev-parse", "HEAD")):
-                folder = ask("git", "-C", clone, "rev-parse", "--show-prefix") or ""
+            tracked = try_capture("git", "-C", clone, "ls-files", "pyproject.toml")
+            if tracked and (head := try_capture("git", "-C", clone, "rev-parse", "HEAD")):
+                folder = try_capture("git", "-C", clone, "rev-parse", "--show-prefix") or ""
                 top = url.removesuffix("/").rsplit("/", folder.count("/"))[0]
                 return _git(_remote(clone, head) or top, head, folder.rstrip("/"))
         case {"archive_info": {"hashes": {"sha256": str(digest)}}}:
@@ -127,9 +127,11 @@ def origin_of(record: dict[str, dict[str, object] | str]) -> str:
 def _remote(clone: str, commit: str) -> str | None:
     """The URL of a remote that is known to hold the commit."""
     listing = ("for-each-ref", "--contains", commit, "--format=%(refname:lstrip=2)", "refs/remotes")
-    remotes = {name.split("/")[0] for name in (ask("git", "-C", clone, *listing) or "").split()}
+    remotes = {
+        name.split("/")[0] for name in (try_capture("git", "-C", clone, *listing) or "").split()
+    }
     chosen = "origin" if "origin" in remotes else min(remotes, default=None)
-    return chosen and ask("git", "-C", clone, "remote", "get-url", chosen)
+    return chosen and try_capture("git", "-C", clone, "remote", "get-url", chosen)
 
 
 def _git(url: str, commit: str, folder: str) -> str:

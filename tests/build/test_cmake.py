@@ -5,7 +5,7 @@ import sysconfig
 import pytest
 
 from pipeline.build.inside import cmake
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.errors import RecipeError
 from pipeline.supply.packages import pip_install
 from tests.support.native import job_for
@@ -26,7 +26,7 @@ add_library(broken SHARED broken.cpp)
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    tools = cached("test-tool", "cmake", lambda site: pip_install(site, "cmake", "ninja"))
+    tools = cached_folder("test-tool", "cmake", lambda site: pip_install(site, "cmake", "ninja"))
     monkeypatch.setenv("PATH", f"{tools}/cmake/data/bin:{tools}/bin:{os.environ['PATH']}")
     monkeypatch.setenv("CMAKE_ARGS", "-DGIVEN=yes -DCMAKE_CUDA_ARCHITECTURES:STRING=90")
     monkeypatch.setenv("CUDAARCHS", "90")

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.gate.verify import verify_wheel
 from pipeline.plan.expectation import expectation_for
 from pipeline.supply.packages import pip_install, pip_versions
@@ -49,7 +49,7 @@ int main(int, char **words) {
 def test_a_spark_wheel_is_repaired_passes_the_gate_and_loads(tmp_path):
     job = job_for("linux-cuda", machine="aarch64", archs="12.1+PTX")
     arm = ("--python-platform", "aarch64-manylinux_2_28", "nvidia-cuda-runtime==13.0.96")
-    runtime = cached("test-tool", arm, lambda site: pip_install(site, *arm))
+    runtime = cached_folder("test-tool", arm, lambda site: pip_install(site, *arm))
     build = tmp_path / "build"
     helper = library(
         build / "libhelper.so", "int helper() { return 7; }", compiler=(GXX, "-x", "c")

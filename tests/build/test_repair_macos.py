@@ -11,7 +11,7 @@ import pytest
 from macholib.mach_o import LC_CODE_SIGNATURE, LC_RPATH
 from macholib.MachO import MachO
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.gate.verify import verify_wheel
 from pipeline.plan.expectation import expectation_for
 from pipeline.supply.packages import conda_install, pip_install
@@ -31,7 +31,7 @@ def env(tmp_path):
 
 
 def dylib(path, code, *flags, install_name=None, macos="11.0"):
-    zig = cached("test-tool", "zig", lambda site: pip_install(site, "ziglang==0.14.1"))
+    zig = cached_folder("test-tool", "zig", lambda site: pip_install(site, "ziglang==0.14.1"))
     path.parent.mkdir(parents=True, exist_ok=True)
     source = path.with_suffix(".c")
     source.write_text(code)
@@ -72,7 +72,7 @@ def errors(wheel, job):
 
 def test_libomp_and_a_closure_are_bundled_and_signed_again(tmp_path, env, monkeypatch):
     monkeypatch.setenv("CONDA_OVERRIDE_OSX", "14.0")
-    prefix = cached(
+    prefix = cached_folder(
         "test-tool", "libomp", lambda at: conda_install(at, ["llvm-openmp"], platform="osx-arm64")
     )
     build = tmp_path / "build"

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.doctor.causes import explain, known_causes
 from pipeline.errors import UsageError
@@ -26,7 +26,9 @@ from tests.support.command import ROOT
 def tools():
     """Variables under which the toolkit and CMake are on PATH."""
     toolkit = supply_toolkit(CudaVersion(13, 0), SimpleNamespace(step=print))
-    cmake = cached("test-tool", "cmake 4.1", lambda at: pip_install(at, "cmake==4.1.*", "ninja"))
+    cmake = cached_folder(
+        "test-tool", "cmake 4.1", lambda at: pip_install(at, "cmake==4.1.*", "ninja")
+    )
     path = [toolkit.home / "bin", cmake / "cmake/data/bin", cmake / "bin", "/usr/bin", "/bin"]
     path.insert(3, Path(sys.executable).parent)
     return {"PATH": os.pathsep.join(map(str, path)), "TOOLKIT": str(toolkit.home), "LC_ALL": "C"}

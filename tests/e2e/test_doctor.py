@@ -4,7 +4,7 @@ import json
 import platform
 import subprocess
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.supply.packages import pip_install
 from tests.support.command import PIPELINE, pipeline
 from tests.support.machines import H100, add_package, add_torch, fake_gpus, make_environment
@@ -45,7 +45,7 @@ def test_the_report_describes_the_machine_and_holds_no_secret(tmp_path):
 
 def test_a_real_empty_meta_package_is_found_in_the_environment_and_in_its_log(tmp_path):
     wanted = "transformer-engine==2.11.0"
-    meta = cached("test-package", wanted, lambda folder: pip_install(folder, wanted))
+    meta = cached_folder("test-package", wanted, lambda folder: pip_install(folder, wanted))
     (make_environment(tmp_path / "env") / "meta.pth").write_text(f"{meta}\n")
     python = tmp_path / "env/bin/python"
     report = pipeline("doctor", "--python", python, code=1).stdout

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 import pipeline
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.supply.packages import pip_install
 from tests.support.binaries import PLAIN, gcc_library, versioned_library
 from tests.support.kernels import link, nvcc, unit
@@ -62,7 +62,7 @@ def version_need(removed):
         subprocess.run(command, check=True)
 
     if removed:
-        library = cached("test-library", ["unneeded", str(library)], fill) / "libk.so"
+        library = cached_folder("test-library", ["unneeded", str(library)], fill) / "libk.so"
     return {"libsibling.so": sibling, "libk.so": library}
 
 
@@ -257,7 +257,7 @@ def test_old_glibc_holds_a_segment_to_its_stated_alignment(tmp_path, align, load
 
 
 def from_pypi(requirement, soname):
-    site = cached("test-tool", requirement, lambda site: pip_install(site, requirement))
+    site = cached_folder("test-tool", requirement, lambda site: pip_install(site, requirement))
     return next(site.rglob(soname))
 
 

@@ -126,8 +126,8 @@ def test_plan_answers_a_workflow(tmp_path):
 def test_a_tag_gives_back_its_number(pattern, name, version, build):
     settings = ReleaseSettings(tag=pattern)
     tag = settings.tag_for(name, version, str(ReleaseDate(DATE, build)))
-    assert settings.build_of(tag, name, DATE) == build
-    assert settings.build_of(tag, name, "20260615") is None
+    assert settings.parse_build_number(tag, name, DATE) == build
+    assert settings.parse_build_number(tag, name, "20260615") is None
 
 
 @pytest.mark.parametrize(

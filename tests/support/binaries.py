@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.supply.packages import pip_install
 
 PLAIN = "int answer(void) { return 42; }"
@@ -17,19 +17,21 @@ def gcc_library(name, code=PLAIN, *flags, language="c"):
         command += [f"-Wl,-soname,{name}", "-Wl,--no-as-needed", *flags, "-o", folder / name]
         subprocess.run(command, input=code.encode(), check=True)
 
-    return cached("test-library", [name, code, flags, language], fill) / name
+    return cached_folder("test-library", [name, code, flags, language], fill) / name
 
 
 def versioned_library(name, version, function="answer"):
     """A library whose one function has that symbol version."""
     text = f"{version} {{ global: {function}; }};"
-    script = cached("test-map", text, lambda folder: (folder / "map").write_text(text)) / "map"
+    script = (
+        cached_folder("test-map", text, lambda folder: (folder / "map").write_text(text)) / "map"
+    )
     return gcc_library(name, PLAIN.replace("answer", function), f"-Wl,--version-script={script}")
 
 
 def zig_library(name, target, code=PLAIN, *flags):
     """For a target such as `aarch64-macos.12.0`, `aarch64-linux-gnu` or `x86_64-windows-gnu`."""
-    site = cached("test-tool", "zig", lambda site: pip_install(site, "ziglang==0.14.1"))
+    site = cached_folder("test-tool", "zig", lambda site: pip_install(site, "ziglang==0.14.1"))
 
     def fill(folder):
         (folder / "code.c").write_text(code)
@@ -38,7 +40,7 @@ def zig_library(name, target, code=PLAIN, *flags):
         caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(folder / "zig"))
         subprocess.run([*command, *flags], cwd=folder, env=os.environ | caches, check=True)
 
-    return cached("test-library", [name, target, code, flags], fill) / name
+    return cached_folder("test-library", [name, target, code, flags], fill) / name
 
 
 def universal(*slices):

@@ -12,7 +12,7 @@ from functools import cache
 import requests
 from jsonschema import Draft4Validator
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 
 _PACKAGE = "@octokit/openapi/-/openapi-24.0.0.tgz"
 _SHA512 = "KIpEIm6oND1tyTT3m/xyJZVJuduifs9BKLevaIjm+MBheg4ossTzLrx2leNgJoXccoIx5SjGGH/Esu/yecjirg=="
@@ -46,7 +46,7 @@ def _fetch(folder):
 @cache
 def _paths():
     return json.loads(
-        (cached("github-openapi", (_PACKAGE, _WANTED), _fetch) / "paths.json").read_text()
+        (cached_folder("github-openapi", (_PACKAGE, _WANTED), _fetch) / "paths.json").read_text()
     )
 
 

@@ -6,7 +6,7 @@ import sys
 
 from uv import find_uv_bin
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.supply.packages import pip_install
 
 PLATFORM = "x86_64-manylinux_2_28"
@@ -14,7 +14,7 @@ PLATFORM = "x86_64-manylinux_2_28"
 
 def tool(name):
     """How to start a tool from PyPI, with none of this machine's settings for installers."""
-    site = cached("test-tool", (name, sys.version), lambda folder: pip_install(folder, name))
+    site = cached_folder("test-tool", (name, sys.version), lambda folder: pip_install(folder, name))
     env = {k: v for k, v in os.environ.items() if not k.startswith(("PIP_", "UV_"))}
     env |= {"PYTHONPATH": str(site), "PIP_CONFIG_FILE": os.devnull}
     return [sys.executable, "-m", name.partition("=")[0]], env

@@ -4,7 +4,7 @@ import os
 import subprocess
 from types import SimpleNamespace
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.supply.toolkit import supply_toolkit
@@ -39,7 +39,7 @@ def nvcc(cuda, name, key, *arguments, source=None):
         env = os.environ | {"LIBRARY_PATH": str(toolkit.home / "lib64")}
         subprocess.run([*command, *arguments, "-o", folder / name], env=env, check=True)
 
-    return cached("test-cuda", [cuda, name, key, arguments, source], fill) / name
+    return cached_folder("test-cuda", [cuda, name, key, arguments, source], fill) / name
 
 
 def unit(archs, kernel="attention_fwd", *flags, cuda="13.0"):

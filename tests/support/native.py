@@ -18,7 +18,7 @@ from elftools.elf.elffile import ELFFile
 
 from pipeline.build.inside.repair import repair
 from pipeline.build.repair import finish, repair_spec
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 from pipeline.plan.jobs import make_plan
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.recipe.load import load_recipe
@@ -68,7 +68,10 @@ def make_wheel(folder, files, platform="linux_x86_64", metadata="", version="1.0
 
 
 def patchelf_folder():
-    return cached("test-tool", "patchelf", lambda site: pip_install(site, "patchelf>=0.19")) / "bin"
+    return (
+        cached_folder("test-tool", "patchelf", lambda site: pip_install(site, "patchelf>=0.19"))
+        / "bin"
+    )
 
 
 def repaired(wheel, job=None, supply=Supply(), env=None):  # noqa: B008

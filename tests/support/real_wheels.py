@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 
 with Path(__file__).with_suffix(".tsv").open(encoding="utf-8") as table:
     WHEELS = {row["name"]: row for row in csv.DictReader(table, delimiter="\t")}
@@ -23,5 +23,5 @@ def real_wheel(name):
         with wheel.open("rb") as stream:
             assert hashlib.file_digest(stream, "sha256").hexdigest() == pin["sha256"]
 
-    (wheel,) = cached("test-wheel", pin["sha256"], fill).glob("*.whl")
+    (wheel,) = cached_folder("test-wheel", pin["sha256"], fill).glob("*.whl")
     return wheel

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.build.inside.spec import FOR_SCCACHE
-from pipeline.cache import cache_dir, cached
+from pipeline.cache import cache_dir, cached_folder
 from pipeline.plan.job import Job
 from pipeline.supply.packages import conda_install
 
@@ -40,7 +40,11 @@ class CompileReport:
 
 def supply_sccache() -> Path:
     specs = ["sccache>=0.11,<0.17"]
-    return cached("sccache", specs, lambda prefix: conda_install(prefix, specs)) / "bin" / "sccache"
+    return (
+        cached_folder("sccache", specs, lambda prefix: conda_install(prefix, specs))
+        / "bin"
+        / "sccache"
+    )
 
 
 def store_of(recipe: str, job: Job) -> Path:

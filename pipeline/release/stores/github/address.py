@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pipeline.doctor.redact import redact
 from pipeline.errors import UsageError
-from pipeline.process import ask
+from pipeline.process import try_capture
 
 PUBLIC_API = "https://api.github.com"
 _SLUG = r"([A-Za-z0-9][\w.-]*)/((?!\.+(?:git)?/?$)[\w.-]+?)(?:\.git)?/?"
@@ -44,7 +44,9 @@ def find_address(destination: str, root: Path) -> Address:
         if not match:
             raise UsageError(f"{redact(slug)!r} is no repository", "write it as github:OWNER/REPO")
         owner, repo = match.groups()
-    elif found := _remote(ask("git", "config", "remote.origin.url", cwd=root), _web_host(api)):
+    elif found := _remote(
+        try_capture("git", "config", "remote.origin.url", cwd=root), _web_host(api)
+    ):
         owner, repo = found
     else:
         raise UsageError(
@@ -89,4 +91,4 @@ def _token(host: str) -> str | None:
             if not re.fullmatch(r"[!-~]+", token):
                 raise UsageError(f"{name} holds more than a token", "set it to the token alone")
             return token
-    return ask("gh", "auth", "token", "--hostname", host) or None
+    return try_capture("gh", "auth", "token", "--hostname", host) or None

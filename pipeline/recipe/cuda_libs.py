@@ -10,7 +10,7 @@ from pipeline.errors import suggest
 from pipeline.recipe.values import RequirementText
 
 
-def cuda_library(name: str) -> NvidiaLibrary:
+def find_cuda_library(name: str) -> NvidiaLibrary:
     """Look up a library by a name such as `cudnn` or `nvidia-cudnn-cu13`, or raise ValueError."""
     short_name = re.sub(r"^nvidia-|-cu\d\d$", "", name.lower().replace("_", "-"))
     for library in NVIDIA_LIBRARIES.values():
@@ -27,7 +27,7 @@ def _check_cuda_lib(text: str) -> str:
     match = re.fullmatch(r"\s*([\w.-]+)[^\[@;]*", text)
     if not match:
         raise ValueError(f"{text!r} must be a name with an optional version range: cudnn>=9.22")
-    cuda_library(match[1])
+    find_cuda_library(match[1])
     return text
 
 
