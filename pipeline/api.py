@@ -9,7 +9,7 @@ from pathlib import Path
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.drivers import parse_driver
 from pipeline.cuda.gpus import parse_gpu
-from pipeline.errors import UsageError
+from pipeline.errors import UsageError, split_message_and_fix
 from pipeline.gate.report import Report
 from pipeline.gate.verify import verify_wheel
 from pipeline.plan.expectation import Expectation, expectation_for
@@ -68,7 +68,7 @@ def expectation(
             alternatives=(*base.alternatives, *_many(alternatives)),
         )
     except ValueError as error:
-        raise UsageError(*str(error).split("; ", 1)) from None
+        raise UsageError(*split_message_and_fix(str(error))) from None
 
 
 def _many(value: str | Iterable[str]) -> list[str]:

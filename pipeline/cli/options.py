@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.cli.output import Stderr
-from pipeline.errors import UsageError
+from pipeline.errors import UsageError, split_message_and_fix
 
 if TYPE_CHECKING:
     from pipeline.build.options import BuildOptions
@@ -84,7 +84,8 @@ def chosen_pythons(args: argparse.Namespace) -> dict[PythonVersion, Path | None]
             chosen[PythonVersion.parse(parse_python(version or text))] = interpreter
         except ValueError as error:
             fix = "give a version such as 3.12, or the path of a CPython"
-            raise UsageError(f"--python: {str(error).partition('; ')[0]}", fix) from None
+            message, _ = split_message_and_fix(str(error))
+            raise UsageError(f"--python: {message}", fix) from None
     return chosen
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pipeline.cuda.arch import Capability
 from pipeline.cuda.drivers import parse_driver
 from pipeline.cuda.gpus import describe_gpu, parse_gpu
-from pipeline.errors import PipelineError, UsageError
+from pipeline.errors import PipelineError, UsageError, split_message_and_fix
 from pipeline.machine.gpus import Devices, Gpu, find_devices
 from pipeline.machine.target import Target
 
@@ -20,7 +20,7 @@ def with_devices(target: Target, gpus: Sequence[str], driver: str | None) -> Tar
         named = () if cpu_wanted else tuple(_gpu(name) for name in names)
         version = parse_driver(driver) if driver is not None else None
     except ValueError as error:
-        raise UsageError(*str(error).split("; ", 1)) from error
+        raise UsageError(*split_message_and_fix(str(error))) from error
     devices = Devices() if cpu_wanted or (named and version) else find_devices()
     if devices.fault and not named:
         raise PipelineError(

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from pipeline.errors import RecipeError
+from pipeline.errors import RecipeError, split_message_and_fix
 from pipeline.recipe.document import KeyPath
 from pipeline.recipe.load import RecipeFile
 from pipeline.recipe.model import Settings
@@ -42,7 +42,7 @@ class Layers:
         try:
             yield
         except ValueError as error:
-            raise self.error(field, *str(error).split("; ", 1)) from None
+            raise self.error(field, *split_message_and_fix(str(error))) from None
 
 
 def _merge(wide: Any, narrow: Any) -> Any:
