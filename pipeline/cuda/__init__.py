@@ -1,1 +1,1 @@
-"""Archs, GPUs, drivers, toolkits and torch builds: tables and rules. No I/O."""
+"""Tables and rules about archs, GPUs, drivers, toolkits and torch. This package does no I/O."""

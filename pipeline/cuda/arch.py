@@ -1,4 +1,4 @@
-"""Compile targets: how projects spell them, and which GPUs each one runs on."""
+"""Parse and format CUDA archs, and decide which GPUs the code for an arch runs on."""
 
 import re
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ class Capability(NamedTuple):
 
     @classmethod
     def from_number(cls, number: int) -> Self:
-        """90 is 9.0, and 121 is 12.1."""
+        """Convert nvcc's number: 90 is 9.0, and 121 is 12.1."""
         return cls(*divmod(number, 10))
 
     @property
@@ -25,43 +25,49 @@ class Capability(NamedTuple):
         return f"{self.major}.{self.minor}"
 
 
-# NVIDIA does not promise that a cubin carries between these and desktop parts.
-TEGRA = frozenset(map(Capability.from_number, (53, 62, 72, 87, 101, 110)))
+# These are the Jetson and DRIVE GPUs. NVIDIA does not promise that their cubins run on other GPUs,
+# or that the cubins of other GPUs run on them.
+TEGRA = frozenset(Capability.from_number(number) for number in (53, 62, 72, 87, 101, 110))
 
 
 class Arch(NamedTuple):
-    """What nvcc compiles for: a capability, and `a` (that GPU alone), `f` (its family) or ''."""
+    """A target that nvcc compiles for, such as 9.0 or 9.0a."""
 
     capability: Capability
     suffix: str = ""
+    """`a` for code that runs only on this capability, `f` for its family, or empty."""
 
     @property
     def name(self) -> str:
-        """As nvcc spells it after `sm_`: 90a."""
+        """The part of nvcc's name that follows `sm_`, such as 90a."""
         return f"{self.capability.number}{self.suffix}"
 
     def __str__(self) -> str:
         return f"{self.capability}{self.suffix}"
 
     def cubin_runs_on(self, gpu: Capability) -> bool:
-        own = self.capability
-        if gpu == own:
+        built_for = self.capability
+        if gpu == built_for:
             return True
-        if self.suffix == "a" or own in TEGRA or gpu in TEGRA:
+        if self.suffix == "a" or built_for in TEGRA or gpu in TEGRA:
             return False
-        return gpu.major == own.major and gpu.minor > own.minor
+        return gpu.major == built_for.major and gpu.minor > built_for.minor
 
     def ptx_runs_on(self, gpu: Capability) -> bool:
-        """Whether a driver that knows this PTX's ISA version can compile it for `gpu`."""
-        return self.cubin_runs_on(gpu) if self.suffix else gpu >= self.capability
+        """Check whether a driver can compile this PTX for `gpu`, if it knows the ISA version."""
+        if self.suffix:
+            return self.cubin_runs_on(gpu)
+        return gpu >= self.capability
 
 
-_WORD = re.compile(
+_ARCH = re.compile(
     r"(?P<prefix>sm_?|compute_)?(?P<major>[1-9][0-9]?)\.?(?P<minor>[0-9])(?P<suffix>[af]?)"
     r"(?P<kind>\+ptx|-real|-virtual)?"
 )
-# In `-gencode arch=compute_90,code=sm_90` only the code is put into the fatbin.
-_GENCODE_NOISE = re.compile(r"(?:-gencode|--generate-code)[= ]|arch=compute_\w+,code=|[\[\]\"']")
+# In `-gencode arch=compute_90,code=sm_90` only `code` says what the fatbin holds. This pattern
+# matches the rest of the flag.
+_GENCODE_SYNTAX = re.compile(r"(?:-gencode|--generate-code)[= ]|arch=compute_\w+,code=|[\[\]\"']")
+_MACHINE_DEPENDENT = ("native", "auto", "all", "all-major", "common")
 _GENERATIONS = {
     "volta": "7.0",
     "turing": "7.5",
@@ -74,31 +80,34 @@ _GENERATIONS = {
 
 @dataclass(frozen=True)
 class Archs:
-    """The cubins and the PTX that a build is to hold, each sorted."""
+    """The archs that a build should have cubins and PTX for. Both lists are sorted."""
 
     cubin: tuple[Arch, ...] = ()
     ptx: tuple[Arch, ...] = ()
 
     @classmethod
     def parse(cls, spelling: str | Iterable[str]) -> Self:
-        """Read torch's, CMake's or nvcc's spelling. A bare `90` is a cubin and no PTX.
+        """Parse a list in the syntax of torch, CMake or nvcc. A bare `90` is a cubin without PTX.
 
-        Raises ValueError with a message for the user.
+        Raise ValueError, with a message for the user, if the list is not valid.
         """
         text = spelling if isinstance(spelling, str) else ";".join(spelling)
-        text = re.sub(r"\s*\+\s*", "+", _GENCODE_NOISE.sub(" ", text.lower()))
-        cubin, ptx = set(), set()
+        text = _GENCODE_SYNTAX.sub(" ", text.lower())
+        text = re.sub(r"\s*\+\s*", "+", text)
+        cubin = set()
+        ptx = set()
         for word in re.findall(r"[^\s;,]+", text):
-            match = _WORD.fullmatch(word)
+            match = _ARCH.fullmatch(word)
             if not match or (match["prefix"] == "compute_" and match["kind"]):
-                raise ValueError(_why_no_arch(word))
+                raise ValueError(_explain_bad_arch(word))
             arch = Arch(Capability(int(match["major"]), int(match["minor"])), match["suffix"])
             if arch.capability.major < 2:
+                # `12` was parsed as 1.2, but the user means 12.0.
                 raise ValueError(f"{word!r} is no arch: for {arch.name}.0, write the .0 too")
-            only_ptx = match["prefix"] == "compute_" or match["kind"] == "-virtual"
-            if not only_ptx:
+            is_ptx_only = match["prefix"] == "compute_" or match["kind"] == "-virtual"
+            if not is_ptx_only:
                 cubin.add(arch)
-            if only_ptx or match["kind"] == "+ptx":
+            if is_ptx_only or match["kind"] == "+ptx":
                 ptx.add(arch)
         if not cubin and not ptx:
             raise ValueError("the list of archs is empty; write one such as 8.0;9.0+PTX")
@@ -112,39 +121,56 @@ class Archs:
         return bool(self.all)
 
     def __str__(self) -> str:
-        """The usual spelling, which `parse` reads back to the same value."""
-        return ";".join(self._spell("{0}", "compute_{0.name}", "{0}+PTX"))
+        """Return the usual form, such as `8.0;9.0+PTX`. `parse` reads it back unchanged."""
+        words = []
+        for arch in self.all:
+            if arch not in self.ptx:
+                words.append(str(arch))
+            elif arch not in self.cubin:
+                words.append(f"compute_{arch.name}")
+            else:
+                words.append(f"{arch}+PTX")
+        return ";".join(words)
 
     @property
     def torch(self) -> str:
-        """For TORCH_CUDA_ARCH_LIST, which cannot ask for PTX without its cubin."""
-        return ";".join(self._spell("{0}", "{0}+PTX", "{0}+PTX"))
+        """The value for TORCH_CUDA_ARCH_LIST, which cannot ask for PTX without its cubin."""
+        words = [f"{arch}+PTX" if arch in self.ptx else str(arch) for arch in self.all]
+        return ";".join(words)
 
     @property
     def cmake(self) -> str:
-        return ";".join(self._spell("{0.name}-real", "{0.name}-virtual", "{0.name}"))
+        """The value for CMAKE_CUDA_ARCHITECTURES, where a bare `90` is both a cubin and PTX."""
+        words = []
+        for arch in self.all:
+            if arch not in self.ptx:
+                words.append(f"{arch.name}-real")
+            elif arch not in self.cubin:
+                words.append(f"{arch.name}-virtual")
+            else:
+                words.append(arch.name)
+        return ";".join(words)
 
     @property
     def numbers(self) -> str:
+        """The archs as plain numbers, such as `80;90a`, with no mark for cubin or PTX."""
         return ";".join(arch.name for arch in self.all)
 
     @property
     def gencode(self) -> str:
-        """nvcc's flags."""
-        return " ".join(
-            f"-gencode=arch=compute_{arch.name},code={kind}_{arch.name}"
-            for kind, archs in (("sm", self.cubin), ("compute", self.ptx))
-            for arch in archs
-        )
-
-    def _spell(self, cubin: str, ptx: str, both: str) -> list[str]:
-        forms = {(True, False): cubin, (False, True): ptx, (True, True): both}
-        return [forms[arch in self.cubin, arch in self.ptx].format(arch) for arch in self.all]
+        """The `-gencode` flags for nvcc."""
+        flags = []
+        for arch in self.cubin:
+            flags.append(f"-gencode=arch=compute_{arch.name},code=sm_{arch.name}")
+        for arch in self.ptx:
+            flags.append(f"-gencode=arch=compute_{arch.name},code=compute_{arch.name}")
+        return " ".join(flags)
 
 
-def _why_no_arch(word: str) -> str:
-    if word in ("native", "auto", "all", "all-major", "common"):
+def _explain_bad_arch(word: str) -> str:
+    if word in _MACHINE_DEPENDENT:
         return f"{word!r} depends on the build machine; name the archs, as in 8.0;9.0+PTX"
-    if generation := _GENERATIONS.get(word.removesuffix("+ptx")):
-        return f"{word!r} is a generation of GPUs; name its archs, as in {generation}"
+    generation_archs = _GENERATIONS.get(word.removesuffix("+ptx"))
+    if generation_archs:
+        return f"{word!r} is a generation of GPUs; name its archs, as in {generation_archs}"
     return f"{word!r} is no arch; write 9.0, 90, sm_90a, 100f, 90-real or 12.0+PTX"

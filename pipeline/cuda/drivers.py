@@ -1,4 +1,4 @@
-"""Which driver device code and NVIDIA's packages need."""
+"""Find the oldest NVIDIA driver that a GPU, device code or one of NVIDIA's packages needs."""
 
 import re
 from typing import NamedTuple
@@ -8,88 +8,133 @@ from packaging.version import Version
 from pipeline.cuda.arch import Capability
 from pipeline.cuda.toolkits import CUBIN_DRIVER, TOOLKITS
 
-_NEWEST = TOOLKITS[max(TOOLKITS)].driver
-# The branches of CUDA 11.0 to 11.7, which are too old to build with but still met in wheels.
-_OLD_PTX = dict(enumerate(("450", "455", "460", "465", "470", "495", "510", "515")))
-_ZSTD = Version("550.54.14")
-# By capability, where it is not the driver of the first toolkit in our table that has the target.
-_FIRST_DRIVERS = {86: "455", 89: "520", 90: "520", 121: "580.65.06"}
+_NEWEST_KNOWN_DRIVER = TOOLKITS[max(TOOLKITS)].driver
+_ZSTD_DRIVER = Version("550.54.14")
+# The driver branch for the PTX of CUDA 11.0 to 11.7. This tool does not build with those toolkits,
+# but published wheels still hold their PTX.
+_OLD_PTX_DRIVERS = {
+    (7, 0): "450",
+    (7, 1): "455",
+    (7, 2): "460",
+    (7, 3): "465",
+    (7, 4): "470",
+    (7, 5): "495",
+    (7, 6): "510",
+    (7, 7): "515",
+}
+# A GPU's first driver is usually the driver of the first toolkit in TOOLKITS that compiles for it.
+# These capabilities are the exceptions.
+_FIRST_GPU_DRIVERS = {86: "455", 89: "520", 90: "520", 121: "580.65.06"}
 
 PACKAGE_FLOORS = {"nvidia-cublas": (Version("13.5"), Version("590"))}
-"""From this version on, the package needs this driver, which is above its CUDA major's."""
+"""The packages that need a newer driver than their CUDA major version does.
+
+Each value is the first package version that does so, and the driver that it needs.
+"""
 
 
 class Need(NamedTuple):
-    """A floor on the driver. The greater of two is the one that counts."""
+    """A minimum driver version, and the reason for it. `max` gives the strictest of several."""
 
     driver: Version
     unknown: bool
-    """The cause is newer than the tables: the floor is somewhere above `driver`."""
+    """Whether the cause is newer than this tool's tables. The real minimum is above `driver`."""
     cause: str
 
     def met_by(self, have: Version) -> bool | None:
-        """None when the tables cannot say."""
-        if self.unknown:
-            return None if have.major > self.driver.major else False
-        return meets(have, self.driver)
+        """Check whether the driver `have` is new enough. Return None if the tables cannot say."""
+        if not self.unknown:
+            return meets(have, self.driver)
+        if have.major > self.driver.major:
+            return None
+        return False
 
     @property
     def text(self) -> str | None:
+        """The minimum driver as NVIDIA writes it, or None if it is unknown."""
         return None if self.unknown else spell_driver(self.driver)
 
     def __str__(self) -> str:
-        return self.text or f"newer than {self.driver.major}"
+        if self.unknown:
+            return f"newer than {self.driver.major}"
+        return spell_driver(self.driver)
 
 
 def parse_driver(text: str) -> Version:
-    """Read `580.65.06`, `580` or `R580`. Raises ValueError with a message for the user."""
-    if match := re.fullmatch(r"[Rr]?([0-9]{3,4}(\.[0-9]{1,4}){0,2})", text.strip()):
-        return Version(match[1])
-    raise ValueError(
-        f"{text!r} is no driver version; write nvidia-smi's 'Driver Version', as in 580.65.06,"
-        " or its branch, 580"
-    )
+    """Parse `580.65.06`, `580` or `R580`, or raise ValueError with a message for the user."""
+    match = re.fullmatch(r"[Rr]?([0-9]{3,4}(\.[0-9]{1,4}){0,2})", text.strip())
+    if not match:
+        raise ValueError(
+            f"{text!r} is no driver version; write nvidia-smi's 'Driver Version', as in 580.65.06,"
+            " or its branch, 580"
+        )
+    return Version(match[1])
 
 
 def spell_driver(driver: Version) -> str:
-    """As NVIDIA writes it: 580.65.06, where `str` would give 580.65.6."""
+    """Format a driver version as NVIDIA does: 580.65.06, where `str` would give 580.65.6."""
     return ".".join(f"{part:02}" for part in driver.release)
 
 
 def meets(have: Version, need: Version) -> bool:
-    """Whether a driver is new enough. A bare branch, such as 580, stands for its newest release."""
-    return have.major >= need.major if len(have.release) == 1 else have >= need
+    """Check whether a driver is new enough. A bare branch such as 580 means its newest release."""
+    is_branch = len(have.release) == 1
+    if is_branch:
+        return have.major >= need.major
+    return have >= need
 
 
 def major_need(major: int, what: str) -> Need:
-    """What any cubin or runtime library of that CUDA major version needs."""
-    known = CUBIN_DRIVER.get(max(major, min(CUBIN_DRIVER)))
-    return Need(known or _NEWEST, not known, f"{what} CUDA {major}")
+    """Return the driver that any cubin or runtime library of a CUDA major version needs.
+
+    `what` starts the cause: "code from" gives "code from CUDA 13".
+    """
+    cause = f"{what} CUDA {major}"
+    # A CUDA version that is older than the table gets the oldest driver in the table.
+    driver = CUBIN_DRIVER.get(max(major, min(CUBIN_DRIVER)))
+    if driver is None:
+        return Need(_NEWEST_KNOWN_DRIVER, unknown=True, cause=cause)
+    return Need(driver, unknown=False, cause=cause)
 
 
 def gpu_need(gpu: Capability) -> Need | None:
-    """The first driver that knows the GPU. None where any driver for CUDA 11 does, or none does."""
+    """Return the first driver that supports the GPU.
+
+    Return None if every driver for CUDA 11 supports it, or if the tables do not list it.
+    """
     cause = f"older drivers do not know GPUs of capability {gpu}"
-    if gpu.number in _FIRST_DRIVERS:
-        return Need(Version(_FIRST_DRIVERS[gpu.number]), False, cause)
-    first = next((each for each in TOOLKITS.values() if gpu.number in each.targets), None)
-    return Need(first.driver, False, cause) if first and first.version > min(TOOLKITS) else None
+    if gpu.number in _FIRST_GPU_DRIVERS:
+        return Need(Version(_FIRST_GPU_DRIVERS[gpu.number]), unknown=False, cause=cause)
+    for toolkit in TOOLKITS.values():
+        if gpu.number in toolkit.targets:
+            if toolkit.version == min(TOOLKITS):
+                return None
+            return Need(toolkit.driver, unknown=False, cause=cause)
+    return None
 
 
 def ptx_need(isa: tuple[int, int]) -> Need:
-    cause = f"its PTX has ISA {isa[0]}.{isa[1]}"
-    if isa < (7, 8):
-        return Need(Version(_OLD_PTX[isa[1] if isa[0] == 7 else 0]), False, cause)
-    for release in TOOLKITS.values():
-        if release.ptx_isa >= isa:
-            return Need(release.driver, False, f"{cause}, from CUDA {release.version}")
-    return Need(_NEWEST, True, f"{cause}, which is newer than this tool's tables")
+    """Return the first driver that can compile PTX of this ISA version."""
+    major, minor = isa
+    cause = f"its PTX has ISA {major}.{minor}"
+    # An ISA that is older than the table gets the oldest driver in the table.
+    old_driver = _OLD_PTX_DRIVERS.get(max(isa, min(_OLD_PTX_DRIVERS)))
+    if old_driver:
+        return Need(Version(old_driver), unknown=False, cause=cause)
+    for toolkit in TOOLKITS.values():
+        if toolkit.ptx_isa >= isa:
+            cause += f", from CUDA {toolkit.version}"
+            return Need(toolkit.driver, unknown=False, cause=cause)
+    cause += ", which is newer than this tool's tables"
+    return Need(_NEWEST_KNOWN_DRIVER, unknown=True, cause=cause)
 
 
 def zstd_need() -> Need:
-    return Need(_ZSTD, False, "its fatbins are compressed with --compress-mode size or balance")
+    """Return the first driver that can load fatbins that are compressed with zstd."""
+    cause = "its fatbins are compressed with --compress-mode size or balance"
+    return Need(_ZSTD_DRIVER, unknown=False, cause=cause)
 
 
-def major_of_isa(isa: tuple[int, int]) -> int:
-    """The CUDA major version that writes this PTX: ISA 7 is CUDA 11's, and 9 is CUDA 13's."""
+def cuda_major_for_isa(isa: tuple[int, int]) -> int:
+    """Return the CUDA major version that writes this PTX: 11 for ISA 7, and 13 for ISA 9."""
     return isa[0] + 4

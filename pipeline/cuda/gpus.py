@@ -1,4 +1,4 @@
-"""GPUs by name, and their compute capabilities."""
+"""Convert between the names of GPUs and their compute capabilities."""
 
 import re
 from difflib import get_close_matches
@@ -6,26 +6,24 @@ from difflib import get_close_matches
 from pipeline.cuda.arch import Capability
 
 GPU_NAMES = {
-    Capability.from_number(number): names
-    for number, names in {
-        70: "V100",
-        75: "T4, RTX 20",
-        80: "A100, A30",
-        86: "A10, A40, RTX 30",
-        87: "Jetson Orin",
-        89: "L4, L40, RTX 40",
-        90: "H100, H200, GH200",
-        100: "B200, GB200",
-        103: "B300, GB300",
-        110: "Jetson Thor",
-        120: "RTX 50, RTX PRO Blackwell",
-        121: "GB10 (DGX Spark)",
-    }.items()
+    Capability(7, 0): "V100",
+    Capability(7, 5): "T4, RTX 20",
+    Capability(8, 0): "A100, A30",
+    Capability(8, 6): "A10, A40, RTX 30",
+    Capability(8, 7): "Jetson Orin",
+    Capability(8, 9): "L4, L40, RTX 40",
+    Capability(9, 0): "H100, H200, GH200",
+    Capability(10, 0): "B200, GB200",
+    Capability(10, 3): "B300, GB300",
+    Capability(11, 0): "Jetson Thor",
+    Capability(12, 0): "RTX 50, RTX PRO Blackwell",
+    Capability(12, 1): "GB10 (DGX Spark)",
 }
 """The capabilities that every report covers, each with its best-known GPUs."""
 
-# Matched at the start of a name that has lost its brand and its spaces. The first match wins, so
-# the workstation cards, whose numbers recur in several generations, come before the GeForce ones.
+# Each pattern is matched at the start of a name, after the brand and the spaces are removed.
+# The first match wins. Workstation cards reuse their numbers in several generations, so they come
+# before the GeForce cards.
 _MODELS = {
     r"(dgx)?spark|gb10": 121,
     r"rtxpro(\d{3,4}|blackwell)": 120,
@@ -50,28 +48,36 @@ _EXAMPLES = ("A100", "H100", "H200", "B200", "B300", "L40", "T4", "RTX 4090", "R
 
 
 def parse_gpu(text: str) -> Capability:
-    """Read `9.0`, `sm_90`, `H100`, `rtx 5090`, `spark`, or a name as nvidia-smi prints it.
+    """Parse `9.0`, `sm_90`, `H100`, `rtx 5090`, `spark`, or a name as nvidia-smi prints it.
 
-    Raises ValueError with a message for the user.
+    Raise ValueError, with a message for the user, if the GPU is not known.
     """
-    lower = text.strip().lower()
-    number = re.fullmatch(r"(?:sm[_-]?|compute_|cc ?)?([1-9][0-9]?)\.?([0-9])[af]?", lower)
-    if number and int(number[1]) >= 2:
-        return Capability(int(number[1]), int(number[2]))
-    # A memory size or form factor may follow the model: A100-SXM4-80GB, H100 80GB HBM3.
-    words = re.sub(r"nvidia|geforce|tesla|(?<![0-9])[0-9]+ ?gb\b", " ", lower)
-    name = re.sub(r"[\s_-]", "", words)
-    for pattern, found in _MODELS.items():
+    name = text.strip().lower()
+    match = re.fullmatch(r"(?:sm[_-]?|compute_|cc ?)?([1-9][0-9]?)\.?([0-9])[af]?", name)
+    # A bare `12` would be parsed as 1.2, so refuse it.
+    if match and int(match[1]) >= 2:
+        return Capability(int(match[1]), int(match[2]))
+
+    # Remove the brand and the memory size. Otherwise `H100 80GB` would become `h10080gb`.
+    # A form factor may still follow the model, as in A100-SXM4-80GB.
+    name = re.sub(r"nvidia|geforce|tesla|(?<![0-9])[0-9]+ ?gb\b", " ", name)
+    name = re.sub(r"[\s_-]", "", name)
+    for pattern, number in _MODELS.items():
         if re.match(rf"(?:{pattern})(?![0-9])", name):
-            return Capability.from_number(found)
-    close = get_close_matches(text.upper(), _EXAMPLES, n=1)
-    hint = f"did you mean {close[0]}? Or give" if close else "give a name such as H100, or"
-    raise ValueError(f"{text!r} is no GPU that is known here; {hint} its capability, such as 9.0")
+            return Capability.from_number(number)
+
+    similar = get_close_matches(text.upper(), _EXAMPLES, n=1)
+    if similar:
+        fix = f"did you mean {similar[0]}? Or give its capability, such as 9.0"
+    else:
+        fix = "give a name such as H100, or its capability, such as 9.0"
+    raise ValueError(f"{text!r} is no GPU that this tool knows; {fix}")
 
 
 def describe_gpu(gpu: Capability) -> str:
-    """`B200 (10.0)`; for a capability that has no name here, `compute capability 13.0`."""
+    """Name a GPU for a message: `B200 (10.0)`, or `compute capability 13.0` if it has no name."""
     if gpu not in GPU_NAMES:
         return f"compute capability {gpu}"
-    first = GPU_NAMES[gpu].split(",")[0]
-    return f"{first.replace('GB10 (DGX Spark)', 'DGX Spark')} ({gpu})"
+    name = GPU_NAMES[gpu].split(",")[0]
+    name = name.replace("GB10 (DGX Spark)", "DGX Spark")  # avoids two pairs of brackets
+    return f"{name} ({gpu})"

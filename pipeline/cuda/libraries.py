@@ -1,4 +1,4 @@
-"""NVIDIA's runtime libraries: their file names, and the PyPI packages that supply them."""
+"""Recognise NVIDIA's and torch's libraries, and name the PyPI packages that supply NVIDIA's."""
 
 import re
 from dataclasses import dataclass
@@ -6,25 +6,33 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class NvidiaLibrary:
+    """A runtime library that NVIDIA publishes on PyPI."""
+
     name: str
-    """As a recipe's `cuda-libs` names it."""
+    """The name in a recipe's `cuda-libs`."""
     stem: str
-    """The PyPI name between `nvidia-` and any `-cuNN`."""
+    """The part of the PyPI name between `nvidia-` and any `-cuNN`."""
     files: str
-    """A pattern for its shared libraries' names, between `lib` and `.so`."""
+    """A regular expression for the part of each file name between `lib` and `.so`."""
     in_toolkit: bool = True
-    """From CUDA 13 on, toolkit members lose the `-cuNN` suffix and share one folder."""
+    """Whether the library is part of the CUDA toolkit.
+
+    From CUDA 13 on, the toolkit's packages have no `-cuNN` suffix, and share one folder.
+    """
     with_torch: bool = True
-    """Whether torch's CUDA builds install it, and load it."""
+    """Whether torch's CUDA builds install and load the library."""
 
     def package(self, cuda_major: int) -> str:
-        bare = self.in_toolkit and cuda_major >= 13
-        return f"nvidia-{self.stem}" + ("" if bare else f"-cu{cuda_major}")
+        """Return the name of the package on PyPI."""
+        if self.in_toolkit and cuda_major >= 13:
+            return f"nvidia-{self.stem}"
+        return f"nvidia-{self.stem}-cu{cuda_major}"
 
     def folder(self, cuda_major: int) -> str:
-        """Where its libraries are installed, below site-packages."""
-        shared = self.in_toolkit and cuda_major >= 13
-        return f"nvidia/{f'cu{cuda_major}' if shared else self.stem.replace('-', '_')}/lib"
+        """Return the folder that the files are installed in, relative to site-packages."""
+        if self.in_toolkit and cuda_major >= 13:
+            return f"nvidia/cu{cuda_major}/lib"
+        return f"nvidia/{self.stem.replace('-', '_')}/lib"
 
 
 NVIDIA_LIBRARIES = {
@@ -50,7 +58,7 @@ NVIDIA_LIBRARIES = {
         NvidiaLibrary("nvshmem", "nvshmem", "nvshmem_host", in_toolkit=False),
     )
 }
-# NVIDIA's packages require one another.
+# For each library, the other NVIDIA libraries whose packages require it, and so install it too.
 BROUGHT_BY = {
     "cublas": ("cudnn", "cusolver"),
     "cusparse": ("cusolver",),
@@ -59,7 +67,7 @@ BROUGHT_BY = {
 
 
 def nvidia_library(soname: str) -> NvidiaLibrary | None:
-    """The library that a name such as `libcublasLt.so.13` belongs to."""
+    """Return the library that a file such as `libcublasLt.so.13` belongs to, if any."""
     for library in NVIDIA_LIBRARIES.values():
         if re.fullmatch(rf"lib({library.files})\.so[.\d]*", soname):
             return library
@@ -74,22 +82,24 @@ TORCH_FILES = (
 
 
 def is_driver(soname: str) -> bool:
-    """Whether the library comes with the GPU driver, so that no wheel may carry it."""
+    """Check whether the library comes with the GPU driver. A wheel must not bundle it."""
     return bool(re.fullmatch(DRIVER_FILES, soname))
 
 
 def is_torch(soname: str) -> bool:
-    """Whether the library is one of PyTorch's own."""
+    """Check whether the library is part of PyTorch."""
     return bool(re.fullmatch(TORCH_FILES, soname))
 
 
 def plain_soname(name: str) -> str:
-    """A library's file name, without the hash that a repair tool put into it."""
+    """Remove the hash that a repair tool, such as auditwheel, adds to a library's file name."""
     return re.sub(r"([-.][0-9a-f]{8})+(?=\.so|\.dylib)|-[0-9a-f]{32}(?=\.dll)", "", name)
 
 
-# These number their sonames apart from the toolkit's major version.
-_SONAME_MAJORS = {
+# The number in the soname of these libraries is the CUDA major version.
+_NUMBERED_LIKE_CUDA = r"cudart|cublas(Lt)?|nvrtc|nvJitLink|nvjpeg|nvfatbin|cupti|npp(c|s|i[a-z]+)"
+# These libraries are numbered separately. Each number maps to the CUDA major versions that use it.
+_CUDA_MAJORS_BY_SONAME = {
     "cufft": {10: (10, 11), 11: (12,), 12: (13,)},
     "cusolver": {11: (11, 12), 12: (13,)},
     "cusparse": {11: (11,), 12: (12, 13)},
@@ -97,12 +107,20 @@ _SONAME_MAJORS = {
 
 
 def cuda_majors(name: str) -> tuple[int, ...]:
-    """The CUDA major versions that have a library of this name; none where it does not say."""
-    match = re.fullmatch(r"lib(\w+)\.so\.(\d\d)[.\d]*|(\w+?)64_(\d\d)\w*\.dll", plain_soname(name))
+    """Return the CUDA major versions that have a library with this file name.
+
+    The result is empty if the name does not show the CUDA version.
+    """
+    name = plain_soname(name)
+    match = re.fullmatch(r"lib(\w+)\.so\.(\d\d)[.\d]*", name)
+    if not match:
+        match = re.fullmatch(r"(\w+?)64_(\d\d)\w*\.dll", name)
     if not match:
         return ()
-    stem, number = match[1] or match[3], int(match[2] or match[4])
-    if stem in _SONAME_MAJORS:
-        return _SONAME_MAJORS[stem].get(number, ())
-    in_step = r"cudart|cublas(Lt)?|nvrtc|nvJitLink|nvjpeg|nvfatbin|cupti|npp(c|s|i[a-z]+)"
-    return (number,) if re.fullmatch(in_step, stem) else ()
+    stem = match[1]
+    number = int(match[2])
+    if stem in _CUDA_MAJORS_BY_SONAME:
+        return _CUDA_MAJORS_BY_SONAME[stem].get(number, ())
+    if re.fullmatch(_NUMBERED_LIKE_CUDA, stem):
+        return (number,)
+    return ()

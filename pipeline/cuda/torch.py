@@ -1,4 +1,4 @@
-"""Which builds of PyTorch exist."""
+"""List the CUDA versions and Pythons that each PyTorch release is built for."""
 
 from dataclasses import dataclass
 
@@ -7,24 +7,33 @@ from pipeline.cuda.toolkits import CudaVersion
 
 @dataclass(frozen=True)
 class TorchRelease:
+    """The builds of one minor version of PyTorch."""
+
     cuda: dict[str, tuple[CudaVersion, ...]] | None
-    """By machine; None where the list is not known."""
+    """The CUDA versions for each machine, or None if they are not known."""
     pythons: tuple[str, ...]
     pypi_cuda: CudaVersion
-    """What PyPI's x86_64 wheel is built with."""
+    """The CUDA version of the x86_64 wheel on PyPI."""
 
 
 def _release(x86_64: str, aarch64: str, pythons: str, pypi: str) -> TorchRelease:
-    lists = {"x86_64": x86_64, "aarch64": aarch64}
-    cuda = {machine: tuple(map(CudaVersion.parse, text.split())) for machine, text in lists.items()}
-    return TorchRelease(cuda if x86_64 else None, tuple(pythons.split()), CudaVersion.parse(pypi))
+    """Parse one row of the table below. An empty `x86_64` means that the CUDA lists are unknown."""
+    cuda = None
+    if x86_64:
+        cuda = {"x86_64": _parse_versions(x86_64), "aarch64": _parse_versions(aarch64)}
+    return TorchRelease(cuda, tuple(pythons.split()), CudaVersion.parse(pypi))
+
+
+def _parse_versions(text: str) -> tuple[CudaVersion, ...]:
+    return tuple(CudaVersion.parse(word) for word in text.split())
 
 
 _TO_313 = "3.9 3.10 3.11 3.12 3.13"
 _TO_314 = "3.10 3.11 3.12 3.13 3.14 3.14t"
 _TO_315 = "3.11 3.12 3.13 3.14 3.14t 3.15 3.15t"
 
-# The CUDA lists are those of pytorch/test-infra's release branches; the rest is from PyPI.
+# The columns are: CUDA versions on x86_64, CUDA versions on aarch64, Pythons, and PyPI's CUDA.
+# The CUDA lists come from the release branches of pytorch/test-infra. The rest comes from PyPI.
 TORCH_RELEASES = {
     "2.6": _release("11.8 12.4 12.6", "12.6", _TO_313, "12.4"),
     "2.7": _release("11.8 12.6 12.8", "12.8", f"{_TO_313} 3.13t", "12.6"),
@@ -41,13 +50,15 @@ TORCH_RELEASES = {
 
 
 def pypi_has(torch: str, cuda: CudaVersion | None, machine: str) -> bool:
-    """Whether PyPI's Linux wheel of this minor version is built for `cuda` (None: the CPU).
+    """Check whether PyPI's Linux wheel of this minor version of torch is built for `cuda`.
 
-    For a release that the table lacks the answer is no: PyTorch's own index has every build.
+    `cuda` is None for a CPU build. An unknown release gives False, which is safe because
+    PyTorch's own index has every build.
     """
     release = TORCH_RELEASES.get(torch)
     if release is None:
         return False
-    # PyPI's aarch64 wheels were CPU builds until it moved to CUDA 13.
-    has_cuda = machine == "x86_64" or release.pypi_cuda.major >= 13
-    return cuda == (release.pypi_cuda if has_cuda else None)
+    # PyPI's aarch64 wheels were CPU builds until PyPI's torch moved to CUDA 13.
+    if machine != "x86_64" and release.pypi_cuda.major < 13:
+        return cuda is None
+    return cuda == release.pypi_cuda

@@ -1,1 +1,1 @@
-"""From a wheel's bytes to facts about it, and rewriting a wheel."""
+"""Read the facts about a wheel from its bytes, and rewrite a wheel with a new version."""

@@ -1,4 +1,4 @@
-"""A wheel's zip file: its directory, and each member's bytes, checked as they go by."""
+"""Read a wheel's zip file, and check each member while it is unpacked."""
 
 import io
 import struct
@@ -16,118 +16,171 @@ from pipeline.errors import UsageError
 from pipeline.wheel.blob import Blob, Damaged
 from pipeline.wheel.facts import Fault
 
-LARGEST_DIRECTORY = 16 << 20
-BOMB_SIZE, BOMB_RATIO = 6 << 30, 100
-_STEP = 1 << 20
-_LOCAL = struct.Struct("<4s2xHH4xIIIHH")
-_ENCRYPTED, _SIZES_FOLLOW, _UTF8 = 0x1, 0x8, 0x800
+_MAX_DIRECTORY_SIZE = 16 << 20
+# A wheel counts as a decompression bomb if its unpacked size passes both of these limits.
+_BOMB_SIZE = 6 << 30
+_BOMB_RATIO = 100
+_CHUNK_SIZE = 1 << 20
+
+_LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
+_LOCAL_HEADER_MAGIC = b"PK\3\4"
+_SIZE_IS_IN_ZIP64_FIELD = 0xFFFFFFFF
+_FLAG_ENCRYPTED = 0x1
+_FLAG_DATA_DESCRIPTOR = 0x8
+_FLAG_UTF8 = 0x800
 
 
-class _Limited(io.FileIO):
-    """zipfile reads the whole directory at once, and makes an object of each entry."""
+class _SizeLimitedFile(io.FileIO):
+    """A file that refuses very large reads.
+
+    This limits memory use: zipfile reads the whole directory at once, and makes an object for
+    each entry.
+    """
 
     def read(self, size: int | None = -1, /) -> bytes:
-        if size and size > LARGEST_DIRECTORY:
-            raise zipfile.BadZipFile(f"its list of members is over {LARGEST_DIRECTORY >> 20} MiB")
+        if size and size > _MAX_DIRECTORY_SIZE:
+            raise zipfile.BadZipFile(f"its list of members is over {_MAX_DIRECTORY_SIZE >> 20} MiB")
         return super().read(size)
 
 
 def read_directory(path: Path) -> list[ZipInfo]:
+    """List the members. Raise UsageError for a bad zip file or a decompression bomb."""
     try:
-        with _Limited(path) as file, zipfile.ZipFile(file) as archive:
+        with _SizeLimitedFile(path) as file, zipfile.ZipFile(file) as archive:
             infos = archive.infolist()
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError) as error:
-        with path.open("rb") as stream:
-            cut = stream.read(2) == b"PK" and "not a zip" in str(error)
-        cause = "the zip file is cut short" if cut else str(error).lower()
-        raise UsageError(f"{path} is no wheel: {cause}", "download or build it again") from None
-    total = sum(info.file_size for info in infos)
-    if total > max(BOMB_SIZE, BOMB_RATIO * path.stat().st_size):
+        cause = _explain_zip_error(path, error)
+        raise UsageError(f"{path} is not a wheel: {cause}", "download or build it again") from None
+    unpacked = sum(info.file_size for info in infos)
+    if unpacked > max(_BOMB_SIZE, _BOMB_RATIO * path.stat().st_size):
         raise UsageError(
-            f"{path} looks like a decompression bomb: it would unpack to {total / 1e9:,.0f} GB",
-            f"past {BOMB_SIZE >> 30} GiB, a wheel may unpack to {BOMB_RATIO} times its size",
+            f"{path} looks like a decompression bomb: it would unpack to {unpacked / 1e9:,.0f} GB",
+            f"the limit is {_BOMB_SIZE >> 30} GiB, or {_BOMB_RATIO} times the wheel's size"
+            " if that is more",
         )
     return infos
 
 
-def layout_faults(infos: Sequence[ZipInfo]) -> Iterator[Fault]:
+def _explain_zip_error(path: Path, error: Exception) -> str:
+    with path.open("rb") as file:
+        starts_like_zip = file.read(2) == b"PK"
+    if starts_like_zip and "not a zip" in str(error):
+        return "the zip file is cut short"
+    return str(error).lower()
+
+
+def find_name_faults(infos: Sequence[ZipInfo]) -> Iterator[Fault]:
+    """Report members that appear twice, or that would be installed outside the target folder."""
     for name, count in Counter(info.filename for info in infos).items():
         if count > 1 and not name.endswith("/"):
-            yield Fault(name, f"is in the archive {count} times; installers differ on which counts")
+            text = f"is in the archive {count} times; installers differ on which copy they use"
+            yield Fault(name, text)
     for info in infos:
-        name = info.orig_filename.replace("\\", "/")
-        if name.startswith("/") or name[1:2] == ":" or ".." in name.split("/") or "\0" in name:
+        if _is_unsafe_path(info.orig_filename):
             yield Fault(info.filename, "would be written outside the folder it is installed into")
 
 
-def overlapping(infos: Sequence[ZipInfo]) -> set[ZipInfo]:
-    """The members that share bytes with the next, as in a bomb."""
-    ordered = sorted(infos, key=lambda info: info.header_offset)
-    return {
-        info
-        for info, following in pairwise(ordered)
-        if info.header_offset + _LOCAL.size + info.compress_size > following.header_offset
-    }
+def _is_unsafe_path(name: str) -> bool:
+    path = name.replace("\\", "/")
+    is_absolute = path.startswith("/") or path[1:2] == ":"
+    return is_absolute or ".." in path.split("/") or "\0" in path
 
 
-def stored_bytes(file: IO[bytes], size: int, info: ZipInfo) -> Blob:
-    """The member as it lies in the archive, once its two headers are seen to agree."""
-    archive = Blob(file, 0, size)
-    header = _LOCAL.unpack(archive.read(info.header_offset, _LOCAL.size, "its header"))
-    magic, flags, method, crc, packed, unpacked, name_size, extra_size = header
-    name = archive.read(info.header_offset + _LOCAL.size, name_size, "its header")
-    if magic != b"PK\3\4":
-        raise Damaged("the zip directory points to no header for it")
-    if name.decode("utf-8" if flags & _UTF8 else "cp437", "replace") != info.orig_filename:
+def find_overlapping_members(infos: Sequence[ZipInfo]) -> set[ZipInfo]:
+    """Return the members whose data runs into the next member. Zip bombs are built this way."""
+    overlapping = set()
+    in_file_order = sorted(infos, key=lambda info: info.header_offset)
+    for info, next_info in pairwise(in_file_order):
+        end = info.header_offset + _LOCAL_HEADER.size + info.compress_size
+        if end > next_info.header_offset:
+            overlapping.add(info)
+    return overlapping
+
+
+def locate_member(file: IO[bytes], file_size: int, info: ZipInfo) -> Blob:
+    """Return a member's data as it is stored, which is usually compressed.
+
+    Raise Damaged unless the member's local header agrees with the zip directory.
+    """
+    archive = Blob(file, 0, file_size)
+    header = _LOCAL_HEADER.unpack(
+        archive.read(info.header_offset, _LOCAL_HEADER.size, "its header")
+    )
+    magic, flags, method, crc, compressed_size, size, name_size, extra_size = header
+    name_offset = info.header_offset + _LOCAL_HEADER.size
+    name = archive.read(name_offset, name_size, "its header")
+
+    if magic != _LOCAL_HEADER_MAGIC:
+        raise Damaged("its header is not where the zip directory says")
+    encoding = "utf-8" if flags & _FLAG_UTF8 else "cp437"
+    if name.decode(encoding, "replace") != info.orig_filename:
         raise Damaged("its header and the zip directory disagree on its name")
-    if (flags | info.flag_bits) & _ENCRYPTED:
+    if (flags | info.flag_bits) & _FLAG_ENCRYPTED:
         raise Damaged("it is encrypted")
     if method != info.compress_type or method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise Damaged("it is neither deflated nor stored, which not every installer can read")
-    agree = (
-        crc == info.CRC
-        and packed in (info.compress_size, 0xFFFFFFFF)
-        and unpacked in (info.file_size, 0xFFFFFFFF)
-    )
-    if not agree and not flags & _SIZES_FOLLOW:
+        raise Damaged("it is neither deflated nor stored, so some installers cannot read it")
+
+    has_descriptor = flags & _FLAG_DATA_DESCRIPTOR
+    if not has_descriptor and not _matches_directory(info, crc, compressed_size, size):
         raise Damaged("its header and the zip directory disagree on its CRC or size")
-    start = info.header_offset + _LOCAL.size + name_size + extra_size
-    data = archive.part(start, info.compress_size, "its data")
-    if flags & _SIZES_FOLLOW:
-        # An installer that streams the wheel, as uv does, reads the CRC from after the data.
-        after = archive.peek(start + info.compress_size, 8)
-        if struct.pack("<I", info.CRC) not in (after[:4], after[4:]):
-            raise Damaged("its data descriptor and the zip directory disagree on its CRC")
+    data_offset = name_offset + name_size + extra_size
+    data = archive.part(data_offset, info.compress_size, "its data")
+    if has_descriptor:
+        _check_data_descriptor(archive, data_offset + info.compress_size, info)
     return data
 
 
-def content(stored: Blob, info: ZipInfo) -> Iterator[bytes]:
-    """The member's bytes, never more than the directory declares. Raises Damaged at the end."""
-    size = crc = 0
-    for chunk in _inflate(stored) if info.compress_type and stored.size else stored.chunks(_STEP):
+def _matches_directory(info: ZipInfo, crc: int, compressed_size: int, size: int) -> bool:
+    return (
+        crc == info.CRC
+        and compressed_size in (info.compress_size, _SIZE_IS_IN_ZIP64_FIELD)
+        and size in (info.file_size, _SIZE_IS_IN_ZIP64_FIELD)
+    )
+
+
+def _check_data_descriptor(archive: Blob, offset: int, info: ZipInfo) -> None:
+    """Check the CRC that follows the data. An installer that streams, such as uv, uses this CRC."""
+    descriptor = archive.peek(offset, 8)
+    # The CRC comes first, or after an optional signature of four bytes.
+    if struct.pack("<I", info.CRC) not in (descriptor[:4], descriptor[4:]):
+        raise Damaged("its data descriptor and the zip directory disagree on its CRC")
+
+
+def unpack_member(stored: Blob, info: ZipInfo) -> Iterator[bytes]:
+    """Yield a member's content in chunks, and never more bytes than the directory declares.
+
+    A wrong CRC or too little data raises Damaged only after the last chunk.
+    """
+    is_compressed = info.compress_type != zipfile.ZIP_STORED and stored.size > 0
+    chunks = _inflate(stored) if is_compressed else stored.chunks(_CHUNK_SIZE)
+    size = 0
+    crc = 0
+    for chunk in chunks:
         size += len(chunk)
         if size > info.file_size:
             raise Damaged(f"it unpacks to more than the {info.file_size:,} bytes that it declares")
         crc = isal_zlib.crc32(chunk, crc)
         yield chunk
     if size != info.file_size:
-        raise Damaged(f"it unpacks to {size:,} bytes, and declares {info.file_size:,}")
+        raise Damaged(f"it unpacks to {size:,} bytes, but declares {info.file_size:,}")
     if crc != info.CRC:
         raise Damaged("its data does not match its CRC")
 
 
 def _inflate(stored: Blob) -> Iterator[bytes]:
     inflater = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_DEFLATE)
-    source = stored.chunks(_STEP)
+    source = stored.chunks(_CHUNK_SIZE)
     try:
         while not inflater.eof:
             data = next(source, b"") if inflater.needs_input else b""
-            chunk = inflater.decompress(data, _STEP)
+            chunk = inflater.decompress(data, _CHUNK_SIZE)
             if chunk:
                 yield chunk
             elif not data and not inflater.eof:
-                if not (data := next(source, b"")):
+                # The inflater made no progress, so it needs input even if it did not ask for any.
+                data = next(source, b"")
+                if not data:
                     raise Damaged("its compressed data stops short")
-                yield inflater.decompress(data, _STEP)
-    except igzip_lib.IsalError:  # type: ignore[misc]  # its stub calls it an instance
+                yield inflater.decompress(data, _CHUNK_SIZE)
+    except igzip_lib.IsalError:  # type: ignore[misc]  # isal's stub declares it as an instance
         raise Damaged("its compressed data is not valid") from None

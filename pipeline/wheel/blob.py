@@ -1,65 +1,77 @@
-"""Reading a binary whose offsets and sizes cannot be trusted."""
+"""Read a binary file safely, when the offsets and sizes in it cannot be trusted."""
 
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
-LARGEST_READ = 96 << 20
+MAX_READ_SIZE = 96 << 20
 
 
 class Damaged(Exception):
-    """The bytes are not what their format says. The message says how."""
+    """The bytes do not follow their format. The message says what is wrong."""
 
 
 @dataclass(frozen=True)
 class Blob:
-    """A stretch of an open file."""
+    """A range of bytes in an open file. A read outside the range raises Damaged.
+
+    Offsets count from the start of the range. `what` names the data in the error message.
+    """
 
     file: IO[bytes]
     start: int
     size: int
 
+    def check_range(self, offset: int, size: int, what: str) -> None:
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise Damaged(f"{what} runs past the end")
+
     def part(self, offset: int, size: int, what: str) -> "Blob":
-        self._check(offset, size, what)
+        """Return a smaller range, without reading it."""
+        self.check_range(offset, size, what)
         return Blob(self.file, self.start + offset, size)
 
     def read(self, offset: int, size: int, what: str) -> bytes:
-        self._check(offset, size, what)
-        if size > LARGEST_READ:
-            raise Damaged(f"{what} is over the limit of {LARGEST_READ >> 20} MiB")
+        self.check_range(offset, size, what)
+        if size > MAX_READ_SIZE:
+            raise Damaged(f"{what} is over the limit of {MAX_READ_SIZE >> 20} MiB")
         self.file.seek(self.start + offset)
         return self.file.read(size)
 
     def peek(self, offset: int, size: int) -> bytes:
-        """Up to `size` bytes: fewer near the end."""
+        """Read `size` bytes, or fewer if the range ends first."""
         return self.read(offset, min(size, self.size - offset), "data")
 
     def unpack(self, layout: str, offset: int, what: str) -> tuple[Any, ...]:
-        return struct.unpack(layout, self.read(offset, struct.calcsize(layout), what))
+        """Read one record. `layout` is a `struct` format."""
+        data = self.read(offset, struct.calcsize(layout), what)
+        return struct.unpack(layout, data)
 
-    def table(self, layout: str, offset: int, count: int, what: str) -> Iterator[tuple[Any, ...]]:
-        return struct.iter_unpack(layout, self.read(offset, count * struct.calcsize(layout), what))
+    def unpack_table(
+        self, layout: str, offset: int, count: int, what: str
+    ) -> Iterator[tuple[Any, ...]]:
+        """Read `count` records that follow one another."""
+        data = self.read(offset, count * struct.calcsize(layout), what)
+        return struct.iter_unpack(layout, data)
 
     def chunks(self, size: int) -> Iterator[bytes]:
-        return (self.peek(offset, size) for offset in range(0, self.size, size))
-
-    def _check(self, offset: int, size: int, what: str) -> None:
-        if offset < 0 or size < 0 or offset + size > self.size:
-            raise Damaged(f"{what} runs past the end")
+        """Yield the whole range in pieces of `size` bytes."""
+        for offset in range(0, self.size, size):
+            yield self.peek(offset, size)
 
 
-class Strings:
-    """A table of NUL-terminated names."""
+class StringTable:
+    """A table of NUL-terminated names. A name is looked up by its offset."""
 
     def __init__(self, data: bytes) -> None:
         self._data = data
-        # Names may share their tails, so a small table could otherwise yield endless text.
-        self._budget = 4 * len(data) + (1 << 20)
+        # Names may overlap, so a small table could produce a huge amount of text. Limit the total.
+        self._bytes_left = 4 * len(data) + (1 << 20)
 
     def __getitem__(self, offset: int) -> str:
         end = self._data.find(0, min(offset, len(self._data)))
-        self._budget -= end - offset + 1
-        if end < 0 or self._budget < 0:
+        self._bytes_left -= end - offset + 1
+        if end < 0 or self._bytes_left < 0:
             raise Damaged("a name lies outside its string table")
         return self._data[offset:end].decode(errors="replace")

@@ -1,4 +1,4 @@
-"""What is known of a wheel once it has been read. Nothing here is a judgement."""
+"""The facts that are read from a wheel. These types only describe it; the gate judges it."""
 
 import posixpath
 import re
@@ -14,66 +14,74 @@ from pipeline.cuda.arch import Arch, Capability
 
 
 class Code(NamedTuple):
-    """One entry of a fatbin."""
+    """A cubin or PTX for one arch, as an entry of a fatbin describes it."""
 
     kind: Literal["cubin", "ptx"]
     arch: Arch
     isa: tuple[int, int]
-    """For PTX, its ISA version."""
+    """The ISA version, if the code is PTX."""
     zstd: bool
+    """Whether the entry is compressed with zstd, which old drivers cannot read."""
 
     def runs_on(self, gpu: Capability) -> bool:
-        return self.arch.cubin_runs_on(gpu) if self.kind == "cubin" else self.arch.ptx_runs_on(gpu)
+        if self.kind == "cubin":
+            return self.arch.cubin_runs_on(gpu)
+        return self.arch.ptx_runs_on(gpu)
 
     def __str__(self) -> str:
-        return f"{'sm' if self.kind == 'cubin' else 'compute'}_{self.arch.name}"
+        prefix = "sm" if self.kind == "cubin" else "compute"
+        return f"{prefix}_{self.arch.name}"
 
 
 class Fatbin(NamedTuple):
-    """One that holds kernels: as a rule, those of one source file."""
+    """A fatbin that holds kernels. They usually come from one source file."""
 
     codes: tuple[Code, ...]
-    """What the driver can load it from."""
+    """The cubins and PTX that the driver can load the kernels from."""
     special: bool
-    """It was compiled for `a` and `f` targets alone."""
+    """Whether the fatbin was compiled only for `a` and `f` archs, such as sm_90a."""
     cuda_major: int | None
+    """The major version of the toolkit that compiled the fatbin."""
     kernels: tuple[str, ...]
-    """Mangled names."""
+    """The mangled names of the kernels."""
     left_out: Mapping[Code, Sequence[str]]
-    """For some of `codes`, the kernels that the source leaves out with `#if __CUDA_ARCH__`."""
+    """For each of `codes` that lacks some kernels, the kernels that `#if __CUDA_ARCH__` removed."""
     empty: tuple[Code, ...]
-    """The entries from which it leaves out every kernel. They are not among `codes`."""
+    """The entries that have no kernels at all. They are not in `codes`."""
 
 
 @dataclass(frozen=True)
 class DeviceCode:
+    """The GPU code in one binary. It is false if the binary has no kernels."""
+
     fatbins: tuple[Fatbin, ...] = ()
     count: int = 0
-    """Of all fatbins, with kernels or not."""
+    """The number of fatbins, including those without kernels."""
     cubin: tuple[Arch, ...] = ()
     ptx: tuple[Arch, ...] = ()
     sizes: Mapping[str, int] = field(default_factory=dict)
-    """Bytes in the binary, by target such as `sm_90`."""
+    """The bytes that each target, such as `sm_90`, takes in the binary."""
     unchecked: str | None = None
-    """Why the binary may have kernels besides these."""
+    """Why the binary may have more kernels than these. It is None if all were found."""
 
     def __bool__(self) -> bool:
         return bool(self.fatbins)
 
 
 class ThreadStorage(NamedTuple):
-    """An ELF file's thread-local variables. Static ones (initial-exec) need a fixed place."""
+    """An ELF file's thread-local storage (TLS)."""
 
     size: int = 0
     align: int = 1
     is_static: bool = False
+    """Whether the file's variables need a fixed place in each thread (the initial-exec model)."""
     static_imports: tuple[str, ...] = ()
-    """The variables of other libraries that it uses as static."""
+    """The variables of other libraries for which this file needs a fixed place."""
 
 
 @dataclass(frozen=True)
 class Binary:
-    """A library or a program; or one slice of a universal Mach-O file."""
+    """A library or a program. A universal Mach-O file gives one Binary for each slice."""
 
     path: str
     format: Literal["elf", "macho", "pe"]
@@ -82,38 +90,44 @@ class Binary:
     executable: bool = False
     soname: str | None = None
     needed: tuple[str, ...] = ()
+    """The libraries that this binary links to."""
     search: tuple[str, ...] = ()
     """The entries of RUNPATH, RPATH or LC_RPATH, as written."""
     inherited: bool = False
-    """Whether `search` also serves the libraries that this one loads, as RUNPATH does not."""
+    """Whether the libraries that this binary loads also use `search`. With RUNPATH they do not."""
     imports: frozenset[str] = frozenset()
-    """The undefined symbols that must be found."""
+    """The undefined symbols that the loader must find."""
     exports: str = field(default="", repr=False)
-    """The defined symbols, one to a line: there can be 100,000, and they are only searched."""
+    """The defined symbols, one per line. It is one string because there can be 100,000 of them,
+    and they are only searched."""
     device: DeviceCode = DeviceCode()
 
     versions: frozenset[tuple[str, str]] = frozenset()
-    """ELF: the symbol versions needed, such as ("libc.so.6", "GLIBC_2.17")."""
+    """ELF: the symbol versions that the binary needs, such as ("libc.so.6", "GLIBC_2.17")."""
     import_files: Mapping[str, str] = field(default_factory=dict, repr=False)
     """ELF: for each import that has a version, the library in which the linker found it."""
     opens: frozenset[str] = frozenset()
-    """ELF: if it calls dlopen, the libraries that its constant strings name with no folder."""
+    """ELF: if the binary calls dlopen, the library names without a folder among its strings."""
     may_open: frozenset[str] = frozenset()
-    """ELF: those, and names that may be a part of a message or of a longer path."""
+    """ELF: the names in `opens`, and names that may be part of a message or of a longer path."""
     defined_versions: frozenset[str] = frozenset()
-    """ELF: the symbol versions that it offers."""
+    """ELF: the symbol versions that the binary provides."""
     tls: ThreadStorage = field(default_factory=ThreadStorage)
     stack: Literal["plain", "executable", "unmarked"] = "plain"
+    """ELF: the kind of stack that the binary asks for. `unmarked` means no PT_GNU_STACK."""
     page_size: int = 1 << 16
-    """ELF: the largest pages that its segments can be mapped with, up to 64K."""
+    """ELF: the largest page size, up to 64K, that all the segments can be mapped with."""
     misaligned: bool = False
-    """ELF: a segment's address and offset do not agree with the alignment that it states."""
+    """ELF: whether a segment's address and offset disagree with its declared alignment."""
     x86_level: int = 1
+    """ELF: the x86-64 level, 1 to 4, that the binary declares that it needs."""
 
     optional: frozenset[str] = frozenset()
-    """Mach-O: those of `needed` that are linked weakly."""
+    """Mach-O: the libraries in `needed` that are linked weakly."""
     min_os: tuple[int, int] | None = None
+    """Mach-O: the oldest macOS that the binary runs on."""
     signature: Literal["valid", "missing", "stale"] | None = None
+    """Mach-O: the state of the code signature. `stale` means the file changed after signing."""
 
     @property
     def name(self) -> str:
@@ -121,56 +135,67 @@ class Binary:
 
     @property
     def is_module(self) -> bool:
-        """Whether Python can import it."""
+        """Whether the binary is an extension module that Python can import."""
         return any(entry_point in self.exports for entry_point in ("PyInit", "PyModExport"))
 
     @property
     def installed(self) -> str:
-        """Its path once installed, from site-packages."""
+        """The binary's path after installation, relative to site-packages."""
         match = re.fullmatch(r"[^/]+\.data/(\w+)/(.*)", self.path)
         if not match:
             return self.path
-        scheme = {"purelib": "", "platlib": "", "scripts": "../../../bin/"}
-        return scheme.get(match[1], "../../../") + match[2]
+        scheme, path = match.groups()
+        if scheme in ("purelib", "platlib"):
+            return path
+        if scheme == "scripts":
+            return f"../../../bin/{path}"
+        return f"../../../{path}"
 
 
 class ManualLoading(NamedTuple):
-    """What a Python file that loads libraries by hand seems to load."""
+    """Hints about the libraries that a Python file loads itself, for example with ctypes."""
 
     words: frozenset[str]
-    """The words of its source, in lower case."""
+    """The words in the source code, in lower case."""
     shares_symbols: bool
-    """It uses RTLD_GLOBAL, so that later libraries find the symbols of what it loads."""
+    """Whether the file uses RTLD_GLOBAL, which lets later libraries see the loaded symbols."""
 
 
 class Member(NamedTuple):
+    """A file in the wheel."""
+
     path: str
     size: int
     compressed: int
+    """The size in the zip file."""
     sha256: str | None
-    """In hex; None when the member could not be read."""
+    """The hash in hex, or None if the member could not be unpacked."""
     recorded_hash: str | None = None
-    """Its digest by the algorithm that RECORD names for it, spelt as RECORD spells one."""
+    """The hash that RECORD should have: the actual content's, in RECORD's algorithm and format."""
     loads: ManualLoading | None = None
 
 
 class Fault(NamedTuple):
-    """Something that could not be read as what it claims to be."""
+    """A problem with one file in the wheel, found while reading it."""
 
     path: str
     text: str
 
 
 class Dependency(NamedTuple):
+    """A parsed Requires-Dist value."""
+
     name: str
-    """Normalised."""
+    """The normalised package name."""
     requirement: Requirement
     extra: bool
-    """It is installed only with one of the wheel's extras."""
+    """Whether the package is installed only with one of the wheel's extras."""
 
 
 @dataclass(frozen=True)
 class Metadata:
+    """The content of a wheel's METADATA, WHEEL and RECORD files."""
+
     folder: str
     """The `.dist-info` folder."""
     name: str | None = None
@@ -178,21 +203,23 @@ class Metadata:
     requires_python: str | None = None
     requires: tuple[str, ...] = ()
     dependencies: tuple[Dependency, ...] = ()
-    """Those of `requires` that can apply on the wheel's platform."""
+    """The entries of `requires` that can apply on the wheel's platform, or belong to an extra."""
     tags: frozenset[Tag] = frozenset()
     build: str | None = None
     record: Mapping[str, tuple[str, str]] | None = None
-    """Hash and size by path; None when there is no RECORD to read."""
+    """The hash and the size for each path, or None if RECORD is missing or unreadable."""
     faults: tuple[Fault, ...] = ()
 
 
 @dataclass(frozen=True)
 class WheelFacts:
+    """Everything that was read from one wheel."""
+
     file: str
     sha256: str
     size: int
     name: str
-    """Normalised. This and the next three are what the file's name says."""
+    """The normalised name. `name`, `version`, `build` and `tags` come from the file name."""
     version: Version
     build: str | None
     tags: frozenset[Tag]
@@ -200,4 +227,6 @@ class WheelFacts:
     members: tuple[Member, ...]
     binaries: tuple[Binary, ...]
     archive_faults: tuple[Fault, ...] = ()
+    """The members that cannot be unpacked, or whose names are repeated or unsafe."""
     binary_faults: tuple[Fault, ...] = ()
+    """The members that should be libraries or programs, but cannot be parsed."""

@@ -1,4 +1,4 @@
-"""Features, and the evidence in a wheel that proves one."""
+"""Find evidence that a wheel was built with a feature, such as cuDNN or OpenMP."""
 
 import posixpath
 import re
@@ -11,48 +11,65 @@ from pipeline.wheel.facts import Binary, WheelFacts
 
 @dataclass(frozen=True)
 class Evidence:
-    """Patterns, of which any one that matches proves the feature. A probe overrules them."""
+    """The signs that a wheel has a feature. The tuples hold glob patterns; one match is enough."""
 
     library: tuple[str, ...] = ()
+    """The names of libraries that the wheel bundles or links to."""
     symbol: tuple[str, ...] = ()
+    """The symbols that a binary imports or exports."""
     file: tuple[str, ...] = ()
+    """The paths of files in the wheel."""
     requirement: tuple[str, ...] = ()
+    """The packages that the wheel always requires."""
     extra: tuple[str, ...] = ()
+    """The packages that the wheel requires only with an extra."""
     probe: str | None = None
+    """A command that tests for the feature. If there is one, its result overrules the patterns."""
     device_code: bool = False
+    """Whether any kernel in the wheel counts as evidence."""
 
 
-def _libraries(stems: str) -> tuple[str, ...]:
-    forms = ("lib{}.*", "lib{}-*", "{}*.dll")
-    return tuple(form.format(stem) for stem in stems.split() for form in forms)
+def _library_patterns(stems: str) -> tuple[str, ...]:
+    """Return patterns for the file names of these libraries on Linux, macOS and Windows."""
+    patterns = []
+    for stem in stems.split():
+        patterns += [f"lib{stem}.*", f"lib{stem}-*", f"{stem}*.dll"]
+    return tuple(patterns)
 
 
-# A requirement alone proves none of the native ones: it stays when a build falls back in silence.
+# A requirement is not evidence of a native feature. The wheel keeps the requirement even when the
+# build silently leaves the feature out.
 FEATURES = {
     "cuda": Evidence(
-        _libraries("cuda cudart cublas cublasLt cufft curand cusolver cusparse nvrtc"),
-        ("cudaLaunchKernel", "cuLaunchKernel"),
+        library=_library_patterns(
+            "cuda cudart cublas cublasLt cufft curand cusolver cusparse nvrtc"
+        ),
+        symbol=("cudaLaunchKernel", "cuLaunchKernel"),
         device_code=True,
     ),
-    "cudnn": Evidence(_libraries("cudnn cudnn_*"), ("cudnnCreate",)),
-    "nccl": Evidence(_libraries("nccl"), ("ncclCommInitRank", "ncclAllReduce")),
-    "opencv": Evidence(_libraries("opencv_*"), ("_ZN2cv3Mat*", "PyInit_cv2")),
-    "onednn": Evidence(_libraries("dnnl mkldnn"), ("dnnl_primitive_*", "dnnl_engine_create")),
-    "openmp": Evidence(
-        (*_libraries("gomp omp iomp5 vcomp"), "libomp*.dll", "libiomp5md.dll"),
-        ("GOMP_parallel*", "__kmpc_fork_call"),
+    "cudnn": Evidence(library=_library_patterns("cudnn cudnn_*"), symbol=("cudnnCreate",)),
+    "nccl": Evidence(
+        library=_library_patterns("nccl"), symbol=("ncclCommInitRank", "ncclAllReduce")
     ),
-    "openblas": Evidence(("*openblas*",), ("openblas_get_config*",)),
+    "opencv": Evidence(library=_library_patterns("opencv_*"), symbol=("_ZN2cv3Mat*", "PyInit_cv2")),
+    "onednn": Evidence(
+        library=_library_patterns("dnnl mkldnn"), symbol=("dnnl_primitive_*", "dnnl_engine_create")
+    ),
+    "openmp": Evidence(
+        library=(*_library_patterns("gomp omp iomp5 vcomp"), "libomp*.dll", "libiomp5md.dll"),
+        symbol=("GOMP_parallel*", "__kmpc_fork_call"),
+    ),
+    "openblas": Evidence(library=("*openblas*",), symbol=("openblas_get_config*",)),
     "onnx": Evidence(
-        _libraries("onnx onnx_proto onnxruntime"),
-        ("_ZN4onnx*", "OrtGetApiBase"),
+        library=_library_patterns("onnx onnx_proto onnxruntime"),
+        symbol=("_ZN4onnx*", "OrtGetApiBase"),
         requirement=("onnx", "onnxruntime", "onnxruntime-gpu"),
     ),
 }
 
 
 def find_evidence(wheel: WheelFacts, evidence: Evidence) -> str | None:
-    """The first proof in the wheel's bytes, in words."""
+    """Describe the first piece of evidence in the wheel. Return None if there is none."""
     for binary in wheel.binaries:
         if evidence.device_code and binary.device:
             return f"{binary.path} holds device code"
@@ -61,15 +78,19 @@ def find_evidence(wheel: WheelFacts, evidence: Evidence) -> str | None:
         for needed in binary.needed:
             if _matches(plain_soname(posixpath.basename(needed)), evidence.library):
                 return f"{binary.path} links {needed}"
-    for binary in wheel.binaries if evidence.symbol else ():
-        if symbol := _symbol(binary, evidence.symbol):
-            return f"{binary.path} has the symbol {symbol}"
-    for member in wheel.members if evidence.file else ():
-        if _matches(member.path, evidence.file):
-            return f"it holds {member.path}"
-    for each in wheel.metadata.dependencies:
-        if _matches(each.name, evidence.extra if each.extra else evidence.requirement):
-            return f"it requires {each.requirement}"
+    if evidence.symbol:
+        for binary in wheel.binaries:
+            symbol = _find_symbol(binary, evidence.symbol)
+            if symbol:
+                return f"{binary.path} has the symbol {symbol}"
+    if evidence.file:
+        for member in wheel.members:
+            if _matches(member.path, evidence.file):
+                return f"it holds {member.path}"
+    for dependency in wheel.metadata.dependencies:
+        patterns = evidence.extra if dependency.extra else evidence.requirement
+        if _matches(dependency.name, patterns):
+            return f"it requires {dependency.requirement}"
     return None
 
 
@@ -77,12 +98,21 @@ def _matches(name: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _symbol(binary: Binary, patterns: tuple[str, ...]) -> str | None:
-    for text in (binary.exports, "\n".join(binary.imports)):
+def _find_symbol(binary: Binary, patterns: tuple[str, ...]) -> str | None:
+    """Return an exported symbol that matches a pattern, or else an imported symbol that does."""
+    for symbol_lines in (binary.exports, "\n".join(binary.imports)):
         for pattern in patterns:
-            # A plain search for its longest fixed part rules out nearly every binary at once.
-            if max(re.split(r"[*?]|\[.*?\]", pattern), key=len) in text:
-                names = (name for name in text.split("\n") if fnmatchcase(name, pattern))
-                if found := min(names, default=None):
-                    return found
+            # A substring search is much faster than matching, and rules out nearly every binary.
+            if _longest_literal(pattern) not in symbol_lines:
+                continue
+            matching = [name for name in symbol_lines.split("\n") if fnmatchcase(name, pattern)]
+            first = min(matching, default="")
+            if first:
+                return first
     return None
+
+
+def _longest_literal(pattern: str) -> str:
+    """Return the longest part of a glob pattern that has no wildcard."""
+    literals: list[str] = re.split(r"[*?]|\[.*?\]", pattern)
+    return max(literals, key=len)

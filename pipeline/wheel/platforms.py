@@ -1,4 +1,4 @@
-"""What a wheel's platform tags claim."""
+"""Parse a wheel's platform tags."""
 
 import re
 from collections.abc import Iterable
@@ -6,43 +6,53 @@ from typing import NamedTuple
 
 from packaging.tags import Tag
 
-_ALIASES = {"manylinux1": "2_5", "manylinux2010": "2_12", "manylinux2014": "2_17"}
+_LEGACY_MANYLINUX = {"manylinux1": "2_5", "manylinux2010": "2_12", "manylinux2014": "2_17"}
 _FORMATS = {"linux": "elf", "manylinux": "elf", "musllinux": "elf", "macosx": "macho", "win": "pe"}
 _MAC_MACHINES = {"universal2": ("x86_64", "arm64"), "intel": ("x86_64",), "i386": ("i686",)}
-_WINDOWS = {"win32": "i686", "win_amd64": "x86_64", "win_arm64": "arm64"}
+_WINDOWS_MACHINES = {"win32": "i686", "win_amd64": "x86_64", "win_arm64": "arm64"}
 
 
 class Platform(NamedTuple):
+    """One system and one machine that a platform tag names."""
+
     family: str
-    """`any`, `linux`, `manylinux`, `musllinux`, `macosx` or `win`; else the tag itself."""
+    """`any`, `linux`, `manylinux`, `musllinux`, `macosx` or `win`. An unknown tag is kept whole."""
     version: tuple[int, int] | None = None
+    """The lowest version of glibc, musl or macOS."""
     machine: str | None = None
 
     @property
     def format(self) -> str | None:
-        """The format of its binaries."""
+        """The format of this platform's binaries: `elf`, `macho` or `pe`."""
         return _FORMATS.get(self.family)
 
     def admits_glibc_before(self, version: tuple[int, int]) -> bool:
-        older = self.family == "manylinux" and (self.version or ()) < version
-        return older or self.family == "linux"
+        """Check whether the wheel can be installed where glibc is older than `version`."""
+        if self.family == "manylinux":
+            return self.version is None or self.version < version
+        return self.family == "linux"
 
 
 def platforms(tags: Iterable[Tag]) -> set[Platform]:
-    """Each system and machine that the tags name, with the old manylinux names translated."""
-    return {each for tag in tags for each in _parse(tag.platform)}
+    """Return every platform that the tags name."""
+    result: set[Platform] = set()
+    for tag in tags:
+        result.update(parse_platform_tag(tag.platform))
+    return result
 
 
-def _parse(tag: str) -> list[Platform]:
+def parse_platform_tag(tag: str) -> list[Platform]:
+    """List the platforms of one tag. `universal2` has two, and manylinux2014 is manylinux 2.17."""
+    if tag in _WINDOWS_MACHINES:
+        return [Platform("win", None, _WINDOWS_MACHINES[tag])]
     family, _, rest = tag.partition("_")
-    if family in _ALIASES:
-        tag = f"manylinux_{_ALIASES[family]}_{rest}"
-    if tag in _WINDOWS:
-        return [Platform("win", None, _WINDOWS[tag])]
     if family == "linux":
         return [Platform(family, None, rest.replace("armv6l", "armv7l"))]
+    if family in _LEGACY_MANYLINUX:
+        tag = f"manylinux_{_LEGACY_MANYLINUX[family]}_{rest}"
     match = re.fullmatch(r"(manylinux|musllinux|macosx)_([0-9]{1,3})_([0-9]{1,3})_(\w+)", tag)
     if not match:
         return [Platform(tag)]
-    version = (int(match[2]), int(match[3]))
-    return [Platform(match[1], version, each) for each in _MAC_MACHINES.get(match[4], [match[4]])]
+    family, major, minor, machine_tag = match.groups()
+    machines = _MAC_MACHINES.get(machine_tag, (machine_tag,))
+    return [Platform(family, (int(major), int(minor)), machine) for machine in machines]

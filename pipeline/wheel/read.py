@@ -1,17 +1,10 @@
-"""A wheel's facts, in one pass over its members."""
+"""Read the facts about a wheel, in one pass over its members."""
 
-import base64
 import hashlib
-import io
 import re
-import tempfile
-import threading
-from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from io import BufferedReader
 from pathlib import Path
-from typing import IO, NamedTuple
 from zipfile import ZipInfo
 
 from packaging.tags import Tag
@@ -19,209 +12,128 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from pipeline.errors import UsageError
-from pipeline.wheel import archive, elf, elf_tables, macho, pe
-from pipeline.wheel.blob import Blob, Damaged
-from pipeline.wheel.device import DeviceSections, read_device_code
-from pipeline.wheel.facts import Binary, Fault, ManualLoading, Member, WheelFacts
+from pipeline.wheel import archive
+from pipeline.wheel.facts import Binary, Fault, Metadata, WheelFacts
+from pipeline.wheel.members import MemberReader, MemberResult
 from pipeline.wheel.metadata import read_metadata
 
-LARGEST_METADATA = 32 << 20
-# A binary's tables are at its end and point back, so it is kept until it has been parsed: in
-# memory up to this size, else in a temporary file.
-_IN_MEMORY = 32 << 20
-# Smaller members would spend more time in handing over the interpreter's lock than in inflating.
-_WORTH_A_THREAD = 1 << 18
-_THREADS = 2  # each may hold a binary in memory
-_LIBRARY = re.compile(r"\.(so[.0-9]*|dylib)$")
-_EXTENSION = re.compile(r"\.(cpython-[^/]+|abi3)\.so$|\.pyd$")
-_LOADING_CALLS = (b"CDLL(", b"LoadLibrary(", b"load_library(", b"RTLD_GLOBAL")
-
-
-class _Read(NamedTuple):
-    member: Member
-    binaries: Iterable[Binary] = ()
-    archive_fault: str | None = None
-    binary_fault: str | None = None
+# For a smaller member, handing over the GIL would take longer than unpacking the member.
+_MIN_SIZE_FOR_THREAD = 1 << 18
+# Each thread may hold a binary in memory, so there are few threads.
+_THREADS = 2
 
 
 def read_wheel(path: Path, *, every_entry: bool = False) -> WheelFacts:
-    """With `every_entry`, all cubins and PTX are opened. Raises UsageError for what is no wheel."""
+    """Read a wheel. Raise UsageError if the file is not a wheel.
+
+    With `every_entry`, open every cubin and PTX, instead of one or two in each fatbin.
+    """
+    if not path.exists():
+        raise UsageError(f"{path} is not there")
     if not path.is_file():
-        raise UsageError(f"{path} is {'no file' if path.exists() else 'not there'}")
-    name, version, build, tags = _parse_name(path)
+        raise UsageError(f"{path} is not a file")
+    name, version, build, tags = _parse_file_name(path)
     infos = archive.read_directory(path)
-    folder = _dist_info(path, name, infos)
-    reader = _Reader(path, path.stat().st_size, archive.overlapping(infos), every_entry)
+    dist_info = _find_dist_info(path, name, infos)
     files = [info for info in infos if not info.filename.endswith("/")]
-    by_name = {info.filename: info for info in files}
-    with path.open("rb") as file, ThreadPoolExecutor(_THREADS) as pool:
-        try:
-            metadata = read_metadata(folder, tags, lambda at: reader.text(file, by_name.get(at)))
-            for member, (digest, _) in (metadata.record or {}).items():
-                if digest.startswith(("sha384=", "sha512=", "blake2b=", "blake2s=", "sha3_256=")):
-                    reader.algorithms[member] = digest.partition("=")[0]
-            large = [info for info in files if info.file_size >= _WORTH_A_THREAD]
-            large.sort(key=lambda info: -info.file_size)
-            futures = {info: pool.submit(reader.member_alone, info) for info in large}
-            done = {info: reader.member(file, info) for info in files if info not in futures}
-            sha256 = reader.sha256()
-            results = [done.get(info) or futures[info].result() for info in files]
-        finally:
-            reader.stopped.set()
-            pool.shutdown(cancel_futures=True)
+
+    reader = MemberReader(path, archive.find_overlapping_members(infos), every_entry)
+    with path.open("rb") as file:
+        metadata = _read_dist_info(reader, file, files, dist_info, tags)
+        reader.use_record_algorithms(metadata)
+        results, sha256 = _read_members_and_hash(reader, file, files)
+
+    binaries: list[Binary] = []
+    archive_faults = list(archive.find_name_faults(infos))
+    binary_faults = []
+    for result in results:
+        binaries += result.binaries
+        if result.archive_fault:
+            archive_faults.append(Fault(result.member.path, result.archive_fault))
+        if result.binary_fault:
+            binary_faults.append(Fault(result.member.path, result.binary_fault))
     return WheelFacts(
-        path.name,
-        sha256,
-        reader.size,
-        name,
-        version,
-        build,
-        tags,
-        metadata,
-        members=tuple(each.member for each in results),
-        binaries=tuple(binary for each in results for binary in each.binaries),
-        archive_faults=(
-            *archive.layout_faults(infos),
-            *(Fault(each.member.path, text) for each in results if (text := each.archive_fault)),
-        ),
-        binary_faults=tuple(
-            Fault(each.member.path, text) for each in results if (text := each.binary_fault)
-        ),
+        file=path.name,
+        sha256=sha256,
+        size=reader.wheel_size,
+        name=name,
+        version=version,
+        build=build,
+        tags=tags,
+        metadata=metadata,
+        members=tuple(result.member for result in results),
+        binaries=tuple(binaries),
+        archive_faults=tuple(archive_faults),
+        binary_faults=tuple(binary_faults),
     )
 
 
-def _parse_name(path: Path) -> tuple[str, Version, str | None, frozenset[Tag]]:
-    fix = "a wheel's name is NAME-VERSION-PYTHON-ABI-PLATFORM.whl"
+def _parse_file_name(path: Path) -> tuple[str, Version, str | None, frozenset[Tag]]:
+    """Return the name, version, build tag and tags in a wheel's file name."""
+    message = f"{path} is not a wheel: installers would refuse its name"
     if re.search(r"%2B| ", path.name, re.IGNORECASE):
         fix = "the download changed its name: put + for %2B, and remove any ' (1)'"
-    else:
-        try:
-            name, version, build, tags = parse_wheel_filename(path.name)
-            return name, version, path.name.split("-")[2] if build else None, tags
-        except ValueError:
-            pass
-    raise UsageError(f"{path} is no wheel: installers would refuse its name", fix)
+        raise UsageError(message, fix)
+    try:
+        name, version, build, tags = parse_wheel_filename(path.name)
+    except ValueError:
+        fix = "a wheel's name is NAME-VERSION-PYTHON-ABI-PLATFORM.whl"
+        raise UsageError(message, fix) from None
+    # packaging splits the build tag into a number and text. Keep the tag as it is written.
+    build_tag = path.name.split("-")[2] if build else None
+    return name, version, build_tag, tags
 
 
-def _dist_info(path: Path, name: str, infos: list[ZipInfo]) -> str:
-    tops = dict.fromkeys(info.filename.partition("/")[0] for info in infos)
-    folders = [top for top in tops if top.endswith(".dist-info")]
+def _find_dist_info(path: Path, name: str, infos: list[ZipInfo]) -> str:
+    """Return the .dist-info folder. If there are several, prefer the folder for `name`."""
+    top_level = dict.fromkeys(info.filename.partition("/")[0] for info in infos)
+    folders = [folder for folder in top_level if folder.endswith(".dist-info")]
     if not folders:
-        raise UsageError(f"{path} is no wheel: it has no .dist-info folder")
-    own = [top for top in folders if canonicalize_name(top).startswith(f"{name}-")]
-    return (own or folders)[0]
+        raise UsageError(f"{path} is not a wheel: it has no .dist-info folder")
+    for folder in folders:
+        if canonicalize_name(folder).startswith(f"{name}-"):
+            return folder
+    return folders[0]
 
 
-@dataclass(frozen=True)
-class _Reader:
-    path: Path
-    size: int
-    overlapping: set[ZipInfo]
-    every_entry: bool
-    algorithms: dict[str, str] = field(default_factory=dict)
-    stopped: threading.Event = field(default_factory=threading.Event)
+def _read_dist_info(
+    reader: MemberReader,
+    file: BufferedReader,
+    files: list[ZipInfo],
+    folder: str,
+    tags: frozenset[Tag],
+) -> Metadata:
+    files_by_name = {info.filename: info for info in files}
 
-    def sha256(self) -> str:
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
-    def text(self, file: IO[bytes], info: ZipInfo | None) -> str | None:
-        if info is None or info.file_size > LARGEST_METADATA:
+    def read_text(name: str) -> str | None:
+        if name not in files_by_name:
             return None
-        try:
-            data = b"".join(archive.content(self._stored(file, info), info))
-        except Damaged:
-            return None
-        return data.decode("utf-8", "replace")
+        return reader.read_text(file, files_by_name[name])
 
-    def member_alone(self, info: ZipInfo) -> _Read:
-        with self.path.open("rb") as file:
-            return self.member(file, info)
-
-    def member(self, file: IO[bytes], info: ZipInfo) -> _Read:
-        member = Member(info.filename, info.file_size, info.compress_size, None)
-        sha256 = hashlib.sha256()
-        algorithm = self.algorithms.get(member.path)
-        recorded = hashlib.new(algorithm) if algorithm else sha256
-        with ExitStack() as stack:
-            try:
-                stored = self._stored(file, info)
-                kept: Blob | None = None
-                head = b""
-                chunks = archive.content(stored, info)
-                for chunk in _ahead(chunks, stack) if info.file_size > _IN_MEMORY else chunks:
-                    if self.stopped.is_set():
-                        break
-                    if not head and _is_binary(head := chunk):
-                        kept = _room_for(info, stack) if info.compress_type else stored
-                    sha256.update(chunk)
-                    if algorithm:
-                        recorded.update(chunk)
-                    if kept and kept is not stored:
-                        kept.file.write(chunk)
-            except Damaged as error:
-                return _Read(member, archive_fault=f"cannot be unpacked: {error}")
-            spelt = base64.urlsafe_b64encode(recorded.digest()).rstrip(b"=").decode()
-            member = member._replace(
-                sha256=sha256.hexdigest(),
-                recorded_hash=f"{algorithm or 'sha256'}={spelt}",
-                loads=_manual_loading(head) if member.path.endswith(".py") else None,
-            )
-            if kept is None or self.stopped.is_set():
-                broken = _should_be_binary(member.path, head)
-                return _Read(member, binary_fault="it is no library at all" if broken else None)
-            binaries: list[Binary] = []
-            try:
-                for binary, sections in _parse(member.path, kept):
-                    binaries.append(binary)
-                    device = read_device_code(sections, every_entry=self.every_entry)
-                    binaries[-1] = replace(binary, device=device)
-            except Damaged as error:
-                return _Read(member, binaries, binary_fault=str(error))
-            return _Read(member, binaries)
-
-    def _stored(self, file: IO[bytes], info: ZipInfo) -> Blob:
-        if info in self.overlapping:
-            raise Damaged("it overlaps the next member")
-        return archive.stored_bytes(file, self.size, info)
+    return read_metadata(folder, tags, read_text)
 
 
-def _ahead(chunks: Iterator[bytes], stack: ExitStack) -> Iterator[bytes]:
-    """Inflate the next chunk while this one is hashed: many wheels are one large library."""
-    pool = stack.enter_context(ThreadPoolExecutor(1))
-    coming = pool.submit(next, chunks, None)
-    while (chunk := coming.result()) is not None:
-        coming = pool.submit(next, chunks, None)
-        yield chunk
+def _read_members_and_hash(
+    reader: MemberReader, file: BufferedReader, files: list[ZipInfo]
+) -> tuple[list[MemberResult], str]:
+    """Return a result for each member, in order, and the SHA-256 of the whole wheel.
 
-
-def _is_binary(head: bytes) -> bool:
-    return head.startswith((elf_tables.MAGIC, pe.MAGIC)) or macho.is_macho(head)
-
-
-def _should_be_binary(path: str, head: bytes) -> bool:
-    """A library's name may also be on a linker script, a flattened link or WebAssembly."""
-    if head.startswith((b"\0asm", b"!<arch>")):
-        return False
-    return bool(_EXTENSION.search(path) or (_LIBRARY.search(path) and b"\0" in head))
-
-
-def _manual_loading(source: bytes) -> ManualLoading | None:
-    if not any(call in source for call in _LOADING_CALLS):
-        return None
-    words = set(re.findall(rb"[\w+-]+", source.lower()))
-    return ManualLoading(frozenset(map(bytes.decode, words)), b"RTLD_GLOBAL" in source)
-
-
-def _room_for(info: ZipInfo, stack: ExitStack) -> Blob:
-    if info.file_size <= _IN_MEMORY:
-        return Blob(io.BytesIO(), 0, info.file_size)
-    return Blob(stack.enter_context(tempfile.TemporaryFile()), 0, info.file_size)
-
-
-def _parse(path: str, blob: Blob) -> Iterator[tuple[Binary, DeviceSections]]:
-    head = blob.peek(0, 8)
-    if macho.is_macho(head):
-        yield from ((binary, DeviceSections()) for binary in macho.read_macho(path, blob))
-    elif found := (elf.read_elf if head.startswith(elf_tables.MAGIC) else pe.read_pe)(path, blob):
-        yield found
+    A pool reads the large members. Meanwhile, this thread reads the small members and hashes the
+    wheel.
+    """
+    large = [info for info in files if info.file_size >= _MIN_SIZE_FOR_THREAD]
+    small = [info for info in files if info.file_size < _MIN_SIZE_FOR_THREAD]
+    large.sort(key=lambda info: info.file_size, reverse=True)
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        futures = {info: pool.submit(reader.open_and_read, info) for info in large}
+        results = {info: reader.read(file, info) for info in small}
+        file.seek(0)
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        for info, future in futures.items():
+            results[info] = future.result()
+    finally:
+        # After an error or Ctrl-C, do not wait for the pool to finish a large member.
+        reader.stop()
+        pool.shutdown(cancel_futures=True)
+    return [results[info] for info in files], sha256

@@ -1,13 +1,12 @@
-"""Writing a wheel again with a new version and requirements, in one pass."""
+"""Copy a wheel in one pass, and give the copy a new version and new requirements."""
 
-import base64
 import csv
 import hashlib
 import io
 import re
 import zipfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -16,122 +15,170 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pipeline.errors import BuildError
-from pipeline.wheel.deflate import BLOCK, Entry, write_zip
+from pipeline.wheel.metadata import format_record_hash
 from pipeline.wheel.rewrite_text import get_fields, set_fields, set_module_version
+from pipeline.wheel.zip_writer import BLOCK_SIZE, ZipMember, write_zip
 
-_OWN_MODULE = re.compile(r"(?!.*(?:vendor|third_?party|3rdparty))(?:[^/]+/){0,2}[^/]+\.py")
+# A project's `__version__` is in a Python file at most two folders deep, and not in vendored code.
+_SHALLOW_MODULE = re.compile(r"(?:[^/]+/){0,2}[^/]+\.py")
+_VENDORED = re.compile(r"vendor|third_?party|3rdparty")
+# RECORD is written again. The other two are signatures of the old RECORD, which would be invalid.
+_DROPPED_FILES = ("RECORD", "RECORD.jws", "RECORD.p7s")
 
 
 @dataclass(frozen=True)
 class Stamp:
+    """The changes to make to a wheel."""
+
     version: Version
     build_tag: str | None
-    """None keeps the wheel's own, if it has one."""
+    """The new build tag. With None, the wheel keeps any build tag that it has."""
     requires: tuple[str, ...]
-    """Every Requires-Dist."""
+    """The complete new list of Requires-Dist values."""
     in_modules: bool = True
-    """Whether the package's own `__version__` follows."""
+    """Whether to also update `__version__` in the package's Python files."""
 
 
 def read_metadata(wheel: Path) -> bytes:
+    """Return the content of the wheel's METADATA file."""
     with zipfile.ZipFile(wheel) as archive:
-        return archive.read(f"{_dist_info(archive)}/METADATA")
+        return archive.read(f"{_find_dist_info(archive)}/METADATA")
 
 
 def rewrite(wheel: Path, dest: Path, stamp: Stamp, epoch: int, threads: int) -> Path:
-    """Write the stamped wheel into the folder `dest`. Its tags are those of `wheel`'s name."""
+    """Write a stamped copy of `wheel` into the folder `dest`, and return the path of the copy.
+
+    The copy gets the tags in the file name of `wheel`, whatever the WHEEL file says.
+    """
+    # `build` is a list that holds the build tag, or is empty.
     name, _, *build, python, abi, platform = wheel.stem.split("-")
-    build = [stamp.build_tag] if stamp.build_tag else build
-    stem = f"{canonicalize_name(name).replace('-', '_')}-{stamp.version}"
+    if stamp.build_tag:
+        build = [stamp.build_tag]
+    distribution = canonicalize_name(name).replace("-", "_")
+    name_and_version = f"{distribution}-{stamp.version}"
     tags = f"{python}-{abi}-{platform}"
-    target = dest / f"{'-'.join([stem, *build, tags])}.whl"
-    fields = {"Tag": sorted(map(str, parse_tag(tags))), "Build": build}
+    stem = "-".join([name_and_version, *build, tags])
+    target = dest / f"{stem}.whl"
+
+    wheel_fields = {"Tag": sorted(str(tag) for tag in parse_tag(tags)), "Build": build}
     if platform != "any":
-        fields["Root-Is-Purelib"] = ["false"]
+        wheel_fields["Root-Is-Purelib"] = ["false"]
 
     dest.mkdir(parents=True, exist_ok=True)
     partial = dest / f".{target.name}.partial"
     try:
         with zipfile.ZipFile(wheel) as archive, partial.open("wb") as stream:
-            entries = _stamped(archive, stem, stamp, fields)
-            write_zip(stream, _recorded(entries, f"{stem}.dist-info/RECORD"), epoch, threads)
+            members = _stamp_members(archive, name_and_version, stamp, wheel_fields)
+            members = _append_record(members, f"{name_and_version}.dist-info/RECORD")
+            write_zip(stream, members, epoch, threads)
         return partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _dist_info(archive: zipfile.ZipFile) -> str:
+def _find_dist_info(archive: zipfile.ZipFile) -> str:
+    """Return the .dist-info folder. Raise BuildError unless there is exactly one, complete."""
     names = set(archive.namelist())
-    found = [name for name in names if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
-    if len(found) != 1 or f"{found[0].partition('/')[0]}/WHEEL" not in names:
+    folders = []
+    for name in names:
+        if re.fullmatch(r"[^/]+\.dist-info/METADATA", name):
+            folders.append(name.removesuffix("/METADATA"))
+    if len(folders) != 1 or f"{folders[0]}/WHEEL" not in names:
+        wheel_name = Path(archive.filename or "").name
         raise BuildError(
-            f"{Path(archive.filename or '').name} must hold one .dist-info folder, with a METADATA"
-            " and a WHEEL file",
-            "remove what earlier builds left in the project's source, and check its backend",
+            f"{wheel_name} must hold one .dist-info folder, with a METADATA and a WHEEL file",
+            "remove files of earlier builds from the project's source, and check its build backend",
         )
-    return found[0].partition("/")[0]
+    return folders[0]
 
 
-def _stamped(
-    archive: zipfile.ZipFile, stem: str, stamp: Stamp, wheel_fields: dict[str, list[str]]
-) -> Iterator[Entry]:
-    info = _dist_info(archive)
-    metadata = archive.read(f"{info}/METADATA")
-    old = Version(get_fields(metadata, "Version")[0])
+def _stamp_members(
+    archive: zipfile.ZipFile,
+    name_and_version: str,
+    stamp: Stamp,
+    wheel_fields: dict[str, list[str]],
+) -> Iterator[ZipMember]:
+    """Yield the members of the new wheel, except RECORD."""
+    dist_info = _find_dist_info(archive)
+    metadata = archive.read(f"{dist_info}/METADATA")
+    old_version = Version(get_fields(metadata, "Version")[0])
     edited = {
-        f"{info}/METADATA": _stamped_metadata(metadata, stamp),
-        f"{info}/WHEEL": set_fields(archive.read(f"{info}/WHEEL"), wheel_fields),
+        f"{dist_info}/METADATA": _stamp_metadata(metadata, stamp),
+        f"{dist_info}/WHEEL": set_fields(archive.read(f"{dist_info}/WHEEL"), wheel_fields),
     }
-    # A signature of the old RECORD would be wrong for the new one.
-    dropped = {f"{info}/RECORD{suffix}" for suffix in ("", ".jws", ".p7s")}
-    members = {each.filename: each for each in archive.infolist() if not each.is_dir()}
-    for name in sorted(members.keys() - dropped, key=lambda n: (n.startswith(f"{info}/"), n)):
-        member = members[name]
-        content = edited.get(name)
-        if stamp.in_modules and _OWN_MODULE.fullmatch(name):
-            content = set_module_version(archive.read(member), old, stamp.version)
-        top, slash, rest = name.partition("/")
-        if slash and top.endswith((".dist-info", ".data")):
-            top = f"{stem}.{top.rpartition('.')[2]}"
-        yield Entry(
-            name=top + slash + rest,
-            size=member.file_size if content is None else len(content),
-            blocks=_blocks(archive, member) if content is None else [content],
-            executable=bool(member.external_attr >> 16 & 0o111),
-        )
+    for info in _list_files_to_copy(archive, dist_info):
+        content = edited.get(info.filename)
+        if stamp.in_modules and _may_define_version(info.filename):
+            content = set_module_version(archive.read(info), old_version, stamp.version)
+        name = _rename_top_folder(info.filename, name_and_version)
+        mode = info.external_attr >> 16
+        is_executable = bool(mode & 0o111)
+        if content is None:
+            yield ZipMember(name, info.file_size, _read_blocks(archive, info), is_executable)
+        else:
+            yield ZipMember(name, len(content), [content], is_executable)
 
 
-def _stamped_metadata(metadata: bytes, stamp: Stamp) -> bytes:
+def _list_files_to_copy(archive: zipfile.ZipFile, dist_info: str) -> list[zipfile.ZipInfo]:
+    """List the files in order of name, with the .dist-info folder last."""
+    files = {info.filename: info for info in archive.infolist() if not info.is_dir()}
+    for name in _DROPPED_FILES:
+        files.pop(f"{dist_info}/{name}", None)
+    names = sorted(files, key=lambda name: (name.startswith(f"{dist_info}/"), name))
+    return [files[name] for name in names]
+
+
+def _may_define_version(path: str) -> bool:
+    return bool(_SHALLOW_MODULE.fullmatch(path)) and not _VENDORED.search(path)
+
+
+def _rename_top_folder(path: str, name_and_version: str) -> str:
+    """Put the new version into the name of the .dist-info or .data folder."""
+    folder, slash, rest = path.partition("/")
+    for suffix in (".dist-info", ".data"):
+        if slash and folder.endswith(suffix):
+            return f"{name_and_version}{suffix}/{rest}"
+    return path
+
+
+def _stamp_metadata(metadata: bytes, stamp: Stamp) -> bytes:
     fields = {"Version": [str(stamp.version)]}
-    if list(stamp.requires) != (old := get_fields(metadata, "Requires-Dist")):
+    old_requires = get_fields(metadata, "Requires-Dist")
+    if list(stamp.requires) != old_requires:
         fields["Requires-Dist"] = list(stamp.requires)
-        markers = " ".join(str(Requirement(t).marker) for t in stamp.requires if t not in old)
-        extras = get_fields(metadata, "Provides-Extra") + re.findall(r'extra == "(.+?)"', markers)
+        # A new requirement may name a new extra, which must be declared too.
+        extras = get_fields(metadata, "Provides-Extra")
+        for text in stamp.requires:
+            if text not in old_requires:
+                extras += re.findall(r'extra == "(.+?)"', str(Requirement(text).marker))
         fields["Provides-Extra"] = list(dict.fromkeys(extras))
     return set_fields(metadata, fields)
 
 
-def _blocks(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
-    with archive.open(member) as stream:
-        while block := stream.read(BLOCK):
+def _read_blocks(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
+    with archive.open(info) as stream:
+        while block := stream.read(BLOCK_SIZE):
             yield block
 
 
-def _recorded(entries: Iterator[Entry], record_name: str) -> Iterator[Entry]:
-    """The entries, hashed as they are read, and then their RECORD."""
+def _append_record(members: Iterable[ZipMember], record_name: str) -> Iterator[ZipMember]:
+    """Yield the members, and then a RECORD that lists them.
+
+    A member is hashed while its blocks are read. So the caller must read all the blocks of one
+    member before it asks for the next member.
+    """
     record = io.StringIO()
-    rows = csv.writer(record, lineterminator="\n")
+    writer = csv.writer(record, lineterminator="\n")
 
-    def hashed(entry: Entry) -> Iterator[bytes]:
-        digest = hashlib.sha256()
-        for block in entry.blocks:
-            digest.update(block)
+    def hash_blocks(member: ZipMember) -> Iterator[bytes]:
+        sha256 = hashlib.sha256()
+        for block in member.blocks:
+            sha256.update(block)
             yield block
-        text = base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
-        rows.writerow([entry.name, f"sha256={text}", entry.size])
+        writer.writerow([member.name, format_record_hash("sha256", sha256.digest()), member.size])
 
-    for entry in entries:
-        yield Entry(entry.name, entry.size, hashed(entry), entry.executable)
-    rows.writerow([record_name, "", ""])
+    for member in members:
+        yield replace(member, blocks=hash_blocks(member))
+    writer.writerow([record_name, "", ""])
     content = record.getvalue().encode()
-    yield Entry(record_name, len(content), [content])
+    yield ZipMember(record_name, len(content), [content])

@@ -27,7 +27,7 @@ def test_spellings(spelling, usual):
 
 
 @pytest.mark.parametrize(
-    ("spelling", "said"),
+    ("spelling", "message"),
     [
         ("native", "depends on the build machine"),
         ("Hopper", "9.0"),
@@ -37,12 +37,12 @@ def test_spellings(spelling, usual):
         (" ; ", "empty"),
     ],
 )
-def test_refusals(spelling, said):
-    with pytest.raises(ValueError, match=said):
+def test_a_bad_list_is_refused(spelling, message):
+    with pytest.raises(ValueError, match=message):
         Archs.parse(spelling)
 
 
-def test_each_build_systems_spelling():
+def test_the_format_for_each_build_system():
     archs = Archs.parse("8.0;9.0a;compute_100;12.0+PTX")
     assert archs.torch == "8.0;9.0a;10.0+PTX;12.0+PTX"
     assert archs.cmake == "80-real;90a-real;100-virtual;120"
@@ -80,12 +80,13 @@ def test_text_and_nvcc_flags_read_back(cubin, ptx):
     ],
 )
 def test_what_runs_where(arch, gpu, cubin, ptx):
-    (target,), card = Archs.parse(arch).cubin, Capability.from_number(gpu)
+    (target,) = Archs.parse(arch).cubin
+    card = Capability.from_number(gpu)
     assert (target.cubin_runs_on(card), target.ptx_runs_on(card)) == (cubin, ptx)
 
 
 @pytest.mark.parametrize(
-    ("cuda", "arch", "able"),
+    ("cuda", "arch", "compiles"),
     [
         ("12.6", "100", False),
         ("12.8", "120a", True),
@@ -96,5 +97,5 @@ def test_what_runs_where(arch, gpu, cubin, ptx):
         ("13.0", "80a", False),
     ],
 )
-def test_what_a_toolkit_compiles(cuda, arch, able):
-    assert TOOLKITS[CudaVersion.parse(cuda)].compiles(Archs.parse(arch).cubin[0]) == able
+def test_what_a_toolkit_compiles(cuda, arch, compiles):
+    assert TOOLKITS[CudaVersion.parse(cuda)].compiles(Archs.parse(arch).cubin[0]) == compiles

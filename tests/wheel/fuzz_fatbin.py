@@ -1,4 +1,4 @@
-"""Fuzz the fatbin parser, guided by coverage. It needs atheris, and is no part of the tests.
+"""Fuzz the fatbin parser, guided by coverage. This needs atheris, and pytest does not run it.
 
 python -m tests.wheel.fuzz_fatbin CORPUS_DIR -max_total_time=120
 """
@@ -22,7 +22,7 @@ def blob(data):
     return Blob(io.BytesIO(data), 0, len(data))
 
 
-def one_input(data):
+def parse_input(data):
     with contextlib.suppress(Damaged):
         read_device_code(DeviceSections([blob(data)]), every_entry=True)
         read_device_code(DeviceSections([blob(data)], [blob(data)]))
@@ -35,5 +35,5 @@ if __name__ == "__main__":
         _, sections = read_elf("k.so", blob(H100[name].build().read_bytes()))
         for number, section in enumerate([*sections.linked, *sections.relocatable]):
             (corpus / f"{name}-{number}").write_bytes(section.peek(0, section.size))
-    atheris.Setup(sys.argv, one_input)
+    atheris.Setup(sys.argv, parse_input)
     atheris.Fuzz()

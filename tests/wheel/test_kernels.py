@@ -1,4 +1,4 @@
-"""The kernels and targets that we find, against those that NVIDIA's cuobjdump finds."""
+"""Compare the kernels and targets that we find with those that NVIDIA's cuobjdump finds."""
 
 import zipfile
 from pathlib import Path
@@ -19,7 +19,8 @@ def test_every_kind_of_kernel(tmp_path, cuda, mode):
     library = every_kind(mode, cuda)
     theirs = kernels_by_target(library)
     assert {"sm_80", "sm_90", "sm_120"} <= theirs.keys()
-    assert all(any(f"k_{kind}" in name for name in theirs["sm_90"]) for kind in KINDS)
+    for kind in KINDS:
+        assert any(f"k_{kind}" in name for name in theirs["sm_90"])
     wheel = pack(tmp_path, {"libk.so": library})
     for every_entry in (False, True):
         (binary,) = read_wheel(wheel, every_entry=every_entry).binaries
@@ -48,22 +49,21 @@ def test_a_published_wheel(tmp_path, name):
             path = Path(archive.extract(binary.path, tmp_path))
         theirs = kernels_by_target(path)
         if binary.path == "vllm/_C.abi3.so":
-            theirs = without_what_the_host_cannot_launch(theirs, path)
+            theirs = remove_unlaunchable_kernels(theirs, path)
         assert our_kernels_by_target(binary) == theirs, binary.path
-        assert where_it_loads(quickly_read) == where_it_loads(binary), binary.path
+        assert codes_by_fatbin(quickly_read) == codes_by_fatbin(binary), binary.path
         path.unlink()
 
 
-def where_it_loads(binary):
+def codes_by_fatbin(binary):
     return [fatbin.codes for fatbin in binary.device.fatbins]
 
 
-def without_what_the_host_cannot_launch(kernels, path):
-    """Two templates exist only below sm_80, and the host code has no name to launch them by."""
+def remove_unlaunchable_kernels(kernels, path):
+    """Remove two vLLM kernels that exist only below sm_80, and that the host code never names."""
     with path.open("rb") as file:
         constants = ELFFile(file).get_section_by_name(".rodata").data()
-    unnamed = {
-        name for name in kernels["sm_75"] - kernels["sm_80"] if name.encode() not in constants
-    }
+    only_below_80 = kernels["sm_75"] - kernels["sm_80"]
+    unnamed = {name for name in only_below_80 if name.encode() not in constants}
     assert len(unnamed) == 2
     return {target: names - unnamed for target, names in kernels.items()}

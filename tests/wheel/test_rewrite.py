@@ -49,7 +49,7 @@ def test_a_build_tag_is_in_the_name_and_in_wheel(tmp_path):
     assert email.message_from_bytes(member(wheel, "/WHEEL"))["Build"] == "2026122500_cu130"
 
 
-def test_a_fallback_in_the_module_follows_a_version_that_the_backend_stamped(tmp_path):
+def test_the_module_version_is_updated_when_the_backend_already_stamped_the_wheel(tmp_path):
     wheel = stamped(tmp_path, {"m.py": "__version__ = '1.0'"}, version=str(NEW))
     assert member(wheel, "m.py").decode() == f"__version__ = '{NEW}'"
 
@@ -90,7 +90,7 @@ def test_only_the_named_field_changes(newline, body, new):
     tail = "" if body is None else newline * 2 + body
     text = (newline.join([*lines, "Summary: s"]) + tail).encode()
     assert get_fields(text, "Requires-Dist") == ["old"]
-    expected = [*lines[:-1], *(f"Requires-Dist: {each}" for each in new), "Summary: s"]
+    expected = [*lines[:-1], *(f"Requires-Dist: {value}" for value in new), "Summary: s"]
     assert (
         set_fields(text, {"Requires-Dist": new})
         == (newline.join(expected) + (tail or newline)).encode()
