@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Finding", "PipelineError", "Report", "UsageError", "verify"]
 
-# Imported on first use, so that a command pays only for what it needs.
-_HOMES = {
+# Imported on first use, so that the command starts quickly.
+_MODULE_OF = {
     "Finding": "gate.findings",
     "PipelineError": "errors",
     "Report": "gate.report",
@@ -25,6 +25,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
-    return getattr(import_module(f"pipeline.{_HOMES[name]}"), name)
+    return getattr(import_module(f"pipeline.{_MODULE_OF[name]}"), name)

@@ -1,4 +1,4 @@
-"""The types of values in stored documents. Each is checked once, when its document is read."""
+"""Field types for build records and manifests. Pydantic checks each value as a file is read."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -16,7 +16,7 @@ from pipeline.plan.release_date import ReleaseDate
 
 
 def _parsed_by(parse: Callable[[str], object]) -> AfterValidator:
-    """The text stays as it was written."""
+    """Return a validator that accepts the text that `parse` accepts, and leaves it unchanged."""
 
     @lru_cache(maxsize=256)  # a long list of releases repeats most values
     def check(text: str) -> str:
@@ -29,7 +29,7 @@ def _parsed_by(parse: Callable[[str], object]) -> AfterValidator:
     return AfterValidator(check)
 
 
-# Documents come from other people's machines, and these become parts of paths and URLs.
+# These files come from other people's machines, and names become parts of paths and URLs.
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+!-]*$", max_length=255)]
 WheelName = Annotated[Name, _parsed_by(parse_wheel_filename)]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
@@ -47,7 +47,7 @@ BuildNumber = Annotated[int, Field(ge=0, le=99)]
 
 
 def first_fault(error: ValidationError) -> str:
-    """Such as `wheels: 0: version: Invalid version`."""
+    """Describe the first bad value, as in `wheels: 0: version: Invalid version`."""
     first = error.errors()[0]
     place = "".join(f"{part}: " for part in first["loc"])
     return place + first["msg"].removeprefix("Value error, ")

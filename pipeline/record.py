@@ -1,4 +1,8 @@
-"""What a build knows of each passing wheel. It lies beside the wheel until a release reads it."""
+"""The build record: everything that a build hands to a release about one wheel.
+
+It is stored beside the wheel, as NAME.whl.build.json. Old records must keep opening, so give every
+new field a default.
+"""
 
 import hashlib
 from pathlib import Path
@@ -18,36 +22,42 @@ class _Stored(BaseModel):
 
 
 class Checkout(_Stored):
-    """A git work tree as it was built."""
+    """The state of a git work tree when it was built."""
 
     commit: field_types.Commit
     dirty: bool = False
+    """Whether it had uncommitted changes."""
     url: str | None = None
-    """Never with credentials."""
+    """The remote's URL, with any credentials removed."""
     submodules: dict[str, str] = {}
+    """The commit of each submodule, by its path."""
 
 
 class SourceRecord(_Stored):
+    """Where the built files came from."""
+
     repository: Checkout | None = None
-    """The recipe's repository; None when the recipe is in none."""
+    """The repository that holds the recipe. None if the recipe is not in a repository."""
     git: Checkout | None = None
-    """The source, where it is another repository."""
+    """The source, if it is another git repository."""
     pypi: str | None = None
     sdist_sha256: str | None = None
     tree_sha256: str | None = None
-    """Of every file that the build was given: it tells sources apart where no commit can."""
+    """A digest of every file that the build was given. It identifies a source with no commit."""
     committed: bool = False
-    """Whether commits alone pin it. `tree_sha256` may then differ between two machines."""
+    """Whether the commits alone identify the source. If so, two machines' digests may differ."""
 
 
 class Toolchain(_Stored):
+    """The tools that built the wheel."""
+
     engine: str
     image: str | None = None
     image_digest: str | None = None
     versions: dict[str, str] = {}
-    """By tool: pipeline, cibuildwheel, auditwheel, nvcc, compiler, python and the like."""
+    """The version of each tool: pipeline, cibuildwheel, auditwheel, nvcc, compiler, python."""
     packages: dict[str, str] = {}
-    """By name: the fetched toolkit parts and libraries."""
+    """The version of each downloaded toolkit package and library."""
     build_requires: dict[str, str] = {}
 
 
@@ -57,7 +67,7 @@ class Vendored(_Stored):
     path: str
     sha256: str
     name: str
-    """Its package's name where that is known, else its file's."""
+    """The name of its package. If that is not known, the name of its file."""
     version: str | None = None
     purl: str | None = None
 
@@ -68,7 +78,7 @@ class WheelTest(_Stored):
     kind: Literal["test", "gpu-test"]
     python: field_types.Python
     sha256: str
-    """Of the wheel that was installed."""
+    """The digest of the wheel that was tested."""
     gpu: str | None = None
     driver: str | None = None
 
@@ -84,7 +94,7 @@ class WheelRecord(_Stored):
     sha256: field_types.Sha256
     size: int
     distribution: field_types.Name
-    """Normalised."""
+    """The normalised project name."""
     version: field_types.VersionText
 
     recipe: str
@@ -97,14 +107,14 @@ class WheelRecord(_Stored):
     archs: field_types.ArchsText | None
     channel: field_types.Name
     pythons: tuple[field_types.Python, ...]
-    """The planned Pythons that this wheel serves."""
+    """The job's Pythons that can install this wheel."""
     date: field_types.Date
     build: field_types.BuildNumber
 
     source: SourceRecord
     toolchain: Toolchain
     runner: dict[str, str] = {}
-    """The machine that built it: os, and on GitHub the runner's name and the run's URL."""
+    """The machine that built it: its OS and, on GitHub, the runner's name and the run's URL."""
     vendored: tuple[Vendored, ...] = ()
     gate: Annotated[dict[str, Any], AfterValidator(_checked_gate_entry)]
     """The wheel's entry in `verify --json`, kept whole as evidence. Read `compatibility`."""
@@ -132,7 +142,7 @@ def write_record(wheel: Path, record: WheelRecord) -> None:
 
 
 def read_records(out: Path, recipe: str) -> dict[Path, WheelRecord]:
-    """The wheels of the recipe so named, at any depth under `out`, each with its record."""
+    """Find the named recipe's wheels at any depth under `out`, and read each one's record."""
     records = {}
     for path in sorted(out.rglob(f"*.whl{SUFFIX}")):
         try:

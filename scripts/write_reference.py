@@ -12,43 +12,64 @@ MARK = "<!-- scripts/write_reference.py writes everything below this line. -->\n
 
 
 def commands():
-    """From the parser's parts: its own layout of help differs between Pythons."""
+    """Describe each command. argparse's own layout of help is not used: it differs by Python."""
     parsers = make_parser()._subparsers._group_actions[0].choices
     for name in COMMANDS:
         text, _, examples = parsers[name].description.partition("\nexample")
         yield f"\n## pipeline {name}\n\n{text.strip()}\n\n| argument | meaning |\n|---|---|\n"
-        for action in parsers[name]._actions[1:]:
+        for action in parsers[name]._actions[1:]:  # the first is --help
             value = action.metavar or "\\|".join(action.choices or ())
             spelling = f"{', '.join(action.option_strings)} {value}".strip()
             yield f"| `{spelling}` | {action.help.replace('%%', '%')} |\n"
         lines = [line.removeprefix("  ") for line in examples.splitlines()[1:]]
-        yield "\n```text\n" + "\n".join(lines).strip() + "\n```\n" if lines else ""
+        if lines:
+            yield "\n```text\n" + "\n".join(lines).strip() + "\n```\n"
+
+
+def default_text(key):
+    default = key.get("default", "")
+    if isinstance(default, list) and len(default) == 1:
+        default = default[0]
+    text = default if isinstance(default, str) else json.dumps(default)
+    return f"`{text}`" if text else ""
 
 
 def keys():
+    """Describe each recipe key, with one table for each section."""
     schema = recipe_schema()
-    sections, top = schema["$defs"], schema["properties"]
-    build_keys = sections["Override"]["properties"].keys() - {"when"}
-    seen = {"FlavorSettings", "Override"}
+    sections = schema["$defs"]
+    # These two hold the build keys, which the first table lists.
+    described = {"FlavorSettings", "Override"}
+
+    def sections_in(key):
+        text = json.dumps(key)
+        used = [name for name in sorted(sections) if f'"#/$defs/{name}"' in text]
+        return [name for name in used if "properties" in sections[name]]
 
     def table(title, prefix, properties):
         yield f"\n{title}\n\n| key | default | meaning |\n|---|---|---|\n"
         for name, key in properties.items():
-            default = key.get("default", "")
-            default = default[0] if isinstance(default, list) and len(default) == 1 else default
-            shown = default if isinstance(default, str) else json.dumps(default)
             section = sections.get(key.get("$ref", "").removeprefix("#/$defs/"), {})
-            yield f"| `{name}` | {shown and f'`{shown}`'} | {(section | key)['description']} |\n"
+            yield f"| `{name}` | {default_text(key)} | {(section | key)['description']} |\n"
         for name, key in properties.items():
-            for section in sorted(sections):
-                named = f'"#/$defs/{section}"' in json.dumps(key)
-                if named and section not in seen and "properties" in sections[section]:
-                    seen.add(section)
-                    inner = sections[section]["properties"]
-                    yield from table(f"### `{prefix}{name}`", f"{prefix}{name}.", inner)
+            for section in sections_in(key):
+                if section in described:
+                    continue
+                described.add(section)
+                sharing = [
+                    other for other in properties if section in sections_in(properties[other])
+                ]
+                heading = ", ".join(f"`{prefix}{other}`" for other in sharing)
+                yield from table(
+                    f"### {heading}", f"{prefix}{name}.", sections[section]["properties"]
+                )
 
-    yield from table("## Build keys", "", {k: v for k, v in top.items() if k in build_keys})
-    yield from table("## Other keys", "", {k: v for k, v in top.items() if k not in build_keys})
+    build_keys, other_keys = {}, {}
+    for name, key in schema["properties"].items():
+        is_build_key = name in sections["Override"]["properties"]
+        (build_keys if is_build_key else other_keys)[name] = key
+    yield from table("## Build keys", "", build_keys)
+    yield from table("## Other keys", "", other_keys)
 
 
 def pages():

@@ -1,1 +1,4 @@
-"""One module per command: parse, call, print. The only place that prints or exits."""
+"""One module for each command. It declares the flags, calls one function, and prints the result.
+
+No other package prints or exits.
+"""

@@ -1,4 +1,4 @@
-"""Print the script with which a shell completes commands and flags.
+"""Print a tab-completion script for your shell.
 
 examples:
   eval "$(pipeline completion bash)"

@@ -11,19 +11,20 @@ from typing import Any, NoReturn
 from pipeline.cli import output
 from pipeline.errors import PipelineError, UsageError, suggest
 
-# Each is the module of that name in this package, with `configure(parser)` and `run(args) -> int`;
-# its docstring is its help. Only the chosen one is imported, and it imports what it needs in `run`.
+# Each command is a module of this package, with `configure(parser)` and `run(args) -> int`. The
+# module's docstring is the command's help. To start quickly, only the chosen module is imported,
+# and it imports its stage inside `run`.
 COMMANDS = {
     "init": "write a recipe and a workflow for a project",
     "gen-matrix": "write the GitHub Actions workflow of each recipe",
-    "build": "build, repair, gate and test a recipe's wheels",
+    "build": "build, repair, check and test a recipe's wheels",
     "test": "run a recipe's tests on wheels that are already built",
-    "verify": "say where a wheel runs, and why not",
-    "plan": "fix the date, number and commit of the next release",
+    "verify": "show where a wheel runs, and why it fails elsewhere",
+    "plan": "choose the date, number and commit of the next release",
     "release": "build and publish a dated release",
     "dispatch": "start the release workflow on GitHub, and follow it",
-    "index": "write the static index of published releases",
-    "yank": "mark published wheels as not to be installed",
+    "index": "write the pip index of the published releases",
+    "yank": "mark published wheels so that installers skip them",
     "prune": "delete old prereleases",
     "diff": "show what changed between two wheels or releases",
     "doctor": "check a machine, or explain a failed build or import",
@@ -48,11 +49,11 @@ class _Version(argparse.Action):
 
 
 def make_parser(configured: Iterable[str] = COMMANDS) -> argparse.ArgumentParser:
-    """The whole command line, with the flags of the `configured` commands."""
+    """Return the parser. It lists every command, but has only the `configured` ones' flags."""
     parser = _Parser(
         prog="pipeline",
         description="Verified, dated CUDA, CPU and macOS wheel releases from one short recipe.",
-        epilog="Exit codes: 0 done, 1 the answer is no, 2 the question was bad.",
+        epilog="Exit codes: 0 success, 1 a check or build failed, 2 bad usage or input.",
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -67,15 +68,16 @@ def make_parser(configured: Iterable[str] = COMMANDS) -> argparse.ArgumentParser
             module = import_module(f"pipeline.cli.{name.replace('-', '_')}")
             command.description = module.__doc__
             module.configure(command)
-            command.add_argument("--json", action="store_true", help="print JSON alone on stdout")
+            command.add_argument("--json", action="store_true", help="print only JSON on stdout")
             command.set_defaults(run=module.run)
     return parser
 
 
 def _run(words: Sequence[str]) -> int:
     if words and not words[0].startswith("-") and words[0] not in COMMANDS:
-        raise UsageError(f"{words[0]!r} is no command", suggest(words[0], COMMANDS))
-    args = make_parser(words[:1]).parse_args(words or ["--help"])
+        raise UsageError(f"{words[0]!r} is not a command", suggest(words[0], COMMANDS))
+    parser = make_parser(configured=words[:1])
+    args = parser.parse_args(words or ["--help"])
     code: int = args.run(args)
     sys.stdout.flush()
     return code
@@ -101,13 +103,14 @@ def _unexpected(error: Exception) -> PipelineError:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
-    # A cancelled job cleans up just as Ctrl-C does.
+    # CI cancels a job with SIGTERM. Handle it like Ctrl-C, so that clean-up code runs.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return _run(words)
     except PipelineError as error:
         failure = error
     except BrokenPipeError:
+        # The reader, such as `head`, has gone. Stop Python from complaining when it flushes stdout.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:

@@ -1,4 +1,4 @@
-"""The flags that several commands share, and what they mean."""
+"""Declare the flags that several commands share, and turn their values into a plan and options."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def add_recipe(parser: argparse.ArgumentParser) -> None:
         metavar="RECIPE",
         type=Path,
         nargs="?",
-        help="the recipe (the only one in matrix/)",
+        help="the recipe (default: the only one in matrix/)",
     )
 
 
@@ -32,7 +32,7 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     add_recipe(parser)
     for flag, value, text in (
         ("--flavor", "F", "only this flavor: linux-cuda, linux-cpu or macos"),
-        ("--job", "ID", "only this job, as gen-matrix lists it"),
+        ("--job", "ID", "only the job with this id, as gen-matrix lists it"),
         ("--python", "PYTHON", "only this Python: a version or an interpreter's path"),
     ):
         parser.add_argument(
@@ -41,13 +41,21 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
 
 
 def add_release_date(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--date", metavar="YYYYMMDD", help="the release's date (today, in UTC)")
-    parser.add_argument("--build", metavar="N", type=int, help="its number that day, from 0")
+    parser.add_argument(
+        "--date", metavar="YYYYMMDD", help="the release's date (default: today, in UTC)"
+    )
+    parser.add_argument(
+        "--build", metavar="N", type=int, help="the release's number on that date; the first is 0"
+    )
 
 
 def add_out(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--out", metavar="DIR", type=Path, default=Path("dist"), help="the wheels' folder (dist)"
+        "--out",
+        metavar="DIR",
+        type=Path,
+        default=Path("dist"),
+        help="the folder of built wheels (default: dist)",
     )
 
 
@@ -56,29 +64,31 @@ def add_build(parser: argparse.ArgumentParser) -> None:
         "--engine",
         choices=("auto", "docker", "podman", "host"),
         default=os.environ.get("PIPELINE_ENGINE") or "auto",
-        help="where to build (auto: a container engine that answers, else this machine)",
+        help="where to build; auto uses Docker or Podman if one works, and otherwise this machine",
     )
     parser.add_argument(
-        "--no-cache", action="store_true", help="use no compile cache and no earlier wheel"
+        "--no-cache", action="store_true", help="compile everything; do not use the compile cache"
     )
     add_verbose(parser)
 
 
 def add_verbose(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-v", "--verbose", action="store_true", help="show all output as it comes")
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="show the output of every command as it runs"
+    )
 
 
 def chosen_pythons(args: argparse.Namespace) -> dict[PythonVersion, Path | None]:
-    """Each `--python` by version, with its interpreter where a path was given."""
+    """Map the version of each `--python` to its interpreter, or to None if no path was given."""
     from pipeline.plan.axes import PythonVersion
     from pipeline.recipe.values import parse_python
     from pipeline.supply.pythons import python_version
 
     chosen: dict[PythonVersion, Path | None] = {}
     for text in args.python:
-        found = shutil.which(text) or shutil.which(Path(text, "bin", "python"))
-        # Not resolved: an environment's interpreter is a link out of it.
-        interpreter = Path(os.path.abspath(found)) if found else None  # noqa: PTH100
+        executable = shutil.which(text) or shutil.which(Path(text, "bin", "python"))
+        # Do not follow links: a virtual environment's interpreter is a link to the base Python.
+        interpreter = Path(os.path.abspath(executable)) if executable else None  # noqa: PTH100
         version = python_version(interpreter) if interpreter else text
         try:
             chosen[PythonVersion.parse(parse_python(version or text))] = interpreter
@@ -90,6 +100,7 @@ def chosen_pythons(args: argparse.Namespace) -> dict[PythonVersion, Path | None]
 
 
 def selected_plan(args: argparse.Namespace) -> Plan:
+    """Load the recipe, and keep the jobs that --flavor, --job and --python select."""
     from pipeline.plan.jobs import make_plan
     from pipeline.plan.select import select
     from pipeline.recipe.load import load_recipe
@@ -103,24 +114,30 @@ def selected_plan(args: argparse.Namespace) -> Plan:
 def recipe_path(args: argparse.Namespace) -> Path:
     if args.recipe:
         return Path(args.recipe)
-    found = sorted(Path("matrix").glob("*.yml")) + sorted(Path("matrix").glob("*.yaml"))
-    if len(found) != 1:
-        fix = f"name one of {', '.join(map(str, found))}" if found else "pipeline init writes one"
-        raise UsageError(f"no RECIPE was given, and matrix/ has {len(found)}", fix)
-    return found[0]
+    recipes = sorted(Path("matrix").glob("*.yml")) + sorted(Path("matrix").glob("*.yaml"))
+    if not recipes:
+        raise UsageError("no RECIPE was given, and matrix/ has none", "pipeline init writes one")
+    if len(recipes) > 1:
+        raise UsageError(
+            f"no RECIPE was given, and matrix/ has {len(recipes)}",
+            f"name one of {', '.join(map(str, recipes))}",
+        )
+    return recipes[0]
 
 
 def here(plan: Plan) -> Plan:
-    """The jobs that this machine can build; it says which it leaves out."""
+    """Keep the jobs that this machine can build, and tell the user which are left out."""
     from pipeline.plan.select import buildable_on
 
     narrowed = buildable_on(plan, platform.system(), platform.machine())
-    if others := [job.id for job in plan.jobs if job not in narrowed.jobs]:
+    others = [job.id for job in plan.jobs if job not in narrowed.jobs]
+    if others:
         Stderr().step(f"leaving {', '.join(others)} to other machines")
     return narrowed
 
 
 def interpreters(args: argparse.Namespace) -> dict[PythonVersion, Path]:
+    """Return the interpreters that were named by path, by their version."""
     return {version: path for version, path in chosen_pythons(args).items() if path}
 
 

@@ -1,4 +1,4 @@
-"""Writing to the terminal: results on stdout, everything else on stderr."""
+"""Write to the terminal. Results go to stdout, and everything else to stderr."""
 
 import json
 import os
@@ -14,9 +14,9 @@ _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
 
 
 def paint(text: str, style: str, stream: TextIO | None = None) -> str:
-    """`text` in a colour, if `stream` (by default stdout) is a terminal that wants one."""
-    wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    if wanted and (stream or sys.stdout).isatty():
+    """Colour the text if `stream` (by default stdout) is a terminal that allows colour."""
+    colour_allowed = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    if colour_allowed and (stream or sys.stdout).isatty():
         return f"\033[{_STYLES[style]}m{text}\033[0m"
     return text
 
@@ -33,8 +33,8 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def print_error(error: PipelineError) -> None:
-    message = re.sub(r"\n(?=.)", "\n  ", error.message)
-    print(f"{paint('error:', 'red', sys.stderr)} {message}", file=sys.stderr)
+    indented = re.sub(r"\n(?=.)", "\n  ", error.message)
+    print(f"{paint('error:', 'red', sys.stderr)} {indented}", file=sys.stderr)
     if error.fix:
         print(f"  fix:   {error.fix}", file=sys.stderr)
 
@@ -44,14 +44,14 @@ def has_summary() -> bool:
 
 
 def append_to_summary(markdown: str) -> None:
-    """Add to the job's summary page, where this is a step of a GitHub workflow."""
+    """Add to the job's summary page. Outside a GitHub workflow this does nothing."""
     if has_summary():
         with Path(os.environ["GITHUB_STEP_SUMMARY"]).open("a", encoding="utf-8") as summary:
             summary.write(f"{markdown}\n")
 
 
 class Stderr:
-    """Progress, as plain lines."""
+    """The Progress that every command uses. It prints plain lines to stderr."""
 
     def step(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)

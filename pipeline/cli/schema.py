@@ -1,8 +1,8 @@
-"""Print the JSON Schema of recipes, with which an editor completes and checks them.
+"""Print the JSON Schema of recipes. An editor uses it to complete and check a recipe.
 
 example:
   pipeline schema > matrix/recipe.schema.json
-and as the recipe's first line:
+then make this the recipe's first line:
   # yaml-language-server: $schema=recipe.schema.json
 """
 
@@ -11,7 +11,7 @@ import json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """It has no flags of its own."""
+    """This command has no flags of its own."""
 
 
 def run(args: argparse.Namespace) -> int:

@@ -180,7 +180,9 @@ class Settings(Section):
         "11.0", "The oldest macOS version that the wheel must run on (`MACOSX_DEPLOYMENT_TARGET`)."
     )
     cache_size: Size = optional(
-        10**10, "The size limit of each job's compile cache, in bytes or with a unit: `20GB`."
+        10**10,
+        "The size limit of each job's compile cache, in bytes or with a unit: `20GB`."
+        " The default is 10 GB.",
     )
     shards: Annotated[int, Field(ge=1, le=64)] = optional(
         1,
