@@ -7,10 +7,10 @@ from pathlib import Path
 from pipeline.build import project
 from pipeline.build.cache import compile_cache
 from pipeline.build.engines import Engine
-from pipeline.build.inside.spec import PythonSpec, Spec
+from pipeline.build.inside.spec import CmakeSpec, PythonSpec, Spec
 from pipeline.build.options import BuildOptions
 from pipeline.build.parallelism import Parallelism, choose_parallelism
-from pipeline.build.repair import repair_spec
+from pipeline.build.repair import repair_rules
 from pipeline.build.workspace import Workspace
 from pipeline.machine import resources
 from pipeline.machine.toolchain import newest_gcc
@@ -119,9 +119,6 @@ def describe(inputs: Inputs, workspace: Workspace, shared: list[Path]) -> Spec:
     source = root / inputs.source.staged
     package = source / settings.package_dir
     repo = root / "repo" if inputs.source.has_repo else source
-    cmake = settings.cmake.model_dump() if settings.cmake else None
-    if cmake:
-        cmake["defines"] = {name: inputs.fill(value) for name, value in cmake["defines"].items()}
     system = (
         f"macosx_{settings.macos_target.split('.')[0]}_0" if job.flavor is Flavor.MACOS else "linux"
     )
@@ -141,7 +138,7 @@ def describe(inputs: Inputs, workspace: Workspace, shared: list[Path]) -> Spec:
         env={name: inputs.fill(value) for name, value in settings.env.items()},
         before_all=hooks(settings.before_all),
         before_build=hooks(settings.before_build),
-        cmake=cmake,
+        cmake=_describe_cmake(inputs),
         build_requires=list(map(inputs.fill, settings.build_requires)),
         isolation=settings.isolation,
         version=settings.version or project.static_version(inputs.package),
@@ -153,7 +150,20 @@ def describe(inputs: Inputs, workspace: Workspace, shared: list[Path]) -> Spec:
         sccache_only=sorted(compile_cache.sccache_variables()),
         has_remote_store=compile_cache.has_remote_store(),
         sccache_env=compile_cache.server_variables(inputs.store, settings.cache_size),
-        shard=list(inputs.options.shard) if inputs.options.shard else None,
+        selected_shard=inputs.options.shard,
+    )
+
+
+def _describe_cmake(inputs: Inputs) -> CmakeSpec | None:
+    cmake = inputs.job.settings.cmake
+    if cmake is None:
+        return None
+    return CmakeSpec(
+        source_dir=cmake.source_dir,
+        target=list(cmake.target),
+        defines={name: inputs.fill(value) for name, value in cmake.defines.items()},
+        unset=list(cmake.unset),
+        stage=dict(cmake.stage),
     )
 
 
@@ -184,7 +194,7 @@ def _describe_python(
         config_settings={
             name: each[0] if len(each) == 1 else each for name, each in config.items()
         },
-        repair=repair_spec(job, supply),
+        repair=repair_rules(job, supply),
     )
 
 

@@ -1,4 +1,4 @@
-"""Writing down what a wheel was built from, and with what."""
+"""Make the build record, which says what a wheel was built from and with which tools."""
 
 import os
 import platform
@@ -9,23 +9,23 @@ from typing import Any
 from packaging.utils import parse_wheel_filename
 
 from pipeline.build.inputs import Inputs
+from pipeline.build.inside.results import WheelResult
+from pipeline.build.repair import vendored_records
 from pipeline.plan.axes import Flavor, PythonVersion
 from pipeline.plan.job import Job
-from pipeline.record import Toolchain, Vendored, WheelRecord, file_sha256
+from pipeline.record import Toolchain, WheelRecord, file_sha256
 
 
-def make_record(
-    inputs: Inputs, wheel: Path, facts: dict[str, Any], vendored: tuple[Vendored, ...]
-) -> WheelRecord:
-    """`facts` is what the build's own steps reported. The gate's verdict and tests come later."""
+def make_record(inputs: Inputs, wheel: Path, result: WheelResult) -> WheelRecord:
+    """Make the record of a stamped wheel. The gate's report and the tests are added later."""
     job = inputs.job
-    distribution, stamped, _, _ = parse_wheel_filename(wheel.name)
+    distribution, stamped_version, _, _ = parse_wheel_filename(wheel.name)
     return WheelRecord(
         file=wheel.name,
         sha256=file_sha256(wheel),
         size=wheel.stat().st_size,
         distribution=distribution,
-        version=str(stamped),
+        version=str(stamped_version),
         recipe=inputs.plan.recipe.name,
         recipe_sha256=inputs.plan.file.sha256,
         **job_fields(job),
@@ -33,34 +33,32 @@ def make_record(
         date=inputs.release_date.date,
         build=inputs.release_date.build,
         source=inputs.source.record,
-        toolchain=_toolchain(inputs, facts),
-        runner=_runner(),
-        vendored=vendored,
+        toolchain=_describe_toolchain(inputs, result),
+        runner=_describe_runner(),
+        vendored=vendored_records(result.repair),
         gate={},
     )
 
 
 def job_fields(job: Job) -> dict[str, Any]:
-    """The part of a record that repeats its job."""
+    """Return the fields of a record that are copied from its job."""
     return {
         "job": job.id,
         "flavor": str(job.flavor),
         "machine": str(job.machine),
-        "cuda": job.cuda and str(job.cuda),
+        "cuda": str(job.cuda) if job.cuda else None,
         "torch": str(job.torch) if job.torch else None,
         "archs": str(job.archs) or None,
         "channel": job.channel,
     }
 
 
-def _toolchain(inputs: Inputs, facts: dict[str, Any]) -> Toolchain:
-    macos = inputs.job.flavor is Flavor.MACOS
-    tools = ["delocate" if macos else "auditwheel"]
+def _describe_toolchain(inputs: Inputs, result: WheelResult) -> Toolchain:
+    versions = {"pipeline": version("cuda-wheel-pipeline")}
+    repair_tool = "delocate" if inputs.job.flavor is Flavor.MACOS else "auditwheel"
+    versions[repair_tool] = version(repair_tool)
     if inputs.engine.cibuildwheel:
-        tools.append("cibuildwheel")
-    versions = {"pipeline": version("cuda-wheel-pipeline")} | {
-        tool: version(tool) for tool in tools
-    }
+        versions["cibuildwheel"] = version("cibuildwheel")
     if inputs.toolkit:
         versions["nvcc"] = inputs.toolkit.version
     image, digest = inputs.engine.image or (None, None)
@@ -68,17 +66,19 @@ def _toolchain(inputs: Inputs, facts: dict[str, Any]) -> Toolchain:
         engine=inputs.engine.name,
         image=image,
         image_digest=digest,
-        versions=versions | facts["versions"],
-        packages=inputs.supplies[PythonVersion.parse(facts["python"])].packages,
-        build_requires=facts["build_requires"],
+        versions=versions | result.versions,
+        packages=inputs.supplies[PythonVersion.parse(result.python)].packages,
+        build_requires=result.build_requires,
     )
 
 
-def _runner() -> dict[str, str]:
+def _describe_runner() -> dict[str, str]:
     runner = {"os": platform.platform()}
-    if run := os.environ.get("GITHUB_RUN_ID"):
-        server, repository = (os.environ.get(f"GITHUB_{x}") for x in ("SERVER_URL", "REPOSITORY"))
+    run_id = os.environ.get("GITHUB_RUN_ID")
+    if run_id:
+        server = os.environ.get("GITHUB_SERVER_URL")
+        repository = os.environ.get("GITHUB_REPOSITORY")
         runner["name"] = os.environ.get("RUNNER_NAME", "")
         runner["environment"] = os.environ.get("RUNNER_ENVIRONMENT", "")
-        runner["run"] = f"{server}/{repository}/actions/runs/{run}"
+        runner["run"] = f"{server}/{repository}/actions/runs/{run_id}"
     return runner

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pipeline.build.inside.spec import Shard
 from pipeline.plan.axes import PythonVersion
 
 
@@ -14,6 +15,6 @@ class BuildOptions:
     verbose: bool = False
     interpreters: dict[PythonVersion, Path] = field(default_factory=dict)
     """By version: the interpreters that the user named."""
-    shard: tuple[int, int] | None = None
+    shard: Shard | None = None
     """Compile share K of N, counted from 1, and make no wheel."""
     from_shards: Path | None = None

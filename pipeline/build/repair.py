@@ -1,16 +1,18 @@
-"""This machine's two ends of a repair: what `inside.repair` is told, and the finished wheel."""
+"""Prepare the rules for repair, and stamp the wheel that repair returns.
+
+The repair itself is in `inside/repair`, and runs where the wheel was built.
+"""
 
 import json
 import re
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote, urlencode
 
 from packaging.requirements import Requirement
 
-from pipeline.build.inside.repair_rules import Rules
+from pipeline.build.inside.repair_rules import RepairRules
+from pipeline.build.inside.results import Package, RepairReport, VendoredLibrary
 from pipeline.build.repair_requires import requirements
 from pipeline.cuda.libraries import DRIVER_FILES, NVIDIA_LIBRARIES, TORCH_FILES, NvidiaLibrary
 from pipeline.machine.resources import cores
@@ -26,78 +28,106 @@ from pipeline.wheel.rewrite import Stamp, read_metadata, rewrite
 from pipeline.wheel.rewrite_text import get_fields
 
 
-def repair_spec(job: Job, supply: Supply) -> dict[str, Any]:
-    """The JSON that `inside.repair.repair` takes."""
+def repair_rules(job: Job, supply: Supply) -> RepairRules:
     settings = job.settings
-    provided = {re.escape(name): folder for name, folder in pip_libraries(job, supply).items()}
-    provided[TORCH_FILES] = "torch/lib"
-    # A second OpenMP runtime would ignore torch's thread settings, and on macOS it aborts.
-    for name in ("libgomp.so.1", "libomp.dylib") if job.torch else ():
-        if any((site / "torch" / "lib" / name).exists() for site in supply.site_packages):
-            provided[re.escape(name)] = "torch/lib"
-    never = [DRIVER_FILES]
-    for library in NVIDIA_LIBRARIES.values():
-        if job.cuda:
-            provided.setdefault(_pattern(library), library.folder(job.cuda.major))
-        else:
-            never.append(_pattern(library))
-    named = (Requirement(expand(text, job)).name for text in settings.cuda_libs if job.cuda)
-    rules = Rules(
+    never_vendored = [DRIVER_FILES]
+    always_reachable = []
+    if job.cuda:
+        for text in settings.cuda_libs:
+            name = Requirement(expand(text, job)).name
+            always_reachable.append(_file_pattern(find_cuda_library(name)))
+    else:
+        never_vendored += [_file_pattern(library) for library in NVIDIA_LIBRARIES.values()]
+    return RepairRules(
         machine=job.machine,
         macos_target=settings.macos_target if job.flavor is Flavor.MACOS else None,
         plain_tag=settings.repair.platform_tag == "linux",
-        search=[str(folder) for folder in supply.paths.get(LIBRARY_PATH, ())],
-        provided=provided,
-        always=[_pattern(find_cuda_library(name)) for name in named],
-        never=never,
+        search_folders=[str(folder) for folder in supply.paths.get(LIBRARY_PATH, ())],
+        provided=_provided_libraries(job, supply),
+        always_reachable=always_reachable,
+        never_vendored=never_vendored,
         exclude=list(settings.repair.exclude),
     )
-    return asdict(rules)
 
 
-def _pattern(library: NvidiaLibrary) -> str:
+def _provided_libraries(job: Job, supply: Supply) -> dict[str, str]:
+    """Map a regex for each library that another package installs to its folder in site-packages."""
+    provided = {re.escape(name): folder for name, folder in pip_libraries(job, supply).items()}
+    provided[TORCH_FILES] = "torch/lib"
+    if job.torch:
+        # A second OpenMP runtime would ignore torch's thread settings. On macOS it would abort.
+        for name in ("libgomp.so.1", "libomp.dylib"):
+            if any((site / "torch" / "lib" / name).exists() for site in supply.site_packages):
+                provided[re.escape(name)] = "torch/lib"
+    if job.cuda:
+        for library in NVIDIA_LIBRARIES.values():
+            provided.setdefault(_file_pattern(library), library.folder(job.cuda.major))
+    return provided
+
+
+def _file_pattern(library: NvidiaLibrary) -> str:
     return rf"lib({library.files})\.so[.\d]*"
 
 
-def finish(
+def stamp_wheel(
     wheel: Path,
-    facts: dict[str, Any],
+    report: RepairReport,
     job: Job,
     release_date: ReleaseDate,
     supply: Supply,
     dest: Path,
     epoch: int,
-) -> tuple[Path, tuple[Vendored, ...]]:
-    """Stamp and compress what `inside.repair.repair` left, into the folder `dest`."""
+) -> Path:
+    """Stamp and compress a repaired wheel into the folder `dest`, and return the new file."""
     metadata = read_metadata(wheel)
     declared = get_fields(metadata, "Requires-Dist")
     stamp = Stamp(
         version=release_date.version(job, get_fields(metadata, "Version")[0]),
         build_tag=release_date.build_tag(job),
-        requires=requirements(declared, facts["needs"], job, supply.packages),
+        requires=requirements(declared, report.needs, job, supply.packages),
         in_modules=job.settings.repair.module_version,
     )
-    finished = rewrite(wheel, dest, stamp, epoch, cores())
-    return finished, tuple(map(_vendored, facts["vendored"]))
+    return rewrite(wheel, dest, stamp, epoch, cores())
 
 
-def _vendored(fact: dict[str, str]) -> Vendored:
-    source = Path(fact["source"])
-    known = {"name": source.name} | fact
-    for prefix in source.parents[:3]:
-        known |= _conda_packages(prefix).get(source.relative_to(prefix).as_posix(), {})
-    return Vendored.model_validate(known)
+def vendored_records(report: RepairReport) -> tuple[Vendored, ...]:
+    """Return the build record's entries for the libraries that repair vendored."""
+    return tuple(_vendored_record(library) for library in report.vendored)
+
+
+def _vendored_record(library: VendoredLibrary) -> Vendored:
+    source = Path(library.source)
+    package = _find_conda_package(source) or library.system_package
+    if package is None:
+        return Vendored(path=library.path, sha256=library.sha256, name=source.name)
+    return Vendored(
+        path=library.path,
+        sha256=library.sha256,
+        name=package.name,
+        version=package.version,
+        purl=package.purl,
+    )
+
+
+def _find_conda_package(library: Path) -> Package | None:
+    """Look for the library's conda prefix up to three folders above it, outermost first."""
+    for prefix in reversed(library.parents[:3]):
+        package = _conda_packages(prefix).get(library.relative_to(prefix).as_posix())
+        if package:
+            return package
+    return None
 
 
 @cache
-def _conda_packages(prefix: Path) -> dict[str, dict[str, str]]:
-    """Name, version and purl of the package that each library of a conda prefix belongs to."""
-    owners: dict[str, dict[str, str]] = {}
+def _conda_packages(prefix: Path) -> dict[str, Package]:
+    """Map each library file of a conda prefix to its package."""
+    packages = {}
     for path in sorted(prefix.glob("conda-meta/*.json")):
         record = json.loads(path.read_bytes())
         name, version = record["name"], record["version"]
         query = urlencode({"build": record["build"], "subdir": record["subdir"]})
-        purl = f"pkg:conda/{quote(name)}@{quote(version)}?{query}"
-        owner = {"name": name, "version": version, "purl": purl}
-        owners |= {file: owner for file in record["files"] if file.startswith("lib")}
-    return owners
+        package = Package(name, version, f"pkg:conda/{quote(name)}@{quote(version)}?{query}")
+        for file in record["files"]:
+            if file.startswith("lib"):
+                packages[file] = package
+    return packages

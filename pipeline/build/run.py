@@ -1,6 +1,5 @@
 """Building jobs: gather, compile, repair, gate, test, and only then hand the wheels over."""
 
-import json
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -14,10 +13,11 @@ from pipeline.build.cache.compile_cache import CompileReport
 from pipeline.build.check_wheel import WheelChecker
 from pipeline.build.engines import Launch, open_engine
 from pipeline.build.inputs import Inputs, describe, gather
+from pipeline.build.inside.results import WheelResult
 from pipeline.build.log import Log
 from pipeline.build.make_record import make_record
 from pipeline.build.options import BuildOptions
-from pipeline.build.repair import finish
+from pipeline.build.repair import stamp_wheel
 from pipeline.build.secrets import withheld_as_secrets, without_secrets
 from pipeline.build.workspace import Workspace, open_workspace
 from pipeline.cache import cache_dir
@@ -118,7 +118,7 @@ def _build(
         started = time.time() - 1  # some file systems keep whole seconds
         compiled = _compile(inputs, workspace, log)
         output_folder.make_out(options.out)
-        export = options.out / "shards" / job.id / str(options.shard[0])
+        export = options.out / "shards" / job.id / str(options.shard.number)
         compile_cache.export_shard(inputs.store, started, job, export)
         return JobResult(job, engine.name, log.path, log.stages(), compiled)
 
@@ -182,12 +182,12 @@ def _finish(inputs: Inputs, workspace: Workspace, log: Log) -> dict[Path, WheelR
     log.stage("stamp and compress")
     wheels = {}
     for handed in sorted(workspace.repaired.glob("*.whl")):
-        facts = json.loads((workspace.results / f"{handed.name}.json").read_bytes())
-        repaired = handed.rename(handed.with_name(facts["file"]))
-        supply = inputs.supplies[PythonVersion.parse(facts["python"])]
-        wheel, vendored = finish(
+        result = WheelResult.read(workspace.results, handed)
+        repaired = handed.rename(handed.with_name(result.file))
+        supply = inputs.supplies[PythonVersion.parse(result.python)]
+        wheel = stamp_wheel(
             repaired,
-            facts["repair"],
+            result.repair,
             inputs.job,
             inputs.release_date,
             supply,
@@ -195,7 +195,7 @@ def _finish(inputs: Inputs, workspace: Workspace, log: Log) -> dict[Path, WheelR
             inputs.epoch,
         )
         repaired.unlink()
-        wheels[wheel] = make_record(inputs, wheel, facts, vendored)
+        wheels[wheel] = make_record(inputs, wheel, result)
     served = {python for record in wheels.values() for python in record.pythons}
     for python in set(inputs.job.python) - served:
         message = f"the build gave no wheel that Python {python} can install"

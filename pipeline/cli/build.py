@@ -20,6 +20,7 @@ from pipeline.cli import options, output
 from pipeline.errors import UsageError
 
 if TYPE_CHECKING:
+    from pipeline.build.inside.spec import Shard
     from pipeline.build.run import JobResult
 
 
@@ -40,11 +41,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _shard(text: str) -> tuple[int, int]:
+def _shard(text: str) -> Shard:
+    from pipeline.build.inside.spec import Shard
+
     match = re.fullmatch(r"([0-9]+)/([0-9]+)", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise argparse.ArgumentTypeError(f"{text!r} is no shard; the first of four is 1/4")
-    return int(match[1]), int(match[2])
+    return Shard(int(match[1]), int(match[2]))
 
 
 def run(args: argparse.Namespace) -> int:

@@ -5,6 +5,7 @@ import sysconfig
 import pytest
 
 from pipeline.build.inside import cmake
+from pipeline.build.inside.spec import CmakeSpec
 from pipeline.cache import cached_folder
 from pipeline.errors import RecipeError
 from pipeline.supply.packages import pip_install
@@ -37,7 +38,7 @@ def run(tmp_path, monkeypatch):
 
     def run(**block):
         job = job_for(cmake={"source-dir": "c++ part", "target": "core"} | block)
-        cmake.run(job.settings.cmake.model_dump(), tmp_path, tmp_path / "build")
+        cmake.run(CmakeSpec(**job.settings.cmake.model_dump()), tmp_path, tmp_path / "build")
 
     return run
 

@@ -10,14 +10,17 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
 from elftools.elf.elffile import ELFFile
 
-from pipeline.build.inside.repair import repair
-from pipeline.build.repair import finish, repair_spec
+from pipeline.build.inside.repair import repair_wheel
+from pipeline.build.inside.repair_rules import RepairRules
+from pipeline.build.inside.results import RepairReport
+from pipeline.build.repair import repair_rules, stamp_wheel, vendored_records
 from pipeline.cache import cached_folder
 from pipeline.plan.jobs import make_plan
 from pipeline.plan.release_date import ReleaseDate
@@ -77,13 +80,17 @@ def patchelf_folder():
 def repaired(wheel, job=None, supply=Supply(), env=None):  # noqa: B008
     """The finished wheel and what was vendored, with JSON between the steps as in a build."""
     job = job or job_for()
-    spec = json.loads(json.dumps(repair_spec(job, supply)))
+    rules = RepairRules(**_through_json(repair_rules(job, supply)))
     path = {"PATH": f"{patchelf_folder()}{os.pathsep}{os.environ['PATH']}"}
     work = Path(tempfile.mkdtemp(dir=wheel.parent))
     with mock.patch.dict(os.environ, path | (env or {})):
-        facts = json.loads(json.dumps(repair(wheel, work / "carrier", spec)))
+        report = RepairReport.from_json(_through_json(repair_wheel(wheel, work / "carrier", rules)))
     (carrier,) = (work / "carrier").iterdir()
-    return finish(carrier, facts, job, EDITION, supply, work, EPOCH)
+    return stamp_wheel(carrier, report, job, EDITION, supply, work, EPOCH), vendored_records(report)
+
+
+def _through_json(message):
+    return json.loads(json.dumps(asdict(message)))
 
 
 def member(wheel, suffix):

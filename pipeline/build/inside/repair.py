@@ -1,4 +1,7 @@
-"""Making a wheel stand alone, in the place where the libraries that it links can be found."""
+"""Unpack a wheel, repair its binaries, and pack it again.
+
+This runs where the wheel was built, because the libraries that it links can be found there.
+"""
 
 import hashlib
 import shutil
@@ -7,48 +10,61 @@ import tempfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-from .repair_rules import Repaired, Rules
+from .repair_rules import RepairedTree, RepairRules
+from .results import RepairReport, VendoredLibrary
 
-_MAGICS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+# The first bytes of an ELF file, a 64-bit Mach-O file and a universal Mach-O file.
+_BINARY_MAGICS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+_BLOCK_SIZE = 1 << 20
 
 
-def repair(wheel: Path, dest: Path, spec: dict[str, Any]) -> dict[str, Any]:
-    """Leave the repaired wheel in `dest`, and return what `build.repair.finish` needs to know.
+def repair_wheel(wheel: Path, dest: Path, rules: RepairRules) -> RepairReport:
+    """Write the repaired wheel into the folder `dest`, and report what was done.
 
-    That wheel is a carrier. It is not compressed, and its RECORD and WHEEL are still the
-    backend's, because `finish` has to rewrite them anyway.
+    That wheel cannot be installed yet. It is not compressed, and its RECORD and WHEEL files are
+    still the backend's, because the host rewrites them anyway when it stamps the wheel.
     """
-    rules = Rules(**spec)
     dest.mkdir(parents=True, exist_ok=True)
-    name = wheel.name.split("-")[0]
-    stem, platform = wheel.stem.rsplit("-", 1)
+    distribution = wheel.name.split("-")[0]
+    name_without_platform, platform = wheel.stem.rsplit("-", 1)
     with tempfile.TemporaryDirectory(prefix="repair-") as scratch:
         tree = Path(scratch).resolve()
         _unpack(wheel, tree)
         _move_binaries_to_root(tree)
-        binaries = _binaries(tree)
-        if not binaries:
-            repaired = Repaired(platforms=[platform])
-        elif rules.macos_target:
-            from .repair_macos import repair_tree as repair_macos
+        repaired = _repair_tree(tree, distribution, platform, rules)
+        platforms = ".".join(sorted(repaired.platforms))
+        _pack(tree, dest / f"{name_without_platform}-{platforms}.whl")
+        vendored = _describe_vendored(tree, repaired)
+    for library in vendored:
+        print(f"vendored {library.source}", file=sys.stderr)
+    return RepairReport(vendored, sorted(repaired.needs))
 
-            repaired = repair_macos(tree, binaries, name, platform, rules)
-        else:
-            from .repair_linux import repair_tree as repair_linux
 
-            repaired = repair_linux(tree, binaries, name, rules)
-        _pack(tree, dest / f"{stem}-{'.'.join(sorted(repaired.platforms))}.whl")
-        vendored = [
-            {"path": copy.relative_to(tree).as_posix(), "source": str(source)}
-            | {"sha256": _sha256(copy)}
-            | repaired.packages.get(source, {})
-            for copy, source in sorted(repaired.vendored.items())
-        ]
-    for each in vendored:
-        print(f"vendored {each['source']}", file=sys.stderr)
-    return {"vendored": vendored, "needs": sorted(repaired.needs)}
+def _repair_tree(tree: Path, distribution: str, platform: str, rules: RepairRules) -> RepairedTree:
+    binaries = _find_binaries(tree)
+    if not binaries:
+        return RepairedTree(platforms=[platform])
+    # The build tools hold either delocate or auditwheel, so only one of these can be imported.
+    if rules.macos_target:
+        from .repair_macos import repair_macos_tree
+
+        return repair_macos_tree(tree, binaries, distribution, platform, rules)
+    from .repair_linux import repair_linux_tree
+
+    return repair_linux_tree(tree, binaries, distribution, rules)
+
+
+def _describe_vendored(tree: Path, repaired: RepairedTree) -> list[VendoredLibrary]:
+    return [
+        VendoredLibrary(
+            path=copy.relative_to(tree).as_posix(),
+            source=str(original),
+            sha256=_sha256(copy),
+            system_package=repaired.packages.get(original),
+        )
+        for copy, original in sorted(repaired.vendored.items())
+    ]
 
 
 def _unpack(wheel: Path, tree: Path) -> None:
@@ -56,52 +72,58 @@ def _unpack(wheel: Path, tree: Path) -> None:
         path = tree / member.filename
         path.parent.mkdir(parents=True, exist_ok=True)
         with archive.open(member) as source, path.open("wb") as target:
-            shutil.copyfileobj(source, target, 1 << 20)
-        path.chmod(0o755 if member.external_attr >> 16 & 0o111 else 0o644)
+            shutil.copyfileobj(source, target, _BLOCK_SIZE)
+        mode = member.external_attr >> 16
+        path.chmod(0o755 if mode & 0o111 else 0o644)
 
     with zipfile.ZipFile(wheel) as archive, ThreadPoolExecutor(8) as pool:
-        # Of two members with one name the last wins, as it does for pip.
-        members = {each.filename: each for each in archive.infolist() if not each.is_dir()}
+        # If two members have the same name, the last one wins, as it does in pip.
+        members = {member.filename: member for member in archive.infolist() if not member.is_dir()}
         for name in members:
             if name.startswith("/") or ".." in name.split("/"):
                 raise SystemExit(f"error: {wheel.name} holds {name}, which is outside the wheel")
         list(pool.map(extract, members.values()))
 
 
-def _binaries(folder: Path) -> list[Path]:
-    def is_binary(path: Path) -> bool:
-        with path.open("rb") as stream:
-            return stream.read(4) in _MAGICS
+def _list_files(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.rglob("*")) if path.is_file()]
 
-    return [path for path in sorted(folder.rglob("*")) if path.is_file() and is_binary(path)]
+
+def _find_binaries(folder: Path) -> list[Path]:
+    return [path for path in _list_files(folder) if _is_binary(path)]
+
+
+def _is_binary(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(4) in _BINARY_MAGICS
 
 
 def _move_binaries_to_root(tree: Path) -> None:
-    """Lay libraries out as they will be installed, so that paths between them come out right.
+    """Lay out the libraries as they will be installed, so that relative paths to them are right.
 
     setuptools puts a whole package into `.data/purelib` when a ctypes project corrects its tag.
     """
     for folder in [*tree.glob("*.data/purelib"), *tree.glob("*.data/platlib")]:
-        if _binaries(folder):
-            for path in [path for path in folder.rglob("*") if path.is_file()]:
-                target = tree / path.relative_to(folder)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                path.replace(target)
+        if not _find_binaries(folder):
+            continue
+        for path in _list_files(folder):
+            target = tree / path.relative_to(folder)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(target)
 
 
 def _pack(tree: Path, wheel: Path) -> None:
     with zipfile.ZipFile(wheel, "w") as archive:
-        for path in sorted(tree.rglob("*")):
-            if path.is_file():
-                name = path.relative_to(tree)
-                member = zipfile.ZipInfo.from_file(path, name, strict_timestamps=False)
-                with path.open("rb") as source, archive.open(member, "w") as target:
-                    shutil.copyfileobj(source, target, 1 << 20)
+        for path in _list_files(tree):
+            name = path.relative_to(tree)
+            member = zipfile.ZipInfo.from_file(path, name, strict_timestamps=False)
+            with path.open("rb") as source, archive.open(member, "w") as target:
+                shutil.copyfileobj(source, target, _BLOCK_SIZE)
 
 
 def _sha256(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as stream:
-        while block := stream.read(1 << 20):
+        while block := stream.read(_BLOCK_SIZE):
             digest.update(block)
     return digest.hexdigest()

@@ -17,7 +17,8 @@ from auditwheel.lddtree import load_ld_paths
 
 from .repair_elf import Elf, patch, read_elf, unshare_symbols
 from .repair_policy import Platform
-from .repair_rules import Repaired, Rules, not_found
+from .repair_rules import RepairedTree, RepairRules, missing_library_error
+from .results import Package
 
 _ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
 _LIBPYTHON = re.compile(r"libpython3[.\d]*[mtd]*\.so[.\d]*")
@@ -29,10 +30,12 @@ os.execv(os.path.join(sysconfig.get_path("platlib"), {!r}), sys.argv)
 """
 
 
-def repair_tree(tree: Path, binaries: list[Path], name: str, rules: Rules) -> Repaired:
+def repair_linux_tree(
+    tree: Path, binaries: list[Path], name: str, rules: RepairRules
+) -> RepairedTree:
     own = [elf for path in binaries if (elf := read_elf(path, rules.machine))]
     if not own:
-        return Repaired(platforms=[f"linux_{rules.machine}"])
+        return RepairedTree(platforms=[f"linux_{rules.machine}"])
     links = _Links(tree, own, rules)
     copies = {
         soname: tree / f"{name}.libs" / _unique_name(elf.path)
@@ -42,7 +45,9 @@ def repair_tree(tree: Path, binaries: list[Path], name: str, rules: Rules) -> Re
     if not rules.plain_tag:
         platforms = links.platform.tags([*own, *links.external.values()], links.system)
 
-    unlinked = [p for p in rules.always if not any(re.fullmatch(p, n) for n in links.provided)]
+    unlinked = [
+        p for p in rules.always_reachable if not any(re.fullmatch(p, n) for n in links.provided)
+    ]
     opened = [tree / rules.provided[pattern] for pattern in unlinked]
 
     def fix(elf: Elf, path: Path) -> None:
@@ -81,13 +86,13 @@ def repair_tree(tree: Path, binaries: list[Path], name: str, rules: Rules) -> Re
         list(pool.map(fix, work.values(), work))
 
     vendored = {copies[soname]: elf.path for soname, elf in links.external.items()}
-    return Repaired(platforms, vendored, _system_packages(vendored), set(links.provided))
+    return RepairedTree(platforms, vendored, _system_packages(vendored), set(links.provided))
 
 
 class _Links:
     """Where each library comes from that the wheel's binaries need, directly or not."""
 
-    def __init__(self, tree: Path, own: list[Elf], rules: Rules) -> None:
+    def __init__(self, tree: Path, own: list[Elf], rules: RepairRules) -> None:
         self.tree, self.rules = tree, rules
         self.platform = Platform(rules.machine)
         self.own: dict[str, list[Path]] = {}
@@ -123,12 +128,15 @@ class _Links:
         library = Path(needed).name
         if library in self.own or library in self.external or _LIBPYTHON.fullmatch(library):
             return None
-        excluded = self.rules.leaves_to_machine(library)
-        if not excluded and (folder := self.rules.provider(library)):
+        excluded = self.rules.is_excluded(library)
+        if not excluded and (folder := self.rules.provider_folder(library)):
             self.provided[library] = folder
             return None
         paths = load_ld_paths(self.platform.libc)
-        folders = [*folders, *map(Path, [*self.rules.search, *paths["env"], *paths["conf"]])]
+        folders = [
+            *folders,
+            *map(Path, [*self.rules.search_folders, *paths["env"], *paths["conf"]]),
+        ]
         if self.platform.has(library):
             self.system.add(library)
             # conda-forge builds for an old glibc, but against a new libstdc++ of its own.
@@ -138,7 +146,7 @@ class _Links:
             return None
         found = self._find(needed, folders) or self._find(library, folders)
         if not found:
-            raise not_found(library, user.path.name)
+            raise missing_library_error(library, user.path.name)
         return found
 
     def _find(self, name: str, folders: list[Path]) -> Elf | None:
@@ -195,9 +203,9 @@ def _unique_name(library: Path) -> str:
     return f"{stem}-{digest}{dot}{rest}"
 
 
-def _system_packages(vendored: dict[Path, Path]) -> dict[Path, dict[str, str]]:
+def _system_packages(vendored: dict[Path, Path]) -> dict[Path, Package]:
     originals = [path for path in vendored.values() if path.parts[1].startswith(("usr", "lib"))]
     return {
-        Path(path): {"name": by.package_name, "version": by.package_version, "purl": by.purl}
+        Path(path): Package(by.package_name, by.package_version, by.purl)
         for path, by in whichprovides(list(map(str, originals))).items()
     }

@@ -13,22 +13,22 @@ from delocate.tools import (
     set_install_name,
 )
 
-from .repair_rules import Repaired, Rules, not_found
+from .repair_rules import RepairedTree, RepairRules, missing_library_error
 
 
-def repair_tree(
-    tree: Path, binaries: list[Path], name: str, platform: str, rules: Rules
-) -> Repaired:
+def repair_macos_tree(
+    tree: Path, binaries: list[Path], name: str, platform: str, rules: RepairRules
+) -> RepairedTree:
     def is_bundled(path: str) -> bool:
         library = Path(path).name
-        foreign = rules.provider(library) or rules.leaves_to_machine(library)
+        foreign = rules.provider_folder(library) or rules.is_excluded(library)
         return Path(path).is_relative_to(tree) or (filter_system_libs(path) and not foreign)
 
     package = tree / name
     folder = package / ".dylibs" if package.is_dir() else tree / f"{name}.dylibs"
     # macOS removes DYLD_* on the way through a shell, so it is set here, where delocate reads it.
     # The wheel's own libraries come first, so that none is bundled again from the build's tree.
-    search = [*dict.fromkeys(str(path.parent) for path in binaries), *rules.search]
+    search = [*dict.fromkeys(str(path.parent) for path in binaries), *rules.search_folders]
     before = os.environ.get("DYLD_FALLBACK_LIBRARY_PATH", "")
     os.environ["DYLD_FALLBACK_LIBRARY_PATH"] = ":".join(filter(None, [*search, before]))
     # It would log an error for each library of another package; the missing are found below.
@@ -50,20 +50,20 @@ def repair_tree(
             library = Path(needed).name
             if _is_in_wheel(needed, binary) or not filter_system_libs(needed):
                 continue
-            if provider := rules.provider(library):
+            if provider := rules.provider_folder(library):
                 needs.add(library)
                 set_install_name(
                     str(binary), needed, _from_loader(tree / provider / library, binary)
                 )
-            elif not rules.leaves_to_machine(library):
-                raise not_found(needed, binary.name)
+            elif not rules.is_excluded(library):
+                raise missing_library_error(needed, binary.name)
         _remove_absolute_rpaths(str(binary))
         replace_signature(binary, "-")
 
     # From macOS 11 on, installers know only major versions.
     targets = [str(rules.macos_target).split(".")[0], *platform.split("_")[1:2]]
     major = max(11, *(int(each) for each in targets if each.isdigit()))
-    return Repaired([f"macosx_{major}_0_{rules.machine}"], vendored, needs=needs)
+    return RepairedTree([f"macosx_{major}_0_{rules.machine}"], vendored, needs=needs)
 
 
 def _prefer_own(binary: Path, binaries: list[Path]) -> None:

@@ -1,73 +1,103 @@
-"""The one description of a build, which every engine is given."""
+"""Define what the host tells the build steps. `results.py` defines what the steps report back.
+
+The host writes a `Spec` to spec.json, and every engine's steps read that same file.
+"""
 
 from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+
+from .repair_rules import RepairRules
 
 STAGE = "::pipeline stage:: "
-"""Starts a line of output that names the stage which begins."""
+"""A line of output that starts with this prefix tells the host that a new stage begins."""
 
 FOR_SCCACHE = "PIPELINE_FOR_SCCACHE_"
-"""Prefixes the variables of a remote cache store, which sccache gets and the project does not."""
+"""The prefix of a remote cache store's variables. sccache gets them, and the project does not."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One share of a job's kernels. `--shard 1/4` is number 1 of a total of 4."""
+
+    number: int
+    total: int
+
+
+@dataclass(frozen=True)
+class CmakeSpec:
+    """The recipe's `cmake` block, with its placeholders filled in."""
+
+    source_dir: str
+    target: list[str]
+    defines: dict[str, str]
+    unset: list[str]
+    stage: dict[str, str]
+    """Maps a glob in the build tree to the source folder that its matches are copied to."""
 
 
 @dataclass(frozen=True)
 class PythonSpec:
-    """What differs from one Python to the next."""
+    """The settings that can differ between the Python versions of one job."""
 
     env: dict[str, str]
     paths: dict[str, list[str]]
+    """The folders to put first in search-path variables, such as PATH."""
     flags: dict[str, str]
-    """Added to what these variables hold already."""
+    """The flags to append to variables, such as CMAKE_ARGS."""
     site_packages: list[str]
+    """The folders of supplied packages, such as torch, that the build can import."""
+    repair: RepairRules
+
+    # These four come from the project's [tool.cibuildwheel] table.
     project_environment: list[str]
-    """Shell assignments. These four are from the project's own [tool.cibuildwheel]."""
+    """Shell assignments, such as `NAME=$(command)`."""
     project_before_all: str
     project_before_build: str
     config_settings: dict[str, str | list[str]]
-    repair: dict[str, Any]
+    """The recipe's `config-settings` are merged into these."""
 
 
 @dataclass(frozen=True)
 class Spec:
-    """Every path is as the build sees it."""
+    """The description of one job's build. Its paths are those that the build sees."""
 
     repo: str
-    """Where the recipe's hooks run."""
+    """The folder in which the recipe's hooks run."""
     source: str
     package: str
     scratch: str
     results: str
-    """For what the build has to tell: the facts of each wheel, and how compiling went."""
+    """The folder for the build's reports: a `WheelResult` for each wheel, and the compile times."""
     shared: list[str]
-    """Folders of the machine that a container writes to."""
+    """The host's folders that a container writes to."""
     uv: str
 
     pythons: dict[str, PythonSpec]
     env: dict[str, str]
-    """The recipe's own."""
+    """The recipe's `env`."""
     before_all: list[str]
     before_build: list[str]
-    cmake: dict[str, Any] | None
+    cmake: CmakeSpec | None
     build_requires: list[str]
     isolation: bool
     version: str | None
-    """None when only the project's backend can tell."""
+    """None if only the project's backend knows the version."""
     local_version: str | None
     platform_tag: str
 
     nvcc_host: str | None
-    """The compiler that nvcc must use."""
+    """The host compiler that nvcc must use."""
     nvcc_host_links: bool
     sccache: str | None
     sccache_env: dict[str, str]
     sccache_only: list[str]
-    """The user's variables that sccache gets, and no compiler may."""
+    """The names of the user's variables that sccache gets, and that no compiler may get."""
     has_remote_store: bool
-    shard: list[int] | None
+    selected_shard: Shard | None
+    """The share of the kernels to compile. None compiles them all."""
 
     def write(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")
@@ -75,12 +105,25 @@ class Spec:
     @classmethod
     def read(cls, path: Path) -> Spec:
         fields = json.loads(path.read_bytes())
-        pythons = {name: PythonSpec(**each) for name, each in fields.pop("pythons").items()}
-        return cls(pythons=pythons, **fields)
+        for version, python in fields["pythons"].items():
+            python["repair"] = RepairRules(**python["repair"])
+            fields["pythons"][version] = PythonSpec(**python)
+        if fields["cmake"]:
+            fields["cmake"] = CmakeSpec(**fields["cmake"])
+        if fields["selected_shard"]:
+            fields["selected_shard"] = Shard(**fields["selected_shard"])
+        return cls(**fields)
+
+    @property
+    def shard(self) -> list[int] | None:
+        """The selected shard as `[number, total]`, which is how the compiler launcher takes it."""
+        if self.selected_shard is None:
+            return None
+        return [self.selected_shard.number, self.selected_shard.total]
 
     @property
     def venv(self) -> Path:
-        """The same for every Python, so that the compile cache sees the same include paths."""
+        """Every Python uses this one path, so the compile cache sees the same include paths."""
         return Path(self.scratch, "venv")
 
     @property
@@ -88,5 +131,5 @@ class Spec:
         return Path(self.scratch, "build")
 
 
-def stage(name: str) -> None:
+def announce_stage(name: str) -> None:
     print(f"\n{STAGE}{name}", flush=True)

@@ -18,8 +18,9 @@ from packaging.version import Version
 from . import cmake, project
 from .compilers import cache_server, kernels_by_size, wrap_compilers
 from .environment import build_environment
-from .repair import repair as repair_wheel
-from .spec import FOR_SCCACHE, PythonSpec, Spec, stage
+from .repair import repair_wheel
+from .results import WheelResult
+from .spec import FOR_SCCACHE, PythonSpec, Spec, announce_stage
 
 PYTHON = f"3.{sys.version_info.minor}{'t' if sysconfig.get_config_var('Py_GIL_DISABLED') else ''}"
 # Taken out of the environment at once, so that no process but sccache's server inherits them.
@@ -34,7 +35,7 @@ _INHERITED = dict(os.environ)
 def before_build(spec: Spec) -> None:
     python = spec.pythons[PYTHON]
     spec.build_dir.mkdir(parents=True, exist_ok=True)
-    stage(f"environment for {PYTHON}")
+    announce_stage(f"environment for {PYTHON}")
     project.make_venv(spec, python)
     snapshot = Path(spec.scratch, "snapshot.json")
     if snapshot.exists():
@@ -43,7 +44,7 @@ def before_build(spec: Spec) -> None:
         if spec.version:
             _note_version(spec, spec.version)
         _before_all(spec, python)
-        kernels = kernels_by_size(spec) if spec.shard else []
+        kernels = kernels_by_size(spec) if spec.selected_shard else []
         Path(spec.scratch, "kernels.json").write_text(json.dumps(kernels), encoding="utf-8")
 
     with _compiling(spec, python):
@@ -53,10 +54,10 @@ def before_build(spec: Spec) -> None:
         before_hooks = set(_files(spec))
         with _only_what_compiles(spec):
             if python.project_before_build or spec.before_build:
-                stage(f"before-build for {PYTHON}")
+                announce_stage(f"before-build for {PYTHON}")
                 _run_hooks(spec, python.project_before_build, spec.before_build)
             if spec.cmake:
-                stage(f"cmake for {PYTHON}")
+                announce_stage(f"cmake for {PYTHON}")
                 cmake.run(spec.cmake, Path(spec.source), spec.build_dir)
     # The next Python finds what the hooks have made, except the modules that only this one loads.
     suffix = sysconfig.get_config_var("EXT_SUFFIX")
@@ -66,24 +67,24 @@ def before_build(spec: Spec) -> None:
 
 def build(spec: Spec, folder: Path) -> None:
     python = spec.pythons[PYTHON]
-    stage(f"build for {PYTHON}")
+    announce_stage(f"build for {PYTHON}")
     with _compiling(spec, python), _only_what_compiles(spec):
         wheel = project.build_wheel(spec, python, folder)
         # A backend that knows nothing of a library loaded by ctypes calls its wheel pure, and
         # cibuildwheel refuses that before repair could correct it.
         if wheel.name.endswith("-any.whl"):
             wheel.rename(str(wheel).removesuffix("any.whl") + f"{spec.platform_tag}.whl")
-    if spec.shard and not any(folder.glob("*.whl")):
+    if spec.selected_shard and not any(folder.glob("*.whl")):
         abi = f"cp{PYTHON.replace('.', '')}"
         ZipFile(folder / f"shard-0-{abi.rstrip('t')}-{abi}-{spec.platform_tag}.whl", "w").close()
 
 
 def repair(spec: Spec, wheel: Path, folder: Path) -> None:
-    if spec.shard:  # what it linked has holes, and is thrown away
+    if spec.selected_shard:  # what it linked has holes, and is thrown away
         _hand_over(wheel, folder)
         return
     python = spec.pythons[PYTHON]
-    stage(f"repair for {PYTHON}")
+    announce_stage(f"repair for {PYTHON}")
     env = build_environment(spec, python)
     compiler = shutil.which(env.get("CXX", "c++"), path=env["PATH"])
     versions = {"python": platform.python_version()}
@@ -92,15 +93,10 @@ def repair(spec: Spec, wheel: Path, folder: Path) -> None:
             versions[role] = subprocess.check_output([path, "--version"], text=True).split("\n")[0]
     kit = {"PYTHONPATH": _INHERITED["PYTHONPATH"], "PATH": f"{Path(spec.uv).parent}:{env['PATH']}"}
     _use(env | kit)
-    facts = {
-        "repair": repair_wheel(wheel, folder, python.repair),
-        "python": PYTHON,
-        "versions": versions,
-        "build_requires": project.installed(spec),
-    }
+    report = repair_wheel(wheel, folder, python.repair)
     (repaired,) = folder.glob("*.whl")
-    told = Path(spec.results, f"{_hand_over(repaired, folder).name}.json")
-    told.write_text(json.dumps(facts | {"file": repaired.name}), encoding="utf-8")
+    result = WheelResult(repaired.name, PYTHON, versions, project.installed(spec), report)
+    result.write(Path(spec.results), _hand_over(repaired, folder))
 
 
 def _hand_over(wheel: Path, folder: Path) -> Path:
@@ -129,14 +125,14 @@ def _only_what_compiles(spec: Spec) -> Iterator[None]:
     try:
         yield
     except (subprocess.CalledProcessError, BuildBackendException, SystemExit):
-        if not spec.shard:
+        if not spec.selected_shard:
             raise
         print("a shard goes no further than this", flush=True)
 
 
 def _before_all(spec: Spec, python: PythonSpec) -> None:
     if python.project_before_all or spec.before_all:
-        stage("before-all")
+        announce_stage("before-all")
         with _compiling(spec, python):
             project.install(spec, python, ["pip"])
             _run_hooks(spec, python.project_before_all, spec.before_all)
