@@ -1,7 +1,9 @@
-"""Say of any wheel where it will run, and why not, with no GPU and without installing it.
+"""Report which GPUs and drivers a wheel runs on, and what is wrong with it.
 
-NAME==VERSION fetches that version's wheels from where pip would; a URL fetches one wheel.
-Given a release's folder, check its files against its manifest and signature.
+This needs no GPU, and does not install the wheel.
+
+NAME==VERSION downloads that version's wheels from the indexes that pip uses. A URL downloads one
+wheel. For a release's folder, the files are checked against the manifest and the signature.
 
 examples:
   pipeline verify dist/*.whl
@@ -15,6 +17,7 @@ examples:
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,6 +26,7 @@ from pipeline.errors import UsageError
 
 if TYPE_CHECKING:
     from pipeline.gate.report import Report
+    from pipeline.release.check import ReleaseCheck
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,129 +35,138 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "wheels",
         metavar="WHEEL",
         nargs="+",
-        help="a wheel, a pattern, a folder or release, NAME==VERSION, or a wheel's URL",
+        help="a wheel, a pattern, a folder, a release's folder, NAME==VERSION, or a wheel's URL",
     )
     add(
         "--platform",
         metavar="NAME",
         action="append",
         default=[],
-        help="only the wheels for it: linux, aarch64, win_amd64, manylinux_2_28_x86_64; repeatable",
+        help="check only the wheels for this platform, such as linux, aarch64, win_amd64 or"
+        " manylinux_2_28_x86_64; repeatable",
     )
     add(
         "--python",
         metavar="VERSION",
         action="append",
         default=[],
-        help="only the wheels that this Python installs: 3.12, 3.14t; repeatable",
+        help="check only the wheels for this Python, such as 3.12 or 3.14t; repeatable",
     )
-    add("--archs", metavar="LIST", help="demand these cubins, and PTX for +PTX")
+    add("--archs", metavar="LIST", help="require a cubin for each arch, and also PTX for +PTX")
     add(
         "--gpu",
         metavar="NAME_OR_CC",
         action="append",
         default=[],
-        help="demand that it runs on this GPU: 9.0, sm_90, H100, 'rtx 5090', spark; repeatable",
+        help="require that the wheel runs on this GPU, such as 9.0, sm_90, H100, 'rtx 5090' or"
+        " spark; repeatable",
     )
-    add("--driver", metavar="VERSION", help="demand that it runs with this driver: 580, 580.65.06")
-    add("--max-size", metavar="SIZE", help="demand that it is no larger: 100MB")
+    add(
+        "--driver",
+        metavar="VERSION",
+        help="require that the wheel runs with this driver, such as 580 or 580.65.06",
+    )
+    add("--max-size", metavar="SIZE", help="the largest size to accept, such as 100MB")
     add(
         "--alternatives",
         metavar="PATTERN",
         action="append",
         default=[],
-        help="libraries of which only one is loaded, so that the best counts; repeatable",
+        help="the package loads only one of the libraries that match, so judge it by the best one;"
+        " repeatable",
     )
-    add("--recipe", metavar="FILE", type=Path, help="demand all that a job of this recipe promises")
-    add("--job", metavar="ID", help="that job, where the recipe has several")
-    add("--key", metavar="FILE", type=Path, help="the public key that signed a release's folder")
+    add(
+        "--recipe",
+        metavar="FILE",
+        type=Path,
+        help="require everything that a job of this recipe promises",
+    )
+    add("--job", metavar="ID", help="the job to use, if the recipe has several")
+    add("--key", metavar="FILE", type=Path, help="the public key that signed the release")
     add("--markdown", action="store_true", help="print Markdown")
-    add("--github", action="store_true", help="also write a workflow's annotations and summary")
+    add("--github", action="store_true", help="also write GitHub annotations and a job summary")
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.api import expectation
-    from pipeline.gate import render
-    from pipeline.gate.verify import verify_wheel
-    from pipeline.verification.inputs import Inputs
-    from pipeline.wheel.filters import WheelFilter
+    from pipeline.verification.command import Outcome, VerifyOptions, run_verify
+    from pipeline.verification.expectation import ExpectationOptions
 
     if args.json and args.markdown:
-        raise UsageError("--json and --markdown are two formats for one report", "give one")
-    expected = expectation(
-        archs=args.archs,
-        gpus=args.gpu,
-        driver=args.driver,
-        max_size=args.max_size,
-        alternatives=args.alternatives,
-        recipe=args.recipe,
-        job=args.job,
+        raise UsageError("--json and --markdown cannot be used together", "give only one of them")
+    options = VerifyOptions(
+        inputs=args.wheels,
+        expect=ExpectationOptions(
+            archs=args.archs,
+            gpus=args.gpu,
+            driver=args.driver,
+            max_size=args.max_size,
+            alternatives=args.alternatives,
+            recipe=args.recipe,
+            job=args.job,
+        ),
+        platforms=args.platform,
+        pythons=args.python,
+        key=args.key,
     )
-    wheel_filter = WheelFilter.parse(args.platform, args.python)
-    inputs = Inputs(args.wheels, output.Stderr())
-    if args.key and not inputs.releases:
-        raise UsageError("--key checks a release's folder, and none was given")
-    # A release's wheels were gated with their recipe's waivers, so they are gated again only
-    # when there is a new question to put to them.
-    wheels = inputs.wheels(
-        wheel_filter,
-        of_releases=expected != expectation(),
-        for_a_gpu=bool(expected.gpus or expected.archs),
+    printer = _Printer(silent=args.json, markdown=args.markdown)
+    result = run_verify(
+        options, output.Stderr(), on_release=printer.print_release, on_report=printer.print_report
     )
-    releases = []
-    if inputs.releases:
-        from pipeline.release.check import check_release
 
-        releases = [check_release(folder, key=args.key) for folder in inputs.releases]
-
-    texts = _Texts(quiet=args.json)
-    for release in releases:
-        texts.print(release.text())
-    reports = []
-    entries = []
-    for path, url in wheels:
-        report = verify_wheel(path, expected)
-        reports.append(report)
-        if args.json:
-            entries.append(report.to_json() | ({"url": url} if url else {}))
-        elif args.markdown:
-            texts.print(render.markdown(report))
-        else:
-            texts.print(render.terminal(report, output.paint))
-
-    ok = all(each.ok for each in reports) and all(each.ok for each in releases)
+    reports = [wheel.report for wheel in result.wheels]
     if args.json:
-        checked = {"releases": [each.to_json() for each in releases]} if releases else {}
-        output.print_json({"ok": ok, "wheels": entries, **checked})
+        output.print_json(result.to_json())
     elif len(reports) > 1:
-        if args.markdown:
-            texts.print(render.markdown_overview(reports))
-        else:
-            texts.print(render.terminal_overview(reports, output.paint))
-        if failed := sum(not each.ok for each in reports):
-            texts.print(f"{failed} of {len(reports)} wheels failed")
+        printer.print_overview(reports)
     if args.github:
-        _tell_github(reports)
-    return 0 if ok else 1
+        _write_github_output(reports)
+    return 0 if result.outcome is Outcome.PASSED else 1
 
 
-class _Texts:
-    """Prints each text as soon as it is ready, with an empty line between two."""
+class _Printer:
+    """Prints blocks of text, with an empty line between them."""
 
-    def __init__(self, quiet: bool) -> None:
-        self._quiet = quiet
-        self._before = ""
+    def __init__(self, *, silent: bool, markdown: bool) -> None:
+        self._silent = silent
+        self._markdown = markdown
+        self._separator = ""
 
-    def print(self, text: str) -> None:
-        if not self._quiet:
-            print(self._before + text, flush=True)
-            self._before = "\n"
+    def print_release(self, release: ReleaseCheck) -> None:
+        if not self._silent:
+            self._print_block(release.text())
+
+    def print_report(self, report: Report) -> None:
+        from pipeline.gate import render
+
+        if self._silent:
+            return
+        if self._markdown:
+            self._print_block(render.markdown(report))
+        else:
+            self._print_block(render.terminal(report, output.paint))
+
+    def print_overview(self, reports: Sequence[Report]) -> None:
+        from pipeline.gate import render
+
+        if self._markdown:
+            self._print_block(render.markdown_overview(reports))
+        else:
+            self._print_block(render.terminal_overview(reports, output.paint))
+        failed = [report for report in reports if not report.ok]
+        if failed:
+            self._print_block(f"{len(failed)} of {len(reports)} wheels failed")
+
+    def _print_block(self, text: str) -> None:
+        print(self._separator + text, flush=True)
+        self._separator = "\n"
 
 
-def _tell_github(reports: list[Report]) -> None:
+def _write_github_output(reports: Sequence[Report]) -> None:
     from pipeline.gate import render
 
-    for text in filter(None, map(render.annotations, reports)):
-        output.Stderr().step(text)
+    for report in reports:
+        annotations = render.annotations(report)
+        if annotations:
+            output.Stderr().step(annotations)
     for report in reports:
         output.append_to_summary(render.markdown(report))

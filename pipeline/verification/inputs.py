@@ -1,12 +1,13 @@
-"""Turn the words given to `verify` into release folders and wheels, local or published."""
+"""Find the releases and the wheels, local or published, that the arguments of `verify` name."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from pipeline.errors import UsageError
 from pipeline.gate.findings import listed
@@ -17,88 +18,129 @@ if TYPE_CHECKING:
     from pipeline.download.links import Link
     from pipeline.download.published import WheelDownloader
 
-# A bare name stays a path, or a missing folder `dist` would be looked for on PyPI.
+# This needs an operator such as `==`. If a name alone matched, then a missing `dist` folder would
+# be looked up on PyPI.
 _REQUIREMENT = re.compile(r"\s*[\w.-]+(\[[^]]*\])?\s*([<>=]|[!~]=)[^/\\]*")
 
 
-class LocalWheel(NamedTuple):
-    path: Path
-    url: str | None = None
-    """Where it was published, with no login."""
-
-
+@dataclass(frozen=True)
 class Inputs:
-    def __init__(self, words: Sequence[str], progress: Progress) -> None:
-        self._progress = progress
-        self._published_names: list[str] = []
-        self._paths: list[Path] = []
-        for word in words:
-            if "://" in word or (_REQUIREMENT.fullmatch(word) and not Path(word).exists()):
-                self._published_names.append(word)
-                continue
-            for path in _expand(word):
-                self._paths += _releases_in(path) or [path]
-        self.releases = list(filter(_is_release, self._paths))
+    """The arguments of `verify`, sorted by kind."""
 
-    def wheels(
-        self, wheel_filter: WheelFilter, *, of_releases: bool, for_a_gpu: bool
-    ) -> Iterator[LocalWheel]:
-        """Find them all now. Each download is made when its turn comes, and deleted after it."""
-        places = [path for path in self._paths if of_releases or path not in self.releases]
-        paths = [wheel for place in places for wheel in _wheels_in(place)]
-        kept = [path for path in paths if wheel_filter.admits(path.name)]
-        if paths and not kept:
-            raise _none_fits(path.name for path in paths)
+    paths: Sequence[Path]
+    """All local wheels and folders, including the releases, in the order that they were given."""
+    releases: Sequence[Path]
+    """The folders in `paths` that each hold one release."""
+    published: Sequence[str]
+    """Requirements such as `NAME==VERSION`, and URLs."""
+
+    def local_wheels(self, wheel_filter: WheelFilter, *, include_releases: bool) -> list[Path]:
+        """List the local wheels that pass the filter. Raise UsageError if it rejects them all."""
+        wheels = []
+        for path in self.paths:
+            if include_releases or path not in self.releases:
+                wheels += _wheels_in(path)
+        selected = [wheel for wheel in wheels if wheel_filter.admits(wheel.name)]
+        if wheels and not selected:
+            raise _no_match_error(wheel.name for wheel in wheels)
+        return selected
+
+
+def parse_inputs(arguments: Sequence[str]) -> Inputs:
+    paths = []
+    published = []
+    for argument in arguments:
+        if _is_published(argument):
+            published.append(argument)
+            continue
+        for path in _expand_pattern(argument):
+            paths += _releases_in(path) or [path]
+    releases = [path for path in paths if _is_release(path)]
+    return Inputs(paths, releases, published)
+
+
+class WheelFetcher:
+    """Finds published wheels, and downloads them one at a time."""
+
+    def __init__(self, wheel_filter: WheelFilter, progress: Progress) -> None:
+        self._filter = wheel_filter
+        self._progress = progress
+
+    def find(self, names: Iterable[str], *, needs_cuda: bool) -> list[Link]:
+        """List the wheels that these requirements and URLs name, and that pass the filter."""
         links = []
-        for name in self._published_names:
-            links += self._links(name, wheel_filter, for_a_gpu)
-        return self._fetch(kept, links)
+        for name in names:
+            links += self._find_one(name, needs_cuda)
+        return links
+
+    def download(self, links: Sequence[Link]) -> Iterator[tuple[Path, str]]:
+        """Yield each wheel's path and its URL without any login.
+
+        Each file is deleted before the next one is downloaded.
+        """
+        if len(links) > 4:
+            self._progress.step(
+                f"{len(links)} wheels to check; use --platform and --python to select fewer"
+            )
+        for number, link in enumerate(links, 1):
+            self._progress.step(f"fetching {link.file} ({number} of {len(links)})")
+            with self._downloader.fetch(link) as path:
+                yield path, link.display_url
 
     @cached_property
-    def _published(self) -> WheelDownloader:
+    def _downloader(self) -> WheelDownloader:
+        # This import is slow, and local wheels do not need it.
         from pipeline.download.published import WheelDownloader
 
         return WheelDownloader(self._progress)
 
-    def _links(self, name: str, wheel_filter: WheelFilter, for_a_gpu: bool) -> list[Link]:
-        found = self._published.find(name, wheel_filter)
-        links = [link for link in found if wheel_filter.admits(link.file, link.requires_python)]
+    def _find_one(self, name: str, needs_cuda: bool) -> list[Link]:
+        available = self._downloader.find(name, self._filter)
+        links = [link for link in available if self._filter.admits(link.file, link.requires_python)]
         if not links:
-            raise _none_fits(link.file for link in found)
-        with_cuda = [link for link in links if "-macosx_" not in link.file]
-        if for_a_gpu and with_cuda and with_cuda != links and not wheel_filter.platforms:
-            self._progress.step("leaving out the wheels for macOS, which has no CUDA")
-            return with_cuda
+            raise _no_match_error(link.file for link in available)
+        if needs_cuda and not self._filter.platforms:
+            not_macos = [link for link in links if "-macosx_" not in link.file]
+            if not_macos and not_macos != links:
+                self._progress.step("leaving out the wheels for macOS, which has no CUDA")
+                return not_macos
         return links
 
-    def _fetch(self, paths: list[Path], links: list[Link]) -> Iterator[LocalWheel]:
-        yield from map(LocalWheel, paths)
-        if len(links) > 4:
-            self._progress.step(f"{len(links)} wheels to check; --platform and --python take fewer")
-        for number, link in enumerate(links, 1):
-            self._progress.step(f"fetching {link.file} ({number} of {len(links)})")
-            with self._published.fetch(link) as path:
-                yield LocalWheel(path, link.display_url)
+
+def _is_published(argument: str) -> bool:
+    if "://" in argument:
+        return True
+    return bool(_REQUIREMENT.fullmatch(argument)) and not Path(argument).exists()
 
 
-def _none_fits(files: Iterable[str]) -> UsageError:
-    fix = f"the wheels are {listed(files, 12)}"
+def _no_match_error(file_names: Iterable[str]) -> UsageError:
+    fix = f"the wheels are {listed(file_names, 12)}"
     return UsageError("no wheel is for that --platform and --python", fix)
 
 
-def _expand(word: str) -> list[Path]:
-    """A pattern that no shell has expanded, as on Windows or in a workflow's input."""
-    if Path(word).exists():
-        return [Path(word)]
-    if "*" not in word:
-        is_a_name = re.fullmatch(r"[\w.-]+", word) and not word.endswith(".whl")
-        fix = f"for a published package, give {word}==VERSION, or '{word}>0' for its newest"
-        raise UsageError(f"{word} is not there", fix if is_a_name else None)
+def _expand_pattern(argument: str) -> list[Path]:
+    """List the paths that an argument names.
+
+    On Windows and in a workflow's input, no shell has expanded a `*` for us.
+    """
+    if Path(argument).exists():
+        return [Path(argument)]
+    if "*" not in argument:
+        fix = None
+        if re.fullmatch(r"[\w.-]+", argument) and not argument.endswith(".whl"):
+            fix = (
+                f"for a published package, give {argument}==VERSION, or '{argument}>0' for its"
+                " newest version"
+            )
+        raise UsageError(f"{argument} is not there", fix)
+
     from glob import glob
 
-    if found := glob(word, recursive=True):  # noqa: PTH207 - the pattern may be absolute
-        return sorted(map(Path, found))
-    raise UsageError(f"no file matches {word}", "build the wheels first, or correct the pattern")
+    matches = glob(argument, recursive=True)  # noqa: PTH207 - the pattern may be absolute
+    if not matches:
+        fix = "build the wheels first, or correct the pattern"
+        raise UsageError(f"no file matches {argument}", fix)
+    return sorted(Path(match) for match in matches)
 
 
 def _is_release(path: Path) -> bool:
@@ -106,13 +148,15 @@ def _is_release(path: Path) -> bool:
 
 
 def _releases_in(path: Path) -> list[Path]:
-    """A release's destination stands for the releases in it."""
+    """List the releases in a folder that releases are published to. Other paths have none."""
     folder = path if path.name == "releases" else path / "releases"
-    return sorted(filter(_is_release, folder.glob("*")))
+    return sorted(child for child in folder.glob("*") if _is_release(child))
 
 
 def _wheels_in(path: Path) -> list[Path]:
-    found = sorted(path.rglob("*.whl")) if path.is_dir() else [path]
-    if not found:
+    if not path.is_dir():
+        return [path]
+    wheels = sorted(path.rglob("*.whl"))
+    if not wheels:
         raise UsageError(f"{path} holds no wheel and no release")
-    return found
+    return wheels
