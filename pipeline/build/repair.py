@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode
 
 from packaging.requirements import Requirement
 
-from pipeline.build.inside.repair_rules import RepairRules
+from pipeline.build.inside.repair.rules import RepairRules
 from pipeline.build.inside.results import Package, RepairReport, VendoredLibrary
 from pipeline.build.repair_requires import requirements
 from pipeline.cuda.libraries import DRIVER_FILES, NVIDIA_LIBRARIES, TORCH_FILES, NvidiaLibrary

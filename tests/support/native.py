@@ -17,8 +17,8 @@ from unittest import mock
 
 from elftools.elf.elffile import ELFFile
 
-from pipeline.build.inside.repair import repair_wheel
-from pipeline.build.inside.repair_rules import RepairRules
+from pipeline.build.inside.repair.rules import RepairRules
+from pipeline.build.inside.repair.wheel import repair_wheel
 from pipeline.build.inside.results import RepairReport
 from pipeline.build.repair import repair_rules, stamp_wheel, vendored_records
 from pipeline.cache import cached_folder

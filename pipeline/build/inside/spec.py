@@ -9,7 +9,7 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from .repair_rules import RepairRules
+from .repair.rules import RepairRules
 
 STAGE = "::pipeline stage:: "
 """A line of output that starts with this prefix tells the host that a new stage begins."""

@@ -18,7 +18,7 @@ from packaging.version import Version
 from . import cmake, project
 from .compilers import cache_server, kernels_by_size, wrap_compilers
 from .environment import build_environment
-from .repair import repair_wheel
+from .repair.wheel import repair_wheel
 from .results import WheelResult
 from .spec import FOR_SCCACHE, PythonSpec, Spec, announce_stage
 

@@ -11,8 +11,8 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from .repair_rules import RepairedTree, RepairRules
-from .results import RepairReport, VendoredLibrary
+from ..results import RepairReport, VendoredLibrary
+from .rules import RepairedTree, RepairRules
 
 # The first bytes of an ELF file, a 64-bit Mach-O file and a universal Mach-O file.
 _BINARY_MAGICS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
@@ -47,10 +47,10 @@ def _repair_tree(tree: Path, distribution: str, platform: str, rules: RepairRule
         return RepairedTree(platforms=[platform])
     # The build tools hold either delocate or auditwheel, so only one of these can be imported.
     if rules.macos_target:
-        from .repair_macos import repair_macos_tree
+        from .macos import repair_macos_tree
 
         return repair_macos_tree(tree, binaries, distribution, platform, rules)
-    from .repair_linux import repair_linux_tree
+    from .linux import repair_linux_tree
 
     return repair_linux_tree(tree, binaries, distribution, rules)
 

@@ -13,7 +13,7 @@ from delocate.tools import (
     set_install_name,
 )
 
-from .repair_rules import RepairedTree, RepairRules, missing_library_error
+from .rules import RepairedTree, RepairRules, missing_library_error
 
 
 def repair_macos_tree(

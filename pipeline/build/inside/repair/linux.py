@@ -15,10 +15,10 @@ from auditwheel._vendor.whichprovides import whichprovides
 from auditwheel.hashfile import hashfile
 from auditwheel.lddtree import load_ld_paths
 
-from .repair_elf import Elf, patch, read_elf, unshare_symbols
-from .repair_policy import Platform
-from .repair_rules import RepairedTree, RepairRules, missing_library_error
-from .results import Package
+from ..results import Package
+from .elf import Elf, patch, read_elf, unshare_symbols
+from .policy import Platform
+from .rules import RepairedTree, RepairRules, missing_library_error
 
 _ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
 _LIBPYTHON = re.compile(r"libpython3[.\d]*[mtd]*\.so[.\d]*")

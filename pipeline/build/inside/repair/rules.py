@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from .results import Package
+from ..results import Package
 
 
 @dataclass(frozen=True)

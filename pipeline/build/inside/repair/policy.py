@@ -10,7 +10,7 @@ from auditwheel.lddtree import ldd
 from auditwheel.libc import Libc
 from auditwheel.policy import WheelPolicies
 
-from .repair_elf import Elf
+from .elf import Elf
 
 
 class Platform:
