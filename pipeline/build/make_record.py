@@ -57,15 +57,15 @@ def _describe_toolchain(inputs: Inputs, result: WheelResult) -> Toolchain:
     versions = {"pipeline": version("cuda-wheel-pipeline")}
     repair_tool = "delocate" if inputs.job.flavor is Flavor.MACOS else "auditwheel"
     versions[repair_tool] = version(repair_tool)
-    if inputs.engine.cibuildwheel:
+    if inputs.engine.uses_cibuildwheel:
         versions["cibuildwheel"] = version("cibuildwheel")
     if inputs.toolkit:
         versions["nvcc"] = inputs.toolkit.version
-    image, digest = inputs.engine.image or (None, None)
+    image = inputs.engine.image
     return Toolchain(
         engine=inputs.engine.name,
-        image=image,
-        image_digest=digest,
+        image=image.name if image else None,
+        image_digest=image.digest if image else None,
         versions=versions | result.versions,
         packages=inputs.supplies[PythonVersion.parse(result.python)].packages,
         build_requires=result.build_requires,

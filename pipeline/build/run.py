@@ -12,10 +12,11 @@ from pipeline.build.cache import compile_cache
 from pipeline.build.cache.compile_cache import CompileReport
 from pipeline.build.check_wheel import WheelChecker
 from pipeline.build.engines import Launch, open_engine
-from pipeline.build.inputs import Inputs, describe, gather
+from pipeline.build.inputs import Inputs, gather_inputs
 from pipeline.build.inside.results import WheelResult
 from pipeline.build.log import Log
 from pipeline.build.make_record import make_record
+from pipeline.build.make_spec import make_spec
 from pipeline.build.options import BuildOptions
 from pipeline.build.repair import stamp_wheel
 from pipeline.build.secrets import withheld_as_secrets, without_secrets
@@ -55,7 +56,7 @@ def each_job(
         progress.warn("a step has changed the checkout, so a release will refuse these wheels")
     jobs = [with_installed_torch(job, options.interpreters) for job in plan.jobs]
     for job in jobs:
-        project.require_supported(source.original / job.settings.package_dir, job)
+        project.require_supported_pythons(source.original / job.settings.package_dir, job)
     if withheld := withheld_as_secrets(plan):
         progress.step(
             f"withheld from the build as secrets: {', '.join(withheld)}"
@@ -113,7 +114,7 @@ def _build(
     name = plan.recipe.name
     engine = open_engine(options.engine, job, log.progress)
     log.stage(f"tools for the {engine.name} engine")
-    inputs = gather(plan, job, release_date, source, engine, options, log.progress)
+    inputs = gather_inputs(plan, job, release_date, source, engine, options, log.progress)
     if options.shard:
         started = time.time() - 1  # some file systems keep whole seconds
         compiled = _compile(inputs, workspace, log)
@@ -156,11 +157,11 @@ def _compile(inputs: Inputs, workspace: Workspace, log: Log) -> CompileReport:
         Path(env["UV_CACHE_DIR"]).mkdir(exist_ok=True)
         env["UV_LINK_MODE"] = "copy"
         writable = [workspace.results, inputs.store, Path(env["UV_CACHE_DIR"])]
-    workspace.add_steps(describe(inputs, workspace, writable))
+    workspace.add_steps(make_spec(inputs, workspace, writable))
     launch = Launch(
         job=job,
         workspace=workspace,
-        kit=inputs.kit,
+        build_tools=inputs.build_tools,
         env=env,
         forwarded=(*job.settings.pass_env, *remote, "UV_CACHE_DIR", "UV_LINK_MODE"),
         readable={path for supply in inputs.supplies.values() for path in supply.mounts},

@@ -1,4 +1,7 @@
-"""The folder in which one job is built. Its path is the same on every run, for the cache's sake."""
+"""Manage the folder in which one job is built.
+
+The folder has the same path on every run, because the compile cache's keys depend on paths.
+"""
 
 import re
 import shutil
@@ -15,7 +18,8 @@ from pipeline.cache import cache_dir
 from pipeline.errors import UsageError
 from pipeline.progress import Progress
 
-_STEPS_PROJECT = """\
+# cibuildwheel builds this project. Its backend runs our build step.
+_STEPS_PYPROJECT = """\
 [build-system]
 requires = []
 build-backend = "pipeline_inside.backend"
@@ -29,35 +33,41 @@ class Workspace:
 
     @property
     def project(self) -> Path:
-        """What cibuildwheel copies into a container: the source, and our steps."""
+        """The folder that cibuildwheel copies into a container. It has the source and our steps."""
         return self.root / "project"
 
     @property
     def results(self) -> Path:
+        """The folder for the steps' reports."""
         return self.root / "results"
 
     @property
     def repaired(self) -> Path:
+        """The folder for the wheels as the steps leave them."""
         return self.root / "repaired"
 
     @property
     def finished(self) -> Path:
+        """The folder for the stamped and compressed wheels."""
         return self.root / "finished"
 
     def add_steps(self, spec: Spec) -> None:
+        """Copy the `inside` package into the project folder, together with its spec."""
         package = self.project / "steps" / "pipeline_inside"
         ignore = shutil.ignore_patterns("__pycache__")
         shutil.copytree(
             Path(inside.__file__).parent, package, ignore=ignore, copy_function=shutil.copyfile
         )
-        package.chmod(0o755)
+        # copytree also copies each folder's mode, and our installation may be read-only.
+        for folder in package.glob("**/"):
+            folder.chmod(0o755)
         spec.write(package / "spec.json")
-        package.with_name("pyproject.toml").write_text(_STEPS_PROJECT, encoding="utf-8")
+        package.with_name("pyproject.toml").write_text(_STEPS_PYPROJECT, encoding="utf-8")
 
 
 @contextmanager
 def open_workspace(recipe: str, job_id: str, progress: Progress) -> Iterator[Workspace]:
-    """An empty one, held by this process alone and removed afterwards."""
+    """Create an empty workspace, lock it for this process, and remove it afterwards."""
     if re.search(r"[^\w./+@~-]", str(cache_dir())):
         raise UsageError(
             f"nvcc and CMake cannot work in a cache folder with this name: {cache_dir()}",
@@ -73,12 +83,8 @@ def open_workspace(recipe: str, job_id: str, progress: Progress) -> Iterator[Wor
         lock.acquire()
     try:
         shutil.rmtree(workspace.root, ignore_errors=True)
-        for folder in (
-            workspace.project,
-            workspace.results,
-            workspace.repaired,
-            workspace.finished,
-        ):
+        folders = (workspace.project, workspace.results, workspace.repaired, workspace.finished)
+        for folder in folders:
             folder.mkdir(parents=True, exist_ok=True)
         yield workspace
     finally:

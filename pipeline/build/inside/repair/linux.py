@@ -1,29 +1,24 @@
-"""Vendoring the libraries of a Linux wheel, and pointing each binary at the ones that it needs.
+"""Vendor the libraries of a Linux wheel, and point each binary at the libraries that it needs.
 
-The policies, the loader's search path and the copies' names are auditwheel's. Its command is not
-run: it would unpack the wheel twice more, hold each member in memory, and could neither point at
-another package's libraries nor carry a newer libstdc++.
+This uses auditwheel's policies, its loader search path and its names for the copies. It does not
+run `auditwheel repair`. That command would unpack the wheel twice more and hold each member in
+memory. It also cannot point at another package's libraries, or vendor a newer libstdc++.
 """
 
 import os
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
-from auditwheel._vendor.whichprovides import whichprovides
-from auditwheel.hashfile import hashfile
-from auditwheel.lddtree import load_ld_paths
-
-from ..results import Package
-from .elf import Elf, patch, read_elf, unshare_symbols
+from .auditwheel_adapter import find_system_packages, vendored_file_name
+from .dependencies import Dependencies, is_libpython
+from .elf import Elf, patch, read_elf, weaken_unique_symbols
 from .policy import Platform
-from .rules import RepairedTree, RepairRules, missing_library_error
+from .rules import RepairedTree, RepairRules
+from .runpath import is_portable, relative_entry
 
-_ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
-_LIBPYTHON = re.compile(r"libpython3[.\d]*[mtd]*\.so[.\d]*")
-# Of the libraries that every machine has, those that can be loaded twice. glibc's cannot.
-_REPLACEABLE = {"libstdc++.so.6", "libgcc_s.so.1", "libatomic.so.1", "libz.so.1"}
 _LAUNCHER = """#!python
 import os, sys, sysconfig
 os.execv(os.path.join(sysconfig.get_path("platlib"), {!r}), sys.argv)
@@ -31,181 +26,138 @@ os.execv(os.path.join(sysconfig.get_path("platlib"), {!r}), sys.argv)
 
 
 def repair_linux_tree(
-    tree: Path, binaries: list[Path], name: str, rules: RepairRules
+    tree: Path, paths: list[Path], distribution: str, rules: RepairRules
 ) -> RepairedTree:
-    own = [elf for path in binaries if (elf := read_elf(path, rules.machine))]
-    if not own:
+    """Repair the binaries at `paths`, in the wheel that is unpacked in `tree`."""
+    parsed = [read_elf(path, rules.machine) for path in paths]
+    binaries = [elf for elf in parsed if elf]
+    if not binaries:
         return RepairedTree(platforms=[f"linux_{rules.machine}"])
-    links = _Links(tree, own, rules)
-    copies = {
-        soname: tree / f"{name}.libs" / _unique_name(elf.path)
-        for soname, elf in links.external.items()
-    }
-    platforms = [links.platform.plain]
-    if not rules.plain_tag:
-        platforms = links.platform.tags([*own, *links.external.values()], links.system)
 
-    unlinked = [
-        p for p in rules.always_reachable if not any(re.fullmatch(p, n) for n in links.provided)
-    ]
-    opened = [tree / rules.provided[pattern] for pattern in unlinked]
+    platform = Platform(rules.machine)
+    dependencies = Dependencies(binaries, rules, platform)
+    if rules.plain_tag:
+        tags = [platform.plain_tag]
+    else:
+        all_binaries = [*binaries, *dependencies.to_vendor.values()]
+        tags = platform.wheel_tags(all_binaries, dependencies.system)
 
-    def fix(elf: Elf, path: Path) -> None:
-        is_copy = path != elf.path
-        renamed: dict[str, str | None] = {}
-        folders = []
-        for needed in elf.needed:
-            library = Path(needed).name
-            target = copies.get(library) or links.in_wheel(library, elf)
-            if target and not _is_data(tree, target):
-                folders.append(target.parent)
-            elif not target and library in links.provided:
-                folders.append(tree / links.provided[library])
-            if _LIBPYTHON.fullmatch(library) and not target:
-                renamed[needed] = None
-            elif needed != (wanted := target.name if target else library):
-                renamed[needed] = wanted
-        if _is_data(tree, path):
-            path = _move_script(tree, path, name) if folders else path
-        elif not is_copy:
-            folders += opened
-        kept = [] if is_copy else [each for each in elf.runpath if _is_sound(each, tree, path)]
-        runpath = list(dict.fromkeys(kept + [_from_origin(each, path) for each in folders]))
-        if is_copy:
-            path.parent.mkdir(exist_ok=True)
-            shutil.copyfile(elf.path, path)
-            path.chmod(0o755)
-            if elf.soname == "libstdc++.so.6":
-                unshare_symbols(path)
-        patch(elf, path, runpath, renamed, path.name if is_copy else None)
+    copies = {}
+    # Several names can lead to one file, as libblas and liblapack both lead to OpenBLAS.
+    originals = {}
+    for library, elf in dependencies.to_vendor.items():
+        copy = tree / f"{distribution}.libs" / vendored_file_name(elf.path)
+        copies[library] = copy
+        originals[copy] = elf
 
-    # Several names can lead to one file, as libblas and liblapack do to OpenBLAS.
-    work = {elf.path: elf for elf in own} | {copies[n]: elf for n, elf in links.external.items()}
+    dlopen_folders = [tree / folder for folder in _dlopen_folders(rules, dependencies)]
+    patcher = _Patcher(tree, distribution, dependencies, copies, dlopen_folders)
     # patchelf holds a whole library in memory, so only a few run at once.
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-        list(pool.map(fix, work.values(), work))
+        # A copy replaces a binary that the wheel already has at the same path.
+        to_patch = [elf for elf in binaries if elf.path not in originals]
+        patched = pool.map(patcher.patch_binary, to_patch)
+        copied = pool.map(patcher.vendor_library, originals.values(), originals.keys())
+        list(patched)  # Reading the results raises the first error.
+        list(copied)
 
-    vendored = {copies[soname]: elf.path for soname, elf in links.external.items()}
-    return RepairedTree(platforms, vendored, _system_packages(vendored), set(links.provided))
+    vendored = {copy: elf.path for copy, elf in originals.items()}
+    system_files = [path for path in vendored.values() if path.parts[1].startswith(("usr", "lib"))]
+    packages = find_system_packages(system_files)
+    return RepairedTree(tags, vendored, packages, needs=set(dependencies.provided))
 
 
+def _dlopen_folders(rules: RepairRules, dependencies: Dependencies) -> list[str]:
+    """List the folders of the `cuda-libs` that no binary links. Those are opened at run time."""
+    folders = []
+    for pattern in rules.always_reachable:
+        if not any(re.fullmatch(pattern, library) for library in dependencies.provided):
+            folders.append(rules.provided[pattern])
+    return folders
+
+
+@dataclass(frozen=True)
 class _Links:
-    """Where each library comes from that the wheel's binaries need, directly or not."""
+    """The changes that one binary needs in order to find its libraries."""
 
-    def __init__(self, tree: Path, own: list[Elf], rules: RepairRules) -> None:
-        self.tree, self.rules = tree, rules
-        self.platform = Platform(rules.machine)
-        self.own: dict[str, list[Path]] = {}
-        for elf in own:
-            for name in {elf.path.name, elf.soname or elf.path.name}:
-                self.own.setdefault(name, []).append(elf.path)
-        self.external: dict[str, Elf] = {}
-        self.provided: dict[str, str] = {}
-        self.system: set[str] = set()
-
-        queue: list[tuple[Elf, list[Path]]] = [(elf, []) for elf in own]
-        for elf, inherited in queue:
-            folders = _folders(elf) + inherited
-            too_old = self.platform.lacks_versions(elf) & _REPLACEABLE
-            for needed in elf.needed:
-                if found := self._classify(needed, elf, folders, needed in too_old):
-                    self.external[Path(needed).name] = found
-                    queue.append((found, folders))
-        self.system -= self.external.keys()
-
-    def in_wheel(self, library: str, user: Elf) -> Path | None:
-        """Of several with that name: the one that `user` already reaches, else the nearest."""
-        reached = _folders(user)
-
-        def distance(path: Path) -> tuple[bool, bool, int]:
-            steps = Path(os.path.relpath(path.parent, user.path.parent)).parts
-            return path.parent not in reached, path.name != library, len(steps)
-
-        return min(self.own.get(library, ()), key=distance, default=None)
-
-    def _classify(self, needed: str, user: Elf, folders: list[Path], too_old: bool) -> Elf | None:
-        """Note where the library comes from, and return it if it is one more to vendor."""
-        library = Path(needed).name
-        if library in self.own or library in self.external or _LIBPYTHON.fullmatch(library):
-            return None
-        excluded = self.rules.is_excluded(library)
-        if not excluded and (folder := self.rules.provider_folder(library)):
-            self.provided[library] = folder
-            return None
-        paths = load_ld_paths(self.platform.libc)
-        folders = [
-            *folders,
-            *map(Path, [*self.rules.search_folders, *paths["env"], *paths["conf"]]),
-        ]
-        if self.platform.has(library):
-            self.system.add(library)
-            # conda-forge builds for an old glibc, but against a new libstdc++ of its own.
-            fetched = [each for each in folders if (each.parent / "conda-meta").is_dir()]
-            return self._find(needed, fetched) if too_old and not excluded else None
-        if excluded:
-            return None
-        found = self._find(needed, folders) or self._find(library, folders)
-        if not found:
-            raise missing_library_error(library, user.path.name)
-        return found
-
-    def _find(self, name: str, folders: list[Path]) -> Elf | None:
-        files = (path.resolve() for folder in folders if (path := folder / name).is_file())
-        return next(filter(None, (read_elf(path, self.rules.machine) for path in files)), None)
+    folders: list[Path]
+    """The folders that its RUNPATH must lead to."""
+    renamed: dict[str, str | None]
+    """Maps a needed library to its new name, or to None to remove the link."""
 
 
-def _folders(elf: Elf) -> list[Path]:
-    origin = str(elf.path.parent)
-    entries = (_ORIGIN.sub(lambda _: origin, entry) for entry in elf.runpath)
-    return [Path(os.path.normpath(entry)) for entry in entries if entry.startswith("/")]
+@dataclass(frozen=True)
+class _Patcher:
+    tree: Path
+    distribution: str
+    dependencies: Dependencies
+    copies: dict[str, Path]
+    """Maps the name of each library to vendor to the path of its copy."""
+    dlopen_folders: list[Path]
+
+    def patch_binary(self, elf: Elf) -> None:
+        """Patch one of the binaries that the wheel was built with."""
+        links = self._plan_links(elf)
+        path, folders = elf.path, links.folders
+        if not self._is_outside_site_packages(path):
+            folders = folders + self.dlopen_folders
+        elif folders:
+            path = self._move_script(path)
+        kept = [entry for entry in elf.runpath if is_portable(entry, self.tree, path)]
+        patch(elf, path, _make_runpath(kept, folders, path), links.renamed, soname=None)
+
+    def vendor_library(self, original: Elf, copy: Path) -> None:
+        links = self._plan_links(original)
+        copy.parent.mkdir(exist_ok=True)
+        shutil.copyfile(original.path, copy)
+        copy.chmod(0o755)
+        if original.soname == "libstdc++.so.6":
+            weaken_unique_symbols(copy)
+        runpath = _make_runpath([], links.folders, copy)
+        patch(original, copy, runpath, links.renamed, soname=copy.name)
+
+    def _plan_links(self, elf: Elf) -> _Links:
+        folders = []
+        renamed: dict[str, str | None] = {}
+        for needed in elf.needed:
+            library = Path(needed).name
+            target = self.copies.get(library) or self.dependencies.find_in_wheel(library, elf)
+            new_name: str | None = library
+            if target:
+                new_name = target.name
+                if not self._is_outside_site_packages(target):
+                    folders.append(target.parent)
+            elif is_libpython(library):
+                new_name = None
+            elif library in self.dependencies.provided:
+                folders.append(self.tree / self.dependencies.provided[library])
+            if new_name != needed:
+                renamed[needed] = new_name
+        return _Links(folders, renamed)
+
+    def _is_outside_site_packages(self, path: Path) -> bool:
+        """Recognise a file in `.data`. Its path to site-packages depends on the environment."""
+        return path.relative_to(self.tree).parts[0].endswith(".data")
+
+    def _move_script(self, script: Path) -> Path:
+        """Move a program into site-packages, where it can find libraries, and leave a launcher."""
+        name_in_wheel = script.relative_to(self.tree)
+        if name_in_wheel.parts[1] != "scripts":
+            raise SystemExit(
+                f"error: {name_in_wheel} is installed outside site-packages, from where it"
+                " cannot find the libraries that it needs\n  fix: install it inside the package"
+            )
+        program = self.tree / f"{self.distribution}.scripts" / script.name
+        program.parent.mkdir(exist_ok=True)
+        script.replace(program)
+        launcher = _LAUNCHER.format(program.relative_to(self.tree).as_posix())
+        script.write_text(launcher, encoding="utf-8")
+        script.chmod(0o755)
+        program.chmod(0o755)
+        return program
 
 
-def _is_sound(entry: str, tree: Path, binary: Path) -> bool:
-    """Whether a RUNPATH entry means the same on a user's machine. An empty one is the cwd."""
-    if not _ORIGIN.match(entry):
-        return False
-    inside = _ORIGIN.sub(lambda _: str(binary.parent.relative_to(tree)), entry)
-    climbs = Path(os.path.normpath(inside)).parts.count("..")
-    # Three steps above site-packages is the environment's root, where `.data/data` is installed.
-    return climbs == 0 or (climbs <= 3 and any(tree.glob("*.data/data")))
-
-
-def _from_origin(folder: Path, binary: Path) -> str:
-    return f"$ORIGIN/{os.path.relpath(folder, binary.parent)}".removesuffix("/.")
-
-
-def _is_data(tree: Path, path: Path) -> bool:
-    """Whether the file is installed outside site-packages, at a distance that varies."""
-    return path.relative_to(tree).parts[0].endswith(".data")
-
-
-def _move_script(tree: Path, script: Path, name: str) -> Path:
-    """Move a program into site-packages, where it can find libraries, and leave a launcher."""
-    if script.relative_to(tree).parts[1] != "scripts":
-        raise SystemExit(
-            f"error: {script.relative_to(tree)} is installed outside site-packages, from where it"
-            " cannot find the libraries that it needs\n  fix: install it inside the package"
-        )
-    program = tree / f"{name}.scripts" / script.name
-    program.parent.mkdir(exist_ok=True)
-    script.replace(program)
-    script.write_text(_LAUNCHER.format(program.relative_to(tree).as_posix()), encoding="utf-8")
-    for path in (script, program):
-        path.chmod(0o755)
-    return program
-
-
-def _unique_name(library: Path) -> str:
-    """With a hash in it, so that another wheel's copy is never loaded in its place."""
-    with library.open("rb") as stream:
-        digest = hashfile(stream)[:8]
-    stem, dot, rest = library.name.partition(".")
-    return f"{stem}-{digest}{dot}{rest}"
-
-
-def _system_packages(vendored: dict[Path, Path]) -> dict[Path, Package]:
-    originals = [path for path in vendored.values() if path.parts[1].startswith(("usr", "lib"))]
-    return {
-        Path(path): Package(by.package_name, by.package_version, by.purl)
-        for path, by in whichprovides(list(map(str, originals))).items()
-    }
+def _make_runpath(kept: list[str], folders: list[Path], binary: Path) -> list[str]:
+    """Return the `kept` entries and then an entry for each folder, without repeats."""
+    added = [relative_entry(folder, binary) for folder in folders]
+    return list(dict.fromkeys(kept + added))

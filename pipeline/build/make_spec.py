@@ -1,0 +1,155 @@
+"""Turn a job's inputs into the `Spec` that the build steps read."""
+
+import shlex
+from pathlib import Path
+
+from pipeline.build import project
+from pipeline.build.cache import compile_cache
+from pipeline.build.cibuildwheel_adapter import read_project_settings
+from pipeline.build.inputs import Inputs
+from pipeline.build.inside.spec import CmakeSpec, PythonSpec, Spec
+from pipeline.build.repair import repair_rules
+from pipeline.build.workspace import Workspace
+from pipeline.plan.axes import Flavor, PythonVersion
+from pipeline.plan.job import Job
+
+
+def make_spec(inputs: Inputs, workspace: Workspace, shared: list[Path]) -> Spec:
+    """Describe the build. `shared` lists this machine's folders that a container writes to."""
+    job, settings = inputs.job, inputs.job.settings
+    root = inputs.engine.project_folder(workspace)
+    source = root / inputs.source.staged
+    package = source / settings.package_dir
+    repo = root / "repo" if inputs.source.has_repo else source
+    return Spec(
+        repo=str(repo),
+        source=str(source),
+        package=str(package),
+        scratch=str(inputs.engine.scratch_folder(workspace)),
+        results=str(workspace.results),
+        shared=[str(folder) for folder in shared],
+        uv=str(inputs.build_tools / "bin" / "uv"),
+        pythons={
+            str(python): _make_python_spec(inputs, python, source, package) for python in job.python
+        },
+        env={name: inputs.expand(value) for name, value in settings.env.items()},
+        before_all=[_fill_command(hook, repo, package) for hook in settings.before_all],
+        before_build=[_fill_command(hook, repo, package) for hook in settings.before_build],
+        cmake=_make_cmake_spec(inputs),
+        build_requires=[inputs.expand(text) for text in settings.build_requires],
+        isolation=settings.isolation,
+        version=settings.version or project.static_version(inputs.package),
+        local_version=inputs.release_date.local(job),
+        platform_tag=_platform_tag(job),
+        nvcc_host=str(inputs.compiler.nvcc_host) if inputs.compiler.nvcc_host else None,
+        nvcc_host_links=inputs.compiler.links,
+        sccache=str(compile_cache.supply_sccache()) if inputs.options.cache else None,
+        sccache_only=sorted(compile_cache.sccache_variables()),
+        has_remote_store=compile_cache.has_remote_store(),
+        sccache_env=compile_cache.server_variables(inputs.store, settings.cache_size),
+        selected_shard=inputs.options.shard,
+    )
+
+
+def _platform_tag(job: Job) -> str:
+    """Return the job's platform tag as it is before repair."""
+    if job.flavor is Flavor.MACOS:
+        major = job.settings.macos_target.split(".")[0]
+        return f"macosx_{major}_0_{job.machine}"
+    return f"linux_{job.machine}"
+
+
+def _make_cmake_spec(inputs: Inputs) -> CmakeSpec | None:
+    cmake = inputs.job.settings.cmake
+    if cmake is None:
+        return None
+    return CmakeSpec(
+        source_dir=cmake.source_dir,
+        target=list(cmake.target),
+        defines={name: inputs.expand(value) for name, value in cmake.defines.items()},
+        unset=list(cmake.unset),
+        stage=dict(cmake.stage),
+    )
+
+
+def _make_python_spec(
+    inputs: Inputs, python: PythonVersion, source: Path, package: Path
+) -> PythonSpec:
+    job, supply = inputs.job, inputs.supplies[python]
+    project_settings = read_project_settings(inputs.package, job, python)
+    flags = {"CMAKE_ARGS": " ".join([*supply.cmake_args, *_cmake_args(job)])}
+    if job.cuda:
+        flags["CUFLAGS"] = job.archs.gencode  # meson reads the archs from no other variable.
+    paths = {}
+    for name, folders in supply.paths.items():
+        paths[name] = [str(folder) for folder in folders]
+    return PythonSpec(
+        env=supply.env | _build_variables(inputs),
+        paths=paths,
+        flags=flags,
+        site_packages=[str(folder) for folder in supply.site_packages],
+        project_environment=project_settings.environment,
+        project_before_all=_fill_command(project_settings.before_all, source, package),
+        project_before_build=_fill_command(project_settings.before_build, source, package),
+        config_settings=_merge_config_settings(
+            inputs, project_settings.config_settings, source, package
+        ),
+        repair=repair_rules(job, supply),
+    )
+
+
+def _merge_config_settings(
+    inputs: Inputs, from_project: dict[str, str | list[str]], source: Path, package: Path
+) -> dict[str, str | list[str]]:
+    """Merge the project's and the recipe's `config-settings`. The recipe wins a conflict."""
+    merged = {}
+    for name, value in from_project.items():
+        texts = [value] if isinstance(value, str) else value
+        merged[name] = [_fill_folders(text, str(source), str(package)) for text in texts]
+    for name, values in inputs.job.settings.config_settings.items():
+        merged[name] = [inputs.expand(text) for text in values]
+    # A backend expects a single value as a string, and not as a list.
+    return {name: texts[0] if len(texts) == 1 else texts for name, texts in merged.items()}
+
+
+def _fill_folders(text: str, project_folder: str, package_folder: str) -> str:
+    """Fill in `{project}` and `{package}`, as cibuildwheel does."""
+    return text.replace("{project}", project_folder).replace("{package}", package_folder)
+
+
+def _fill_command(command: str, project_folder: Path, package_folder: Path) -> str:
+    """Fill in the two folders of a shell command, with quotes where the shell needs them."""
+    return _fill_folders(
+        command, shlex.quote(str(project_folder)), shlex.quote(str(package_folder))
+    )
+
+
+def _build_variables(inputs: Inputs) -> dict[str, str]:
+    job, parallelism = inputs.job, inputs.parallelism
+    variables = {
+        "PIPELINE_FLAVOR": job.flavor,
+        "PIPELINE_CUDA_ARCHS": str(job.archs),
+        "PIPELINE_GENCODE": job.archs.gencode,
+        "MAX_JOBS": str(parallelism.jobs),
+        "CMAKE_BUILD_PARALLEL_LEVEL": str(parallelism.jobs),
+        "SOURCE_DATE_EPOCH": str(inputs.epoch),
+    }
+    if job.cuda:
+        variables |= {
+            "CUDAARCHS": job.archs.cmake,
+            "TORCH_CUDA_ARCH_LIST": job.archs.torch,
+            "NVCC_THREADS": str(parallelism.threads),
+        }
+    return variables
+
+
+def _cmake_args(job: Job) -> list[str]:
+    if job.cuda:
+        # CUDAARCHS is not enough, because projects check this variable before CMake reads that one.
+        return [f"-DCMAKE_CUDA_ARCHITECTURES={job.archs.cmake}"]
+    # A project with optional CUDA must not find a toolkit that the machine happens to have.
+    return [
+        "-DCMAKE_DISABLE_FIND_PACKAGE_CUDA=ON",
+        "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON",
+        "-DCMAKE_CUDA_COMPILER=NOTFOUND",
+    ]
