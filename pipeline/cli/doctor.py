@@ -1,9 +1,11 @@
-"""Check this machine and a Python environment, or find the cause in the log of a failure.
+"""Check this machine and a Python environment, or find the cause of a failure in a log.
 
-Alone it looks at the GPUs, driver, toolkit, compiler, headers, torch, packages, engines, disk and
-memory, and exits 1 if something is broken. What it prints is a whole bug report, with no secrets.
-With a recipe it exits 1 only if this machine cannot build the selected jobs.
-With --log it exits 1 if it finds a known cause, and gives the fix.
+With no arguments, it checks the GPUs, driver, toolkit, compiler, headers, torch, packages,
+container engines, disk and memory. It exits with 1 if something is broken. The output contains
+no secrets, so you can paste it into a bug report.
+
+With a recipe, it exits with 1 only if this machine cannot build the selected jobs.
+With --log, it prints each known cause with its fix, and exits with 1 if it finds one.
 
 examples:
   pipeline doctor
@@ -19,120 +21,163 @@ import argparse
 import os
 import sys
 import textwrap
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.cli import options, output
 from pipeline.errors import UsageError
-from pipeline.paths import expand_home
 
 if TYPE_CHECKING:
-    from pipeline.doctor.report import Report
-
-_COLOURS = {"ok": "green", "note": "dim", "warning": "yellow", "error": "red"}
+    from pipeline.doctor.check import Check
+    from pipeline.doctor.command import LogResult, MachineOptions, MachineResult
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    # RECIPE and --python differ from the shared flags. Without RECIPE, only the machine is checked,
+    # and --python names the one environment to check.
     parser.add_argument(
-        "recipe", metavar="RECIPE", nargs="?", type=Path, help="check that its jobs can build here"
+        "recipe",
+        metavar="RECIPE",
+        nargs="?",
+        type=Path,
+        help="check that this machine can build the jobs of this recipe",
     )
-    for flag, value, text in (("--flavor", "F", "flavor"), ("--job", "ID", "job")):
-        parser.add_argument(
-            flag, metavar=value, action="append", default=[], help=f"only this {text}; repeatable"
-        )
     parser.add_argument(
-        "--python", help="the interpreter, environment or version to look at (the active one)"
+        "--flavor", metavar="F", action="append", default=[], help="only this flavor; repeatable"
+    )
+    parser.add_argument(
+        "--job", metavar="ID", action="append", default=[], help="only this job; repeatable"
+    )
+    parser.add_argument(
+        "--python",
+        help="the interpreter, environment or Python version to check (default: the active one)",
     )
     parser.add_argument(
         "--engine",
         choices=("auto", "docker", "podman", "host"),
         default=os.environ.get("PIPELINE_ENGINE") or "auto",
-        help="the engine that has to answer (auto: any will do)",
+        help="the engine that must work; auto accepts any engine",
     )
     parser.add_argument(
-        "--gpu-test", action="store_true", help="also demand a GPU and driver that the jobs run on"
+        "--gpu-test",
+        action="store_true",
+        help="also require a GPU and a driver that the jobs' wheels run on",
     )
     parser.add_argument(
-        "--log", metavar="FILE", help="explain this log of a build or an import; - reads stdin"
+        "--log", metavar="FILE", help="explain the log of a failed build or import; - reads stdin"
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.log is not None:
-        if args.recipe or args.flavor or args.job or args.python or args.gpu_test:
-            raise UsageError("--log reads a log and checks no machine", "give it alone")
-        return _explain(args.log, args.json)
+    from pipeline.doctor.command import Outcome, diagnose_machine, explain_log
 
-    from importlib.metadata import version
-
-    report = _examine(args)
-    tool = version("cuda-wheel-pipeline")
-    if args.json:
-        output.print_json({"ok": report.ok, "pipeline": tool, **asdict(report)})
+    result: MachineResult | LogResult
+    if args.log is None:
+        result = diagnose_machine(_machine_options(args))
+        _print_machine_result(result, args.json)
     else:
-        print(f"pipeline {tool}")
-        _print_report(report)
-    return 0 if report.ok else 1
+        if _selects_jobs(args) or args.python or args.gpu_test:
+            raise UsageError(
+                "--log only reads a log, and does not check a machine",
+                "leave out RECIPE, --flavor, --job, --python and --gpu-test",
+            )
+        result = explain_log(args.log)
+        _print_log_result(result, args.json)
+    return 0 if result.outcome is Outcome.OK else 1
 
 
-def _examine(args: argparse.Namespace) -> Report:
-    from pipeline.doctor.facts import gather_facts
-    from pipeline.doctor.report import make_report
-    from pipeline.machine.environment import find_interpreter, inspect_environment
-
-    plan, homes, python = None, {}, args.python
-    if args.recipe or args.flavor or args.job:
-        chosen = argparse.Namespace(**vars(args) | {"python": [python] if python else []})
-        plan = options.selected_plan(chosen)
-        named = filter(None, (job.settings.cuda_home for job in plan.jobs))
-        homes = {home: plan.file.root / expand_home(home) for home in named}
-        # A bare version selects jobs, and a build fetches that Python.
-        python = next(map(str, options.interpreters(chosen).values()), sys.executable)
-    facts = gather_facts(inspect_environment(find_interpreter(python)), args.engine, homes)
-    return make_report(facts, plan, args.engine, args.gpu_test)
+def _selects_jobs(args: argparse.Namespace) -> bool:
+    return bool(args.recipe or args.flavor or args.job)
 
 
-def _print_report(report: Report) -> None:
-    job = None
-    for check in report.checks:
-        if check.job != job:
-            print(f"\n{output.paint(job := check.job or '', 'bold')}")
-        status = output.paint(f"{check.status:7}", _COLOURS[check.status])
+def _machine_options(args: argparse.Namespace) -> MachineOptions:
+    from pipeline.doctor.command import MachineOptions
+
+    if not _selects_jobs(args):
+        return MachineOptions(python=args.python, engine=args.engine, gpu_test=args.gpu_test)
+
+    # The shared code expects --python to be a list.
+    selection = argparse.Namespace(**vars(args))
+    selection.python = [args.python] if args.python else []
+    plan = options.selected_plan(selection)
+    # If --python is only a version, it selects jobs, and a build would download that Python.
+    interpreters = list(options.interpreters(selection).values())
+    python = str(interpreters[0]) if interpreters else sys.executable
+    return MachineOptions(plan=plan, python=python, engine=args.engine, gpu_test=args.gpu_test)
+
+
+def _print_machine_result(result: MachineResult, as_json: bool) -> None:
+    from pipeline.doctor.check import Status
+
+    report = result.report
+    if as_json:
+        output.print_json({"ok": report.ok, "pipeline": result.pipeline_version, **asdict(report)})
+        return
+
+    print(f"pipeline {result.pipeline_version}")
+    _print_checks(report.checks)
+    if report.packages:
+        pins = " ".join(f"{name}=={version}" for name, version in report.packages.items())
+        lines = textwrap.wrap(pins, 96, break_on_hyphens=False, break_long_words=False)
+        _print_section("packages", lines)
+    if report.variables:
+        lines = [f"{name}={value}" for name, value in report.variables.items()]
+        _print_section("variables", lines)
+    errors = _with_noun(report.count(Status.ERROR), "error")
+    warnings = _with_noun(report.count(Status.WARNING), "warning")
+    print(f"\n{errors}, {warnings}")
+
+
+def _print_checks(checks: Sequence[Check]) -> None:
+    """Print one line for each check. The checks of a job are under a heading with its id."""
+    from pipeline.doctor.check import Status
+
+    colours = {
+        Status.OK: "green",
+        Status.NOTE: "dim",
+        Status.WARNING: "yellow",
+        Status.ERROR: "red",
+    }
+    current_job = None
+    for check in checks:
+        if check.job and check.job != current_job:
+            current_job = check.job
+            _print_heading(current_job)
+        status = output.paint(f"{check.status:7}", colours[check.status])
         print(f"{status}  {check.name:9}  {check.message}")
         if check.fix:
             print(f"{'':18}  fix: {check.fix}")
-    if report.packages:
-        listed = " ".join(f"{name}=={version}" for name, version in report.packages.items())
-        lines = textwrap.wrap(listed, 96, break_on_hyphens=False, break_long_words=False)
-        print(f"\n{output.paint('packages', 'bold')}", *lines, sep="\n  ")
-    if report.variables:
-        lines = [f"{name}={value}" for name, value in report.variables.items()]
-        print(f"\n{output.paint('variables', 'bold')}", *lines, sep="\n  ")
-    statuses = [check.status for check in report.checks]
-    counts = [(statuses.count(kind), kind) for kind in ("error", "warning")]
-    print("\n" + ", ".join(f"{count} {kind}{'s' * (count != 1)}" for count, kind in counts))
 
 
-def _explain(log: str, as_json: bool) -> int:
-    from pipeline.doctor.causes import explain
+def _print_section(title: str, lines: Sequence[str]) -> None:
+    _print_heading(title)
+    for line in lines:
+        print(f"  {line}")
 
-    name = "stdin" if log == "-" else log
-    path = Path("/dev/stdin" if log == "-" else log)
-    if path.is_dir():
-        raise UsageError(f"{path} is a folder", "name the log of the step that failed")
-    causes = explain(path)
+
+def _print_heading(title: str) -> None:
+    print("\n" + output.paint(title, "bold"))
+
+
+def _with_noun(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def _print_log_result(result: LogResult, as_json: bool) -> None:
     if as_json:
-        output.print_json({"ok": not causes, "log": name, "causes": list(map(asdict, causes))})
-    elif causes:
-        reports = (
-            f"{output.paint('cause:', 'red')} {cause.message}\n"
-            f"  {name}:{cause.line}: {cause.text}\n  fix:   {cause.fix}"
-            for cause in causes
-        )
-        print("\n\n".join(reports))
-    else:
+        causes = [asdict(cause) for cause in result.causes]
+        output.print_json({"ok": not causes, "log": result.log_name, "causes": causes})
+        return
+
+    if not result.causes:
         print(
-            f"no known cause is in {name}; the first line that says `error` is the place to start"
+            f"found no known cause in {result.log_name}; start at the first line that says `error`"
         )
-    return 1 if causes else 0
+    for index, cause in enumerate(result.causes):
+        if index > 0:
+            print()
+        print(f"{output.paint('cause:', 'red')} {cause.message}")
+        print(f"  {result.log_name}:{cause.line}: {cause.text}")
+        print(f"  fix:   {cause.fix}")

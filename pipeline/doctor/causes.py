@@ -1,4 +1,7 @@
-"""Finding why a build or an import failed, from its log. The causes are in causes.toml."""
+"""Search a log for the reason why a build or an import failed.
+
+The known causes, with their patterns and fixes, are in causes.toml.
+"""
 
 import re
 import tomllib
@@ -12,116 +15,189 @@ from pathlib import Path
 from pipeline.doctor.redact import redact
 from pipeline.errors import UsageError
 
-_BLOCK = 1 << 20
-_QUOTED = 300
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_BLOCK_BYTES = 1 << 20
+_MAX_QUOTE_LENGTH = 300
+# A line can be megabytes long. Only this many characters on each side of a match are examined.
+_MAX_CONTEXT_LENGTH = 20 * _MAX_QUOTE_LENGTH
+
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# GitHub starts each line with a timestamp. `gh run view --log` puts the job and step before it.
 _TIMESTAMP = re.compile(r"^(?:[^\t]*\t[^\t]*\t)?\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ?")
-# Lines that may hold the text of an error that did no harm.
-_HARMLESS = re.compile(
+# These lines can contain the text of an error although nothing failed.
+_HARMLESS_LINE = re.compile(
     r"(?:^|\s)(?:\d+ \| |raise \w+\()"  # quoted source code
     r"|[:(]\d+\)?: (?:warning|note)\b"  # a compiler's warning
     r"|\b(?:SKIPPED|XFAIL)\b"  # pytest's reason for a skip
-    r"|^note {3}"  # the doctor's own report, in a workflow's log
+    r"|^note {3}"  # a note from `pipeline doctor`, in a workflow's log
 )
 _PYTHON_WARNING = re.compile(r":\d+: \w*Warning: ")
-# nvcc quotes the source on the line after its warning, with nothing to mark it as a quotation.
+# nvcc quotes the source code on the line after a warning, and does not mark that line as a quote.
 _NVCC_WARNING = re.compile(r"\(\d+\): (?:warning|remark)\b")
 
 
 @dataclass(frozen=True)
-class Cause:
-    id: str
-    message: str
-    fix: str
-    line: int
-    """The number of the first line that shows it, from 1."""
-    text: str
-    """That line, less timestamp, colours and secrets."""
-
-
-@dataclass(frozen=True)
 class KnownCause:
+    """One entry of causes.toml."""
+
     id: str
     patterns: tuple[re.Pattern[str], ...]
     message: str
     fix: str
     warns: bool = False
+    """True if libraries report this cause in a Python warning. Otherwise warnings are skipped."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A known cause that was found in a log."""
+
+    id: str
+    message: str
+    fix: str
+    line: int
+    """The number of the first line that shows the cause, counted from 1."""
+    text: str
+    """The text of that line, without its timestamp, colours and secrets."""
+
+
+@dataclass(frozen=True)
+class _Block:
+    """A piece of a log, without colour codes."""
+
+    first_line_number: int
+    text: str
+
+
+@dataclass(frozen=True)
+class _MatchedLine:
+    match: re.Match[str]
+    text: str
+    """The line that contains the match, without its timestamp."""
 
 
 @cache
 def known_causes() -> tuple[KnownCause, ...]:
     table = tomllib.loads(files("pipeline.doctor").joinpath("causes.toml").read_text("utf-8"))
-    return tuple(
-        KnownCause(name, tuple(map(re.compile, row.pop("patterns"))), **row)
-        for name, row in table.items()
-    )
+    causes = []
+    for cause_id, entry in table.items():
+        patterns = tuple(re.compile(pattern) for pattern in entry.pop("patterns"))
+        causes.append(KnownCause(cause_id, patterns, **entry))
+    return tuple(causes)
 
 
 def explain(log: Path) -> list[Cause]:
-    """Each known cause that the log shows, earliest first."""
-    known = known_causes()
-    found: dict[str, Cause] = {}
+    """List the known causes in a log, in the order that they first appear."""
+    table = known_causes()
+    causes: dict[str, Cause] = {}
     with log.open("rb") as stream:
         if b"\0" in stream.peek(16)[:16]:
             raise UsageError(
                 f"{log} is not UTF-8 text",
                 "unpack it if it is an archive, or save it as UTF-8 if it is UTF-16",
             )
-        for number, block in _blocks(stream):
-            for index, cause in enumerate(known):
-                if cause.id not in found and (hit := _first(cause, known[:index], block, number)):
-                    found[cause.id] = hit
-    return sorted(found.values(), key=lambda cause: cause.line)
+        for block in _read_blocks(stream):
+            for index, known in enumerate(table):
+                if known.id in causes:
+                    continue
+                cause = _find_cause(known, block, narrower_causes=table[:index])
+                if cause:
+                    causes[known.id] = cause
+    return sorted(causes.values(), key=lambda cause: cause.line)
 
 
-def _blocks(stream: BufferedReader) -> Iterator[tuple[int, str]]:
-    """Runs of whole lines without colours, each with the number of its first."""
-    number = 1
-    while data := stream.read(_BLOCK) + stream.readline(_BLOCK):
-        # `gh run view --log` spells the escape character as ^[.
+def _read_blocks(stream: BufferedReader) -> Iterator[_Block]:
+    """Read a log in blocks of whole lines, so that a long log does not have to fit in memory."""
+    line_number = 1
+    while data := stream.read(_BLOCK_BYTES):
+        data += stream.readline(_BLOCK_BYTES)
+        # `gh run view --log` writes the escape character as ^[.
         text = data.decode(errors="replace").replace("^[[", "\x1b[")
-        yield number, _COLOUR.sub("", text)
-        number += data.count(b"\n")
+        yield _Block(line_number, _COLOUR_CODE.sub("", text))
+        line_number += data.count(b"\n")
 
 
-def _first(
-    cause: KnownCause, narrower: Sequence[KnownCause], block: str, number: int
+def _find_cause(
+    known: KnownCause, block: _Block, narrower_causes: Sequence[KnownCause]
 ) -> Cause | None:
-    """The cause at its first line in `block` that no cause above it in the table explains."""
-    hits = []
-    for pattern in cause.patterns:
-        passed = set()
-        for match in pattern.finditer(block):
-            above, line = _lines(block, match)
-            if line in passed or _NVCC_WARNING.search(above):
-                continue
-            explained = any(other.search(line) for each in narrower for other in each.patterns)
-            harmless = _HARMLESS.search(line) or (not cause.warns and _PYTHON_WARNING.search(line))
-            if not explained and not harmless:
-                hits.append((match, line))
-                break
-            passed.add(line)
-    if not hits:
+    """Find the first line in a block that shows this cause, and not a narrower one."""
+    candidates = []
+    for pattern in known.patterns:
+        candidate = _first_error_line(pattern, known, block, narrower_causes)
+        if candidate:
+            candidates.append(candidate)
+    if not candidates:
         return None
-    match, line = min(hits, key=lambda hit: hit[0].start())
-    message, fix = (redact(text.format(**match.groupdict())) for text in (cause.message, cause.fix))
+
+    first = min(candidates, key=lambda candidate: candidate.match.start())
+    groups = first.match.groupdict()
     return Cause(
-        cause.id, message, fix, number + block.count("\n", 0, match.start()), _quote(line, match[0])
+        id=known.id,
+        message=redact(known.message.format(**groups)),
+        fix=redact(known.fix.format(**groups)),
+        line=block.first_line_number + block.text.count("\n", 0, first.match.start()),
+        text=_quote(first),
     )
 
 
-def _lines(block: str, match: re.Match[str]) -> tuple[str, str]:
-    """The line above a match, and its own. A progress bar's carriage return starts a line too."""
-    reach = 20 * _QUOTED
-    earlier, _, before = block[max(0, match.start() - reach) : match.start()].rpartition("\n")
-    after = block[match.start() : match.end() + reach].splitlines()[0]
-    line = _TIMESTAMP.sub("", before.rpartition("\r")[2] + after)
-    return earlier.rpartition("\n")[2], line
+def _first_error_line(
+    pattern: re.Pattern[str],
+    known: KnownCause,
+    block: _Block,
+    narrower_causes: Sequence[KnownCause],
+) -> _MatchedLine | None:
+    """Find the first line that matches one pattern of `known`, and is a real error."""
+    # A log can repeat one line thousands of times. Examine it only once.
+    skipped_lines = set()
+    for match in pattern.finditer(block.text):
+        previous_line, line = _previous_and_matched_line(match)
+        if line in skipped_lines or _NVCC_WARNING.search(previous_line):
+            continue
+        if _is_harmless(line, known) or _matches_any(line, narrower_causes):
+            skipped_lines.add(line)
+            continue
+        return _MatchedLine(match, line)
+    return None
 
 
-def _quote(line: str, matched: str) -> str:
-    # Secrets go first, so that no cut leaves half of one.
-    line = "".join(filter(str.isprintable, " ".join(redact(line).split())))
-    start = max(0, min(line.find(matched[:20]) - _QUOTED // 3, len(line) - _QUOTED))
-    end = start + _QUOTED
-    return ("..." if start else "") + line[start:end] + ("..." if end < len(line) else "")
+def _is_harmless(line: str, known: KnownCause) -> bool:
+    if _HARMLESS_LINE.search(line):
+        return True
+    return not known.warns and bool(_PYTHON_WARNING.search(line))
+
+
+def _matches_any(line: str, causes: Sequence[KnownCause]) -> bool:
+    for cause in causes:
+        for pattern in cause.patterns:
+            if pattern.search(line):
+                return True
+    return False
+
+
+def _previous_and_matched_line(match: re.Match[str]) -> tuple[str, str]:
+    """Return the line before a match, and the line that contains the match."""
+    start = max(0, match.start() - _MAX_CONTEXT_LENGTH)
+    end = match.end() + _MAX_CONTEXT_LENGTH
+    earlier_lines, _, line_start = match.string[start : match.start()].rpartition("\n")
+    previous_line = earlier_lines.rpartition("\n")[2]
+
+    # A progress bar starts its line again with a carriage return.
+    line_start = line_start.rpartition("\r")[2]
+    line_end = match.string[match.start() : end].splitlines()[0]
+    return previous_line, _TIMESTAMP.sub("", line_start + line_end)
+
+
+def _quote(line: _MatchedLine) -> str:
+    """Make a line safe to print. If it is long, keep only the part around the match."""
+    # Remove the secrets first. Half of a secret would not be recognised after the line is cut.
+    text = redact(line.text)
+    text = " ".join(text.split())
+    text = "".join(character for character in text if character.isprintable())
+
+    # Start a little before the match, or earlier if the line would end before the quote is full.
+    match_start = text.find(line.match[0][:20])
+    latest_start = len(text) - _MAX_QUOTE_LENGTH
+    start = max(0, min(match_start - _MAX_QUOTE_LENGTH // 3, latest_start))
+    end = start + _MAX_QUOTE_LENGTH
+    prefix = "..." if start > 0 else ""
+    suffix = "..." if end < len(text) else ""
+    return prefix + text[start:end] + suffix

@@ -1,61 +1,70 @@
-"""All of the doctor's checks together, as a report that is safe to paste in public."""
+"""Run all of the doctor's checks, and make a report that is safe to paste in public."""
 
-from __future__ import annotations
-
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
-from pipeline.doctor.check import Check
+from pipeline.doctor.check import Check, Status
+from pipeline.doctor.cuda_packages import reported_packages
 from pipeline.doctor.facts import Facts
-from pipeline.doctor.jobs import check_plan
-from pipeline.doctor.machine import check_machine
-from pipeline.doctor.packages import check_packages, gpu_packages
+from pipeline.doctor.job_checks import check_plan
+from pipeline.doctor.machine_checks import check_machine
+from pipeline.doctor.package_checks import check_packages
 from pipeline.doctor.redact import redact
-
-if TYPE_CHECKING:
-    from pipeline.plan.job import Plan
+from pipeline.doctor.torch_checks import check_torch
+from pipeline.plan.job import Plan
 
 
 @dataclass(frozen=True)
 class Report:
     checks: tuple[Check, ...]
     packages: dict[str, str]
+    """The version of each package that is related to CUDA or torch, by name."""
     variables: dict[str, str]
+    """The environment variables that affect CUDA builds."""
 
     @property
     def ok(self) -> bool:
-        return all(check.status != "error" for check in self.checks)
+        return self.count(Status.ERROR) == 0
+
+    def count(self, status: Status) -> int:
+        return sum(check.status is status for check in self.checks)
 
 
 def make_report(
     facts: Facts, plan: Plan | None = None, engine: str = "auto", gpu_test: bool = False
 ) -> Report:
-    machine, packages = list(check_machine(facts)), list(check_packages(facts))
+    """Check a machine. With a plan, an error means that the machine cannot build its jobs."""
+    machine_checks = list(check_machine(facts))
+    package_checks = [*check_torch(facts), *check_packages(facts)]
     if plan:
-        # The question is now whether the jobs can run, and they get environments of their own.
+        # A build has its own environment, so general problems do not stop it. The exception is a
+        # job with `torch: installed`, which uses the packages that were checked.
+        machine_checks = [check.at_most_warning() for check in machine_checks]
         if not any(job.uses_installed_torch for job in plan.jobs):
-            packages = list(map(_spare, packages))
-        checks = [*map(_spare, machine), *packages, *check_plan(plan, facts, engine, gpu_test)]
+            package_checks = [check.at_most_warning() for check in package_checks]
+        requested_checks = check_plan(plan, facts, engine, gpu_test)
     else:
-        checks = [*machine, *packages, *_demands(facts, engine, gpu_test)]
+        requested_checks = _check_flags(facts, engine, gpu_test)
+
+    checks = [*machine_checks, *package_checks, *requested_checks]
+    packages = reported_packages(facts.environment)
     return Report(
-        tuple(replace(c, message=redact(c.message), fix=c.fix and redact(c.fix)) for c in checks),
-        {package.name: str(package.version) for package in gpu_packages(facts.environment)},
-        {name: redact(value) for name, value in facts.variables.items()},
+        checks=tuple(_redact_check(check) for check in checks),
+        packages={package.name: str(package.version) for package in packages},
+        variables={name: redact(value) for name, value in facts.variables.items()},
     )
 
 
-def _spare(check: Check) -> Check:
-    return replace(check, status="warning") if check.status == "error" else check
-
-
-def _demands(facts: Facts, engine: str, gpu_test: bool) -> list[Check]:
-    """What the flags ask of a machine when there is no recipe."""
-    found = []
-    if engine not in ("auto", "host") and not any(each.version for each in facts.engines):
-        fix = f"start {engine} and let this user reach it"
-        found.append(Check("engine", "error", f"{engine} does not answer", fix))
+def _check_flags(facts: Facts, engine: str, gpu_test: bool) -> Iterator[Check]:
+    """Check what `--engine` and `--gpu-test` require when there is no recipe."""
+    if engine not in ("auto", "host") and not facts.working_engine:
+        fix = f"start {engine} and allow this user to use it"
+        yield Check("engine", Status.ERROR, f"{engine} does not answer", fix)
     if gpu_test and not facts.devices.gpus:
-        fix = "run it where nvidia-smi lists a GPU"
-        found.append(Check("gpu-test", "error", "it needs a GPU, and none is visible", fix))
-    return found
+        fix = "use a machine where nvidia-smi lists a GPU"
+        yield Check("gpu-test", Status.ERROR, "the test needs a GPU, but none is visible", fix)
+
+
+def _redact_check(check: Check) -> Check:
+    fix = redact(check.fix) if check.fix else None
+    return replace(check, message=redact(check.message), fix=fix)

@@ -1,4 +1,4 @@
-"""Which container engine answers."""
+"""Find out whether Docker or Podman works on this machine, and choose the engine for a build."""
 
 import shutil
 from dataclasses import dataclass
@@ -6,47 +6,62 @@ from dataclasses import dataclass
 from pipeline.errors import BuildError
 from pipeline.process import capture
 
-# Each needs the engine itself to work: a client alone fails it.
-_QUESTIONS = {
+# These commands need a working engine. They fail if only its client is installed.
+_VERSION_COMMANDS = {
     "docker": ("version", "--format", "{{.Server.Version}}"),
     "podman": ("info", "--format", "{{.Version.Version}}"),
 }
-CONTAINER_ENGINES = tuple(_QUESTIONS)
-_PATIENCE = 15
+CONTAINER_ENGINES = tuple(_VERSION_COMMANDS)
+_TIMEOUT_SECONDS = 15
 
 
 @dataclass(frozen=True)
-class Engine:
+class ContainerEngine:
+    """The result of asking Docker or Podman for its version."""
+
     name: str
     version: str | None = None
-    """None when it does not answer."""
-    fault: str = ""
+    error: str = ""
+    """The reason why the engine did not answer."""
+
+    @property
+    def answers(self) -> bool:
+        return bool(self.version)
 
 
-def ask_engine(name: str) -> Engine:
+def inspect_engine(name: str) -> ContainerEngine:
     if not shutil.which(name):
-        return Engine(name, fault="it is not on PATH")
+        return ContainerEngine(name, error="it is not on PATH")
     try:
-        version = capture(name, *_QUESTIONS[name], timeout=_PATIENCE).strip()
+        version = capture(name, *_VERSION_COMMANDS[name], timeout=_TIMEOUT_SECONDS).strip()
     except BuildError as error:
-        return Engine(name, fault=error.message.splitlines()[-1])
-    return Engine(name, version) if version else Engine(name, fault="it named no version")
+        return ContainerEngine(name, error=error.message.splitlines()[-1])
+    if not version:
+        return ContainerEngine(name, error="it printed no version")
+    return ContainerEngine(name, version)
 
 
 def choose_engine(requested: str) -> str:
-    """`auto` gives a container engine that answers, else `host`. A named one has to answer."""
+    """Return the engine to build with, given the value of `--engine`.
+
+    `auto` chooses the first container engine that answers, or `host` if none does.
+    Raise BuildError if `requested` names a container engine that does not answer.
+    """
     if requested == "host":
-        return requested
+        return "host"
     if requested == "auto":
-        return next((name for name in CONTAINER_ENGINES if ask_engine(name).version), "host")
-    engine = ask_engine(requested)
-    if not engine.version:
-        remedy = (
-            f"add this user to the {requested} group"
-            if "permission denied" in engine.fault.lower()
-            else f"install and start {requested}"
-        )
-        raise BuildError(
-            f"{requested} does not answer: {engine.fault}", f"{remedy}, or give --engine host"
-        )
-    return requested
+        for name in CONTAINER_ENGINES:
+            if inspect_engine(name).answers:
+                return name
+        return "host"
+
+    engine = inspect_engine(requested)
+    if engine.answers:
+        return requested
+    if "permission denied" in engine.error.lower():
+        fix = f"add this user to the {requested} group"
+    else:
+        fix = f"install and start {requested}"
+    raise BuildError(
+        f"{requested} does not answer: {engine.error}", f"{fix}, or pass --engine host"
+    )

@@ -1,4 +1,8 @@
-"""A Python environment, as seen from outside it: its interpreter, packages and torch."""
+"""Find a Python environment, and read its interpreter, packages and torch.
+
+The environment is usually not the one that this program runs in, so `probe.py` runs there and
+reports back.
+"""
 
 import json
 import os
@@ -23,19 +27,22 @@ from pipeline.machine.target import Target, Torch
 from pipeline.paths import expand_home
 from pipeline.process import capture
 
-_HOW = "give --python the path of a CPython 3.8 or newer, or of its environment"
+_PYTHON_FIX = "set --python to the path of a CPython 3.8 or newer, or to its environment's folder"
 
 
 @dataclass(frozen=True)
 class Package:
+    """A package that is installed in an environment."""
+
     name: str
-    """Normalised."""
+    """The normalised name, such as `nvidia-cudnn-cu13`."""
     version: Version
     folder: Path = Path()
-    """The site-packages that holds it."""
+    """The site-packages folder that contains the package."""
     requires: tuple[str, ...] = ()
+    """The requirements in the package's metadata, as text."""
     pure: bool = True
-    """Whether it is known to hold no compiled code."""
+    """True if the package is known to contain no compiled code."""
 
     @cached_property
     def requirements(self) -> tuple[Requirement, ...]:
@@ -44,95 +51,135 @@ class Package:
 
 @dataclass(frozen=True)
 class Environment:
+    """A Python interpreter and the packages that it can import."""
+
     interpreter: Path
     target: Target
-    """With no GPU or driver, of which an environment knows nothing."""
+    """The system, Python and torch. The GPUs and the driver are not filled in."""
     prefix: Path
     include: Path
+    """The folder where Python.h should be."""
     has_pip: bool
     packages: tuple[Package, ...]
-    """In the order of the search path, so a name that comes again is hidden by its first."""
+    """The packages in `sys.path` order. If a name appears twice, the first hides the second."""
 
     @cached_property
     def installed(self) -> dict[str, Package]:
+        """The packages by name, without the hidden ones."""
         return {package.name: package for package in reversed(self.packages)}
 
 
 def parse_requirements(texts: Iterable[str]) -> tuple[Requirement, ...]:
-    """Those that can be read: old packages have some that today's rules refuse."""
-    parsed = []
+    """Parse requirements and skip the invalid ones, which are common in old packages."""
+    requirements = []
     for text in texts:
         with suppress(InvalidRequirement):
-            parsed.append(Requirement(text))
-    return tuple(parsed)
+            requirements.append(Requirement(text))
+    return tuple(requirements)
 
 
 def find_interpreter(wanted: str | None = None) -> Path:
-    """The Python that `wanted` names (a path, an environment, a version), else the active one."""
+    """Return the path of a Python interpreter. By default, return the active one.
+
+    `wanted` can be a path, a command, an environment's folder or a version such as 3.12.
+    """
     if wanted is None:
-        active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
-        wanted = active or shutil.which("python3") or shutil.which("python") or sys.executable
-    path = expand_home(wanted)
+        wanted = _active_python()
     if re.fullmatch(r"3\.\d+t?", wanted):
-        beside = find_interpreter().with_name(f"python{wanted}")
-        found = shutil.which(beside) or shutil.which(beside.name)
+        command = f"python{wanted}"
+        next_to_active = find_interpreter().with_name(command)
+        interpreter = shutil.which(next_to_active) or shutil.which(command)
     else:
-        found = shutil.which(path / "bin" / "python") or shutil.which(path.absolute())
-        found = found or shutil.which(wanted)
-    if not found:
-        raise UsageError(f"there is no Python at or by the name {wanted}", _HOW)
-    # Not resolved: the link in a virtual environment is what puts Python inside it.
-    return Path(found).absolute()
+        path = expand_home(wanted)
+        interpreter = (
+            shutil.which(path / "bin" / "python")
+            or shutil.which(path.absolute())
+            or shutil.which(wanted)
+        )
+    if not interpreter:
+        raise UsageError(f"there is no Python with the path or name {wanted}", _PYTHON_FIX)
+    # Do not resolve links. Python uses a virtual environment only when it is run by its link there.
+    return Path(interpreter).absolute()
+
+
+def _active_python() -> str:
+    """Return the folder of the active environment, or else the path of the default Python."""
+    environment = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    if environment:
+        return environment
+    return shutil.which("python3") or shutil.which("python") or sys.executable
 
 
 def inspect_environment(interpreter: Path) -> Environment:
-    probe = files("pipeline.machine").joinpath("probe.py").read_text("utf-8")
-    try:
-        answer = capture(interpreter, "-c", probe, timeout=120)
-    except BuildError as error:
-        said = error.message.splitlines()[-1]
-        raise UsageError(f"{interpreter} cannot describe itself: {said}", _HOW) from error
-    # Start-up and exit hooks may print too.
-    line = re.search(r'^\{"implementation": "cpython".*', answer, re.MULTILINE)
-    if not line:
-        raise UsageError(f"{interpreter} is no CPython", _HOW)
-    facts = json.loads(line[0])
-    packages = tuple(
-        Package(
-            canonicalize_name(each["name"]),
-            version,
-            Path(each["folder"]).resolve(),
-            tuple(each["requires"]),
-            each["pure"],
-        )
-        for each in facts["packages"]
-        if (version := _version(each["version"]))
-    )
+    """Describe the environment of an interpreter, without importing any of its packages."""
+    probed = _run_probe(interpreter)
+    packages = _parse_packages(probed["packages"])
     target = Target(
-        facts["system"],
-        facts["machine"],
-        _version(facts["system_version"]),
-        Version(facts["python"]),
-        facts["free_threaded"],
-        torch=_torch(facts["torch"] or {}, packages),
+        system=probed["system"],
+        machine=probed["machine"],
+        system_version=_parse_version(probed["system_version"]),
+        python=Version(probed["python"]),
+        free_threaded=probed["free_threaded"],
+        torch=_parse_torch(probed["torch"] or {}, packages),
     )
-    # Its own name for itself: a pyenv shim means another Python in another folder.
-    interpreter, prefix, include = (Path(facts[key]) for key in ("executable", "prefix", "include"))
-    return Environment(interpreter, target, prefix, include, facts["pip"], packages)
+    return Environment(
+        # `interpreter` may be a pyenv shim, which runs a different Python in different folders.
+        interpreter=Path(probed["executable"]),
+        target=target,
+        prefix=Path(probed["prefix"]),
+        include=Path(probed["include"]),
+        has_pip=probed["pip"],
+        packages=packages,
+    )
 
 
-def _version(text: str | None) -> Version | None:
+def _run_probe(interpreter: Path) -> dict[str, Any]:
+    """Run probe.py with the interpreter, and return the JSON that it prints."""
+    source = files("pipeline.machine").joinpath("probe.py").read_text("utf-8")
+    try:
+        output = capture(interpreter, "-c", source, timeout=120)
+    except BuildError as error:
+        reason = error.message.splitlines()[-1]
+        raise UsageError(f"cannot inspect {interpreter}: {reason}", _PYTHON_FIX) from error
+    # The environment's start-up and exit hooks may print other lines.
+    json_line = re.search(r'^\{"implementation": "cpython".*', output, re.MULTILINE)
+    if not json_line:
+        raise UsageError(f"{interpreter} is no CPython interpreter", _PYTHON_FIX)
+    probed: dict[str, Any] = json.loads(json_line[0])
+    return probed
+
+
+def _parse_packages(entries: Iterable[dict[str, Any]]) -> tuple[Package, ...]:
+    """Parse the probe's list of packages. Skip a package whose version is invalid."""
+    packages = []
+    for entry in entries:
+        version = _parse_version(entry["version"])
+        if version is None:
+            continue
+        package = Package(
+            name=canonicalize_name(entry["name"]),
+            version=version,
+            folder=Path(entry["folder"]).resolve(),
+            requires=tuple(entry["requires"]),
+            pure=entry["pure"],
+        )
+        packages.append(package)
+    return tuple(packages)
+
+
+def _parse_torch(probed: dict[str, Any], packages: Iterable[Package]) -> Torch | None:
+    # For PyPI's torch, pip reports 2.11.0 and `torch.__version__` is 2.11.0+cu130. Prefer pip's
+    # version, because that is the one that a requirement has to match.
+    pip_version = next((package.version for package in packages if package.name == "torch"), None)
+    version = pip_version or _parse_version(probed.get("version"))
+    if version is None:
+        return None
+    cuda = _parse_version(probed.get("cuda"))
+    return Torch(version, CudaVersion(cuda.major, cuda.minor) if cuda else None)
+
+
+def _parse_version(text: str | None) -> Version | None:
     try:
         return Version(text or "")
     except InvalidVersion:
         return None
-
-
-def _torch(facts: dict[str, Any], packages: Iterable[Package]) -> Torch | None:
-    # PyPI's torch is 2.11.0 to pip and 2.11.0+cu130 to itself; a pin must use pip's.
-    known_to_pip = next((each.version for each in packages if each.name == "torch"), None)
-    version = known_to_pip or _version(facts.get("version"))
-    cuda = _version(facts.get("cuda"))
-    return (
-        Torch(version, CudaVersion(cuda.major, cuda.minor) if cuda else None) if version else None
-    )

@@ -1,4 +1,4 @@
-"""This machine's NVIDIA GPUs and driver, as nvidia-smi reports them."""
+"""Find this machine's NVIDIA GPUs and driver version with nvidia-smi."""
 
 import os
 import re
@@ -12,10 +12,15 @@ from pipeline.cuda.arch import Capability
 from pipeline.errors import BuildError
 from pipeline.process import capture
 
-# WSL keeps the driver's tools in a folder that sudo and ssh leave off PATH.
-_WSL = "/usr/lib/wsl/lib"
+# On WSL, the driver's tools are in this folder. It is not on PATH under sudo or ssh.
+_WSL_TOOLS = "/usr/lib/wsl/lib"
 _QUERY = ("--query-gpu=name,compute_cap,driver_version,uuid", "--format=csv,noheader")
-_ROW = re.compile(r"^(.+), *(\d+)\.(\d), *(\d+(?:\.\d+)*), *(\S+)\s*$", re.MULTILINE)
+# For example: NVIDIA H100 80GB HBM3, 9.0, 580.65.06, GPU-5e1c
+_ROW = re.compile(
+    r"^(?P<name>.+), *(?P<major>\d+)\.(?P<minor>\d),"
+    r" *(?P<driver>\d+(?:\.\d+)*), *(?P<uuid>\S+)\s*$",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -25,67 +30,86 @@ class Gpu:
     uuid: str = ""
 
     def __str__(self) -> str:
-        number = str(self.capability)
-        return self.name if self.name.endswith(number) else f"{self.name} ({number})"
+        capability = str(self.capability)
+        return self.name if self.name.endswith(capability) else f"{self.name} ({capability})"
 
 
 @dataclass(frozen=True)
 class Devices:
+    """The GPUs and the driver of a machine."""
+
     gpus: tuple[Gpu, ...] = ()
-    """Those that a CUDA program may use."""
+    """The GPUs that a CUDA program can use."""
     driver: Version | None = None
     hidden: tuple[Gpu, ...] = ()
-    """Those that CUDA_VISIBLE_DEVICES keeps from it."""
+    """The GPUs that CUDA_VISIBLE_DEVICES hides."""
     fault: str | None = None
-    """What nvidia-smi said, when it is installed and does not work."""
+    """The error from nvidia-smi, if it is installed but does not work."""
 
 
 def find_devices() -> Devices:
-    tool = shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=_WSL)
-    if not tool:
+    nvidia_smi = shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=_WSL_TOOLS)
+    if not nvidia_smi:
         return Devices()
     try:
-        return parse_devices(capture(tool, *_QUERY, timeout=60), os.environ)
+        output = capture(nvidia_smi, *_QUERY, timeout=60)
     except BuildError as error:
         if "No devices were found" in error.message:
             return Devices()
-        return Devices(fault=" ".join(error.message.split()))
+        return Devices(fault=_on_one_line(error.message))
+    return parse_devices(output, os.environ)
 
 
 def distinct(gpus: Sequence[Gpu]) -> list[Gpu]:
-    """One of each compute capability, in order."""
-    return list({gpu.capability: gpu for gpu in gpus}.values())
+    """List one GPU for each compute capability, in the order that the capabilities appear."""
+    by_capability = {gpu.capability: gpu for gpu in gpus}
+    return list(by_capability.values())
 
 
-def parse_devices(answer: str, env: Mapping[str, str]) -> Devices:
-    rows = _ROW.findall(answer)
+def parse_devices(output: str, env: Mapping[str, str]) -> Devices:
+    """Parse the output of nvidia-smi, and apply the CUDA_VISIBLE_DEVICES in `env`."""
+    rows = list(_ROW.finditer(output))
     if not rows:
-        return Devices(fault=f"nvidia-smi named no GPU: {' '.join(answer.split())}")
-    gpus = [
-        Gpu(name.strip(), Capability(int(major), int(minor)), uuid)
-        for name, major, minor, _, uuid in rows
-    ]
-    visible = _visible(gpus, env)
+        return Devices(fault=f"nvidia-smi listed no GPU: {_on_one_line(output)}")
+    gpus = []
+    for row in rows:
+        capability = Capability(int(row["major"]), int(row["minor"]))
+        gpus.append(Gpu(row["name"].strip(), capability, row["uuid"]))
+    visible = _visible_gpus(gpus, env)
     hidden = tuple(gpu for gpu in gpus if gpu not in visible)
-    return Devices(tuple(visible), Version(rows[0][3]), hidden)
+    return Devices(tuple(visible), Version(rows[0]["driver"]), hidden)
 
 
-def _visible(gpus: Sequence[Gpu], env: Mapping[str, str]) -> Sequence[Gpu]:
-    """CUDA's own rule, which nvidia-smi ignores: the list ends at its first invalid entry."""
-    if (wanted := env.get("CUDA_VISIBLE_DEVICES")) is None:
+def _visible_gpus(gpus: Sequence[Gpu], env: Mapping[str, str]) -> Sequence[Gpu]:
+    """Apply CUDA_VISIBLE_DEVICES as CUDA does. nvidia-smi ignores that variable."""
+    setting = env.get("CUDA_VISIBLE_DEVICES")
+    if setting is None:
         return gpus
-    same_order = (
-        env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({gpu.capability for gpu in gpus}) == 1
-    )
-    chosen: list[Gpu] = []
-    for word in map(str.strip, wanted.split(",")):
-        if word.isdecimal() and int(word) < len(gpus):
-            # CUDA numbers unlike GPUs by a speed that only it knows, so any may be meant.
-            chosen += [gpus[int(word)]] if same_order else gpus
-        elif word.startswith("MIG-"):
-            chosen += gpus
-        elif word and (named := [gpu for gpu in gpus if gpu.uuid.startswith(word)]):
-            chosen += named
-        else:
+    visible: list[Gpu] = []
+    for entry in setting.split(","):
+        matches = _gpus_matching(entry.strip(), gpus, env)
+        if not matches:
+            # CUDA stops reading the list at its first invalid entry.
             break
-    return list(dict.fromkeys(chosen))
+        visible += matches
+    return list(dict.fromkeys(visible))
+
+
+def _gpus_matching(entry: str, gpus: Sequence[Gpu], env: Mapping[str, str]) -> Sequence[Gpu]:
+    """List the GPUs that one entry of CUDA_VISIBLE_DEVICES may refer to."""
+    if not entry:
+        return []
+    if entry.isdecimal() and int(entry) < len(gpus):
+        if env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len(distinct(gpus)) == 1:
+            return [gpus[int(entry)]]
+        # CUDA numbers GPUs of different kinds by their speed, which only CUDA knows. So the index
+        # may refer to any of them.
+        return gpus
+    if entry.startswith("MIG-"):
+        # The query does not say which GPU a MIG instance belongs to.
+        return gpus
+    return [gpu for gpu in gpus if gpu.uuid.startswith(entry)]
+
+
+def _on_one_line(text: str) -> str:
+    return " ".join(text.split())

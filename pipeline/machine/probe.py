@@ -1,7 +1,8 @@
-"""Runs in the Python that is being looked at, and prints what it is and holds as one JSON line.
+"""Print a description of this Python and its packages as one line of JSON.
 
-It has only the standard library of Python 3.8. It imports no installed package, because the one
-that is broken may be the reason for looking, and importing torch takes seconds.
+`environment.py` runs this script with the user's Python, so it can use only the standard library
+of Python 3.8. It must not import any installed package: the package may be the broken one that
+the user is asking about, and importing torch takes seconds.
 """
 
 # ruff: noqa: E402, T201
@@ -9,8 +10,9 @@ from __future__ import annotations
 
 import sys
 
-# With -c the working folder comes first, and a file there could stand in for any module.
-sys.path[:] = filter(None, sys.path)
+# `python -c` puts the working folder first in sys.path, as an empty string. Remove it, because a
+# file in that folder could replace any module that is imported below.
+sys.path[:] = [folder for folder in sys.path if folder]
 
 import json
 import os
@@ -22,43 +24,65 @@ from importlib.util import find_spec
 from pathlib import Path
 
 
-def package(found: Distribution) -> dict[str, object] | None:
-    metadata = found.metadata
-    if not metadata or "Name" not in metadata or "Version" not in metadata:
-        return None
-    record = found.read_text("RECORD")
-    files = [line.rsplit(",", 2)[0] for line in (record or "").splitlines()]
-    return {
-        "name": metadata["Name"],
-        "version": metadata["Version"],
-        "folder": str(found.locate_file("")),
-        "requires": found.requires or [],
-        "pure": record is not None
-        and not any(".so." in name or name.endswith((".so", ".dylib", ".pth")) for name in files),
-    }
+def describe_packages() -> list[dict[str, object]]:
+    packages: list[dict[str, object]] = []
+    for distribution in distributions():
+        metadata = distribution.metadata
+        # An interrupted uninstall can leave a dist-info folder without metadata.
+        if not metadata or "Name" not in metadata or "Version" not in metadata:
+            continue
+        packages.append(
+            {
+                "name": metadata["Name"],
+                "version": metadata["Version"],
+                "folder": str(distribution.locate_file("")),
+                "requires": distribution.requires or [],
+                "pure": is_pure(distribution),
+            }
+        )
+    return packages
 
 
-def torch() -> dict[str, object] | None:
+def is_pure(distribution: Distribution) -> bool:
+    """Return True if the package's list of files proves that it has no compiled code."""
+    record = distribution.read_text("RECORD")
+    if record is None:
+        return False
+    for line in record.splitlines():
+        # Each line is PATH,HASH,SIZE.
+        path = line.rsplit(",", 2)[0]
+        # A .pth file can point to compiled code in another folder.
+        if ".so." in path or path.endswith((".so", ".dylib", ".pth")):
+            return False
+    return True
+
+
+def describe_torch() -> dict[str, object] | None:
+    """Read torch's version and CUDA version from torch/version.py, without importing torch."""
     spec = find_spec("torch")
     if not spec or not spec.origin:
         return None
-    facts = Path(spec.origin).with_name("version.py")
-    names = runpy.run_path(str(facts)) if facts.exists() else {}
-    return {"version": names.get("__version__"), "cuda": names.get("cuda")}
+    version_file = Path(spec.origin).with_name("version.py")
+    variables = runpy.run_path(str(version_file)) if version_file.exists() else {}
+    return {"version": variables.get("__version__"), "cuda": variables.get("cuda")}
 
 
 def system_version() -> str | None:
+    """Return the version of macOS or of glibc. Return None on a Linux without glibc."""
     if sys.platform == "darwin":
-        # A Python built with an old SDK is told 10.16 on any newer macOS.
+        # macOS 11 and newer report 10.16 to a Python that was built with an old SDK.
         return platform.mac_ver()[0].replace("10.16", "11.0")
     try:
-        return (os.confstr("CS_GNU_LIBC_VERSION") or "").split()[1]
+        # For example "glibc 2.36".
+        name_and_version = os.confstr("CS_GNU_LIBC_VERSION") or ""
+        return name_and_version.split()[1]
     except (AttributeError, IndexError, OSError, ValueError):
         return None
 
 
 def main() -> None:
-    facts = {
+    description = {
+        # This key must be the first one. `environment.py` uses it to find the line.
         "implementation": sys.implementation.name,
         "python": ".".join(map(str, sys.version_info[:3])),
         "free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
@@ -69,10 +93,11 @@ def main() -> None:
         "prefix": sys.prefix,
         "include": sysconfig.get_path("include"),
         "pip": find_spec("pip") is not None,
-        "torch": torch(),
-        "packages": list(filter(None, map(package, distributions()))),
+        "torch": describe_torch(),
+        "packages": describe_packages(),
     }
-    print("\n" + json.dumps(facts))
+    # Start a new line, in case a start-up hook printed text without one.
+    print("\n" + json.dumps(description))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The CUDA toolkit, C++ compiler and headers that a machine already has."""
+"""Find the CUDA toolkit, the C++ compiler and the headers that are installed on this machine."""
 
 import os
 import re
@@ -12,96 +12,140 @@ from tempfile import TemporaryDirectory
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.process import try_capture
 
+# Build systems do not find a toolkit that lacks one of these files. Each is listed with the
+# places where it can be.
+_REQUIRED_FILES = {
+    "cuda_runtime.h": ("include/cuda_runtime.h",),
+    "libcudart.so": ("lib64/libcudart.so", "lib/libcudart.so", "lib/*-gnu/libcudart.so"),
+}
+
+# The preprocessor turns this source into a line such as `family GCC 13 2 0`.
+_COMPILER_VERSION_SOURCE = """\
+#ifdef __clang__
+family Clang __clang_major__ __clang_minor__ __clang_patchlevel__
+#else
+family GCC __GNUC__ __GNUC_MINOR__ __GNUC_PATCHLEVEL__
+#endif
+"""
+
 
 @dataclass(frozen=True)
 class InstalledToolkit:
     home: Path
     version: str | None
-    """nvcc's own, such as 13.0.88. None when it has no nvcc that runs."""
+    """The version of nvcc, such as 13.0.88. It is None if the toolkit has no working nvcc."""
     newest_gcc: int | None = None
-    lacks: tuple[str, ...] = ()
-    """The files without which build systems do not find it."""
+    """The newest major version of GCC that nvcc accepts."""
+    missing_files: tuple[str, ...] = ()
+    """The files that the toolkit lacks, and that build systems need in order to find it."""
 
     @property
     def cuda(self) -> CudaVersion | None:
-        return CudaVersion(*map(int, self.version.split(".")[:2])) if self.version else None
+        if not self.version:
+            return None
+        major, minor = self.version.split(".")[:2]
+        return CudaVersion(int(major), int(minor))
 
 
 @dataclass(frozen=True)
 class InstalledCompiler:
     command: str
     family: str
-    """GCC or Clang."""
+    """Either `GCC` or `Clang`."""
     version: tuple[int, ...]
     headers: frozenset[str] = frozenset()
-    """Those that it finds, of the ones asked for."""
+    """The headers that `find_compiler` was asked about, and that the compiler finds."""
 
     def __str__(self) -> str:
-        return f"{self.family} {'.'.join(map(str, self.version))}"
+        version = ".".join(map(str, self.version))
+        return f"{self.family} {version}"
 
 
 def nvcc_version(nvcc: Path) -> str | None:
-    found = re.search(r"\bV([0-9]+\.[0-9]+[0-9.]*)", try_capture(nvcc, "--version") or "")
-    return found[1] if found else None
+    """Return the version of nvcc, such as 13.0.88, or None if it does not run."""
+    output = try_capture(nvcc, "--version") or ""
+    match = re.search(r"\bV([0-9]+\.[0-9]+[0-9.]*)", output)
+    return match[1] if match else None
 
 
 def newest_gcc(home: Path) -> int | None:
-    """The newest GCC that the toolkit's nvcc accepts."""
-    header = _find(home, "include/crt/host_config.h")
-    found = header and re.search(rb"#if __GNUC__ > (\d+)", header.read_bytes())
-    return int(found[1]) if found else None
+    """Return the newest major version of GCC that the toolkit in `home` accepts."""
+    header = _find_toolkit_file(home, "include/crt/host_config.h")
+    if header is None:
+        return None
+    match = re.search(rb"#if __GNUC__ > (\d+)", header.read_bytes())
+    return int(match[1]) if match else None
 
 
 def inspect_toolkit(home: Path) -> InstalledToolkit:
-    needed = {
-        "cuda_runtime.h": ("include/cuda_runtime.h",),
-        "libcudart.so": ("lib64/libcudart.so", "lib/libcudart.so", "lib/*-gnu/libcudart.so"),
-    }
-    lacks = (name for name, places in needed.items() if not any(_find(home, p) for p in places))
-    return InstalledToolkit(home, nvcc_version(home / "bin/nvcc"), newest_gcc(home), tuple(lacks))
+    missing = []
+    for name, places in _REQUIRED_FILES.items():
+        if not any(_find_toolkit_file(home, place) for place in places):
+            missing.append(name)
+    return InstalledToolkit(home, nvcc_version(home / "bin/nvcc"), newest_gcc(home), tuple(missing))
 
 
 def find_toolkit() -> InstalledToolkit | None:
-    """The one that a build by hand would use."""
-    if named := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
-        return inspect_toolkit(Path(named))
-    if not (nvcc := shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")):
+    """Find the toolkit that a build would use if it were run without `pipeline`."""
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    if home:
+        return inspect_toolkit(Path(home))
+    nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
+    if not nvcc:
         return None
-    # What is on PATH may be a script that runs the real one, which says on stderr where it is.
-    steps = try_capture("sh", "-c", '"$0" --dryrun -E -x cu /dev/null 2>&1; true', nvcc) or ""
-    here = re.search(r"^#\$ _HERE_=(.+)", steps, re.MULTILINE)
-    real = Path(here[1], "nvcc") if here else Path(nvcc)
-    return inspect_toolkit(real.resolve().parents[1])
+    bin_folder = _real_nvcc(nvcc).parent
+    return inspect_toolkit(bin_folder.parent)
 
 
-def _find(home: Path, pattern: str) -> Path | None:
-    """conda keeps a toolkit's files under targets/."""
-    found = (path for place in (pattern, f"targets/*/{pattern}") for path in home.glob(place))
-    return next(filter(Path.exists, found), None)
+def _real_nvcc(nvcc: str) -> Path:
+    """Return the path of nvcc itself, given a command that may be a link or a wrapper script."""
+    # In a dry run, nvcc prints its folder on stderr.
+    dry_run = try_capture("sh", "-c", '"$0" --dryrun -E -x cu /dev/null 2>&1; true', nvcc) or ""
+    match = re.search(r"^#\$ _HERE_=(.+)", dry_run, re.MULTILINE)
+    path = Path(match[1], "nvcc") if match else Path(nvcc)
+    return path.resolve()
+
+
+def _find_toolkit_file(home: Path, pattern: str) -> Path | None:
+    # conda keeps a toolkit's files under targets/.
+    for place in (pattern, f"targets/*/{pattern}"):
+        for path in home.glob(place):
+            if path.exists():
+                return path
+    return None
 
 
 def find_compiler(headers: Sequence[str], folders: Sequence[Path]) -> InstalledCompiler | None:
-    """$CXX or c++, and which of `headers` it finds on its own path and in `folders`."""
+    """Describe the compiler in $CXX, or else `c++`. Return None if it does not run.
+
+    The result also says which of `headers` are on the compiler's include path or in `folders`.
+    """
     command = os.environ.get("CXX") or "c++"
-    program = [
-        "#ifdef __clang__",
-        "family Clang __clang_major__ __clang_minor__ __clang_patchlevel__",
-        "#else",
-        "family GCC __GNUC__ __GNUC_MINOR__ __GNUC_PATCHLEVEL__",
-        "#endif",
-        *(f'#if __has_include(<{name}>)\nhas "{name}"\n#endif' for name in headers),
-    ]
-    try:
-        words = shlex.split(command)
-    except ValueError:
+    source = _COMPILER_VERSION_SOURCE
+    for header in headers:
+        source += f'#if __has_include(<{header}>)\nhas "{header}"\n#endif\n'
+
+    output = _preprocess(command, source, folders)
+    match = re.search(r"family (\w+) (\d+) (\d+) (\d+)", output)
+    if not match:
         return None
-    with TemporaryDirectory() as folder:
-        source = Path(folder, "probe.cpp")
-        source.write_text("\n".join(program) + "\n", encoding="utf-8")
-        answer = try_capture(*words, "-E", "-P", *(f"-I{each}" for each in folders), source) or ""
-    if not (found := re.search(r"family (\w+) (\d+) (\d+) (\d+)", answer)):
-        return None
-    version = tuple(map(int, found.groups()[1:]))
+    family, *numbers = match.groups()
     return InstalledCompiler(
-        command, found[1], version, frozenset(re.findall('has "(.+)"', answer))
+        command=command,
+        family=family,
+        version=tuple(int(number) for number in numbers),
+        headers=frozenset(re.findall('has "(.+)"', output)),
     )
+
+
+def _preprocess(command: str, source: str, include_folders: Sequence[Path]) -> str:
+    """Run a compiler's preprocessor on `source`. Return its output, which is empty if it fails."""
+    try:
+        compiler = shlex.split(command)
+    except ValueError:
+        return ""
+    include_flags = [f"-I{folder}" for folder in include_folders]
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "probe.cpp")
+        path.write_text(source, encoding="utf-8")
+        return try_capture(*compiler, "-E", "-P", *include_flags, path) or ""

@@ -1,4 +1,4 @@
-"""The causes, on what the real tools print, and on logs as people save them."""
+"""Test the known causes on the output of real tools, and on logs as people save them."""
 
 import gzip
 import os
@@ -24,7 +24,7 @@ from tests.support.command import ROOT
 
 @pytest.fixture(scope="module")
 def tools():
-    """Variables under which the toolkit and CMake are on PATH."""
+    """Return environment variables that put the toolkit and CMake on PATH."""
     toolkit = supply_toolkit(CudaVersion(13, 0), SimpleNamespace(step=print))
     cmake = cached_folder(
         "test-tool", "cmake 4.1", lambda at: pip_install(at, "cmake==4.1.*", "ninja")
@@ -40,7 +40,7 @@ def run(script, folder, tools):
     return done.returncode, folder / "log"
 
 
-def ids(text, folder):
+def cause_ids(text, folder):
     (folder / "log").write_bytes(text.encode() if isinstance(text, str) else text)
     return [cause.id for cause in explain(folder / "log")]
 
@@ -60,14 +60,14 @@ def load(source, flags=""):
     )
 
 
-def needing(soname):
+def load_without(soname):
     return f"g++ -shared -x c++ /dev/null -Wl,-soname,{soname} -o libx.so;" + load(
         "", "-Wl,--no-as-needed -L. -lx"
     )
 
 
 def runtime_error(number):
-    """What a program prints that gets this error from the runtime."""
+    """Return a script that prints the CUDA runtime's message for this error number."""
     return (
         "python -c 'import ctypes, os, sys;"
         'say = ctypes.CDLL(os.environ["TOOLKIT"] + "/lib64/libcudart.so").cudaGetErrorString;'
@@ -140,11 +140,11 @@ PROVOKED = [
     ),
     ("torch-symbol", load("namespace at { struct T { int n() const; }; } auto f = &at::T::n;")),
     ("nvidia-symbol", load('extern "C" int ncclCommShrink(); auto f = ncclCommShrink;')),
-    ("torch-not-loaded", needing("libc10.so")),
-    ("torch-without-cuda", needing("libtorch_cuda.so")),
-    ("cuda-library-missing", needing("libcublas.so.1")),
-    ("cudnn-nccl-missing", needing("libcudnn.so.99")),
-    ("library-missing", needing("libopencv_core.so.1")),
+    ("torch-not-loaded", load_without("libc10.so")),
+    ("torch-without-cuda", load_without("libtorch_cuda.so")),
+    ("cuda-library-missing", load_without("libcublas.so.1")),
+    ("cudnn-nccl-missing", load_without("libcudnn.so.99")),
+    ("library-missing", load_without("libopencv_core.so.1")),
 ]
 
 
@@ -155,7 +155,7 @@ def test_a_real_failure_gives_its_cause_and_no_other(cause, script, tmp_path, to
     assert [each.id for each in explain(log)] == [cause], log.read_text()
 
 
-# What needs a GPU, another system or a large library to provoke, as those print it.
+# These errors are quoted, because causing them needs a GPU, another system or a large library.
 QUOTED = [
     ("no-kernel-image", "Check failed: e == cudaSuccess: no kernel image available"),
     (
@@ -211,7 +211,7 @@ QUOTED = [
 
 @pytest.mark.parametrize(("cause", "line"), QUOTED)
 def test_a_quoted_failure_gives_its_cause(cause, line, tmp_path):
-    assert ids(line, tmp_path) == [cause]
+    assert cause_ids(line, tmp_path) == [cause]
 
 
 def test_every_cause_is_tested_and_can_fill_its_blanks():
@@ -226,7 +226,7 @@ def test_the_reference_lists_every_cause():
     assert re.findall(r"^\| `(.+?)`", table, re.MULTILINE) == [each.id for each in known_causes()]
 
 
-def test_a_sound_and_noisy_build_gives_nothing(tmp_path, tools):
+def test_a_successful_noisy_build_has_no_cause(tmp_path, tools):
     (tmp_path / "a.cu").write_text(
         "__global__ void k(unsigned *a) { int unused; *a = -1; }\n"
         "void run() { k<<<1, 1>>>(nullptr); }\n"
@@ -261,13 +261,13 @@ def test_a_skipped_test_and_the_doctors_own_notes_give_nothing(tmp_path):
         "SKIPPED [2] test_a.py:9: No CUDA GPUs are available\n"
         "note     engine     docker does not answer: Cannot connect to the Docker daemon\n"
     )
-    assert ids(lines, tmp_path) == []
+    assert cause_ids(lines, tmp_path) == []
 
 
 def test_a_python_warning_counts_only_where_it_is_how_the_fault_shows(tmp_path):
     warning = "/site/torch/cuda/__init__.py:184: UserWarning: CUDA initialization: "
-    assert ids(warning + "Error 34: CUDA driver is a stub library", tmp_path) == []
-    assert ids(warning + "The NVIDIA driver on your system is too old", tmp_path) == [
+    assert cause_ids(warning + "Error 34: CUDA driver is a stub library", tmp_path) == []
+    assert cause_ids(warning + "The NVIDIA driver on your system is too old", tmp_path) == [
         "driver-too-old"
     ]
 
@@ -292,10 +292,10 @@ SAVED = {
 
 @pytest.mark.parametrize("saved", SAVED.values(), ids=SAVED)
 def test_a_log_as_it_was_saved_reads_as_the_clean_one(saved, tmp_path):
-    assert ids("\n".join(CLEAN), tmp_path) == ["nvidia-header-missing", "compiler-killed"]
+    assert cause_ids("\n".join(CLEAN), tmp_path) == ["nvidia-header-missing", "compiler-killed"]
     clean = explain(tmp_path / "log")
     assert [(cause.line, cause.text) for cause in clean] == [(2, CLEAN[1]), (4, "Killed")]
-    ids(saved, tmp_path)
+    cause_ids(saved, tmp_path)
     assert explain(tmp_path / "log") == clean
 
 
@@ -307,16 +307,16 @@ def test_the_compilers_own_colours_change_nothing(tmp_path, tools):
 
 
 @pytest.mark.parametrize("data", [CLEAN[1].encode("utf-16"), gzip.compress(b"Killed", mtime=0)])
-def test_what_is_no_text_is_refused_and_not_called_sound(data, tmp_path):
+def test_a_log_that_is_not_utf8_text_is_refused(data, tmp_path):
     with pytest.raises(UsageError, match="not UTF-8 text"):
-        ids(data, tmp_path)
+        cause_ids(data, tmp_path)
 
 
 def test_a_cause_deep_in_a_long_log_has_its_line_number(tmp_path):
     command = "nvcc -gencode arch=compute_90,code=sm_90 -I/src/third_party/cutlass -c kernel.cu\n"
     huge = "x" * 3_000_000
     text = f"{command * 20_000}{huge}\n{'-I/a ' * 900}{CLEAN[1]}{' -lb' * 900}\n{command}"
-    assert ids(text, tmp_path) == ["nvidia-header-missing"]
+    assert cause_ids(text, tmp_path) == ["nvidia-header-missing"]
     (cause,) = explain(tmp_path / "log")
     assert cause.line == 20_002
     assert CLEAN[1] in cause.text
@@ -325,13 +325,13 @@ def test_a_cause_deep_in_a_long_log_has_its_line_number(tmp_path):
 
 def test_a_broad_cause_is_still_found_after_a_narrow_one_took_its_first_line(tmp_path):
     text = f"{CLEAN[1]}\n" * 3 + "b.cpp:1:10: fatal error: png.h: No such file or directory"
-    assert ids(text, tmp_path) == ["nvidia-header-missing", "header-missing"]
+    assert cause_ids(text, tmp_path) == ["nvidia-header-missing", "header-missing"]
 
 
 def test_the_quoted_line_holds_no_secret(tmp_path, monkeypatch):
     monkeypatch.setenv("MY_API_KEY", "from-this-machine")
     secrets = "https://me:hunter22@host/x HF_TOKEN=elsewhere from-this-machine ghp_" + "a" * 36
-    ids(f"{secrets}: No space left on device", tmp_path)
+    cause_ids(f"{secrets}: No space left on device", tmp_path)
     (cause,) = explain(tmp_path / "log")
     assert cause.text == "https://***@host/x HF_TOKEN=*** *** ***: No space left on device"
 

@@ -1,4 +1,4 @@
-"""The doctor's verdicts on described machines."""
+"""Test the doctor's checks on machines that are described as facts."""
 
 import json
 from dataclasses import replace
@@ -9,9 +9,10 @@ from packaging.version import Version
 
 from pipeline.cuda.gpus import parse_gpu
 from pipeline.cuda.toolkits import CudaVersion
-from pipeline.doctor.facts import Disk, Facts
+from pipeline.doctor.check import Status
+from pipeline.doctor.facts import Disk, DiskPurpose, Facts
 from pipeline.doctor.report import make_report
-from pipeline.machine.container_engines import Engine
+from pipeline.machine.container_engines import ContainerEngine
 from pipeline.machine.environment import Environment, Package
 from pipeline.machine.gpus import Devices, Gpu
 from pipeline.machine.target import Target, Torch
@@ -28,37 +29,44 @@ META = Package(
 EXTENSION = Package("attn", Version("2.8+cu128torch2.11"), requires=("torch==2.11.*",))
 
 
+def as_package(package):
+    if isinstance(package, Package):
+        return package
+    name, version = package.split()
+    return Package(name, Version(version))
+
+
 def machine(*packages, gpu="H100", driver="580.65.06", torch=None, system="Linux", **facts):
-    """A sound machine, but for what is given. A package is `name version`; torch `version cuda`."""
+    """Describe a healthy machine, with the given changes.
+
+    Write a package as `name version`, and torch as `version cuda`.
+    """
     if torch:
         version, _, cuda = torch.partition(" ")
         torch = Torch(Version(version), CudaVersion.parse(cuda) if cuda else None)
     arch = "x86_64" if system == "Linux" else "arm64"
     target = Target(system, arch, Version("14.0" if arch == "arm64" else "2.35"), Version("3.12.3"))
-    listed = tuple(
-        each if isinstance(each, Package) else Package(each.split()[0], Version(each.split()[1]))
-        for each in packages
-    )
-    sound = {
+    listed = tuple(as_package(package) for package in packages)
+    healthy = {
         "devices": Devices((Gpu(gpu, parse_gpu(gpu)),), Version(driver)) if gpu else Devices(),
         "compiler": InstalledCompiler("c++", "GCC", (13, 2, 0), frozenset({"cudnn.h", "nccl.h"})),
         "memory": 16 * GB,
-        "disks": (Disk("cache", Path("/cache"), 14 * GB),),
+        "disks": (Disk(DiskPurpose.CACHE, Path("/cache"), 14 * GB),),
     }
     python = Path("/env/bin/python")
     environment = Environment(python, replace(target, torch=torch), python, python, True, listed)
-    return Facts(environment, **sound | facts)
+    return Facts(environment, **healthy | facts)
 
 
 def toolkit(version="13.0.88", **more):
     return InstalledToolkit(Path("/cuda"), version, **{"newest_gcc": 15} | more)
 
 
-def trouble(report):
-    return [each for each in report.checks if each.status in ("warning", "error")]
+def problems(report):
+    return [check for check in report.checks if check.status in (Status.WARNING, Status.ERROR)]
 
 
-SOUND = {
+HEALTHY = {
     "a GPU machine": machine(toolkit=toolkit(), torch="2.11.0 13.0"),
     "a laptop": machine(gpu=None, torch="2.11.0+cpu"),
     "a Mac": machine(gpu=None, system="Darwin"),
@@ -78,21 +86,21 @@ SOUND = {
 }
 
 
-@pytest.mark.parametrize("facts", SOUND.values(), ids=SOUND)
-def test_a_sound_machine_has_no_warning(facts):
-    assert trouble(make_report(facts)) == []
+@pytest.mark.parametrize("facts", HEALTHY.values(), ids=HEALTHY)
+def test_a_healthy_machine_has_no_warning(facts):
+    assert problems(make_report(facts)) == []
 
 
 FAULTS = [
     ("error", "Driver/library", machine(devices=Devices(fault="Driver/library version mismatch"))),
     ("warning", "hides A (9.0)", machine(devices=Devices(hidden=(Gpu("A", parse_gpu("9.0")),)))),
     ("warning", "has no bin/nvcc", machine(toolkit=toolkit(None))),
-    ("warning", "lacks libcudart.so", machine(toolkit=toolkit(lacks=("libcudart.so",)))),
+    ("warning", "lacks libcudart.so", machine(toolkit=toolkit(missing_files=("libcudart.so",)))),
     ("warning", "needs driver 580.65.06", machine(toolkit=toolkit(), driver="570.26")),
     ("warning", "PTX needs driver 610.43.02", machine(toolkit=toolkit("13.3.33"))),
     ("warning", "takes GCC up to 12", machine(toolkit=toolkit(newest_gcc=12))),
     ("warning", "c++ does not run", machine(compiler=None)),
-    ("warning", "has no Python.h", machine(python_headers=False)),
+    ("warning", "has no Python.h", machine(has_python_headers=False)),
     (
         "warning",
         "libnccl is installed without nccl.h",
@@ -123,7 +131,7 @@ FAULTS = [
     ("error", "cupy-cuda13x is for CUDA 13", machine("cupy-cuda13x 14.0", driver="570.26")),
     ("warning", "engine-cu13 2.11 in . hides 2.5", machine("engine-cu13 2.11", "engine-cu13 2.5")),
     ("warning", "2.0 GB; one large", machine(memory=2 * GB)),
-    ("warning", "3.0 GB free", machine(disks=(Disk("cache", Path("/c"), 3 * GB),))),
+    ("warning", "3.0 GB free", machine(disks=(Disk(DiskPurpose.CACHE, Path("/c"), 3 * GB),))),
     ("warning", "stale kernels", machine(variables={"X_USE_CCACHE": "1"})),
     (
         "warning",
@@ -137,7 +145,7 @@ FAULTS = [
 @pytest.mark.parametrize(("status", "words", "facts"), FAULTS, ids=[each[1] for each in FAULTS])
 def test_each_fault_is_named_once_with_a_fix(status, words, facts):
     report = make_report(facts)
-    (check,) = trouble(report)
+    (check,) = problems(report)
     assert (check.status, report.ok) == (status, status != "error")
     assert words in check.message
     assert check.fix
@@ -150,7 +158,7 @@ def test_headers_inside_nvidias_wheels_are_pointed_out():
     assert "CPLUS_INCLUDE_PATH" in check.fix
 
 
-def against(folder, facts, keys, **options):
+def check_recipe(folder, facts, keys, **options):
     recipe = {"source": ".", "flavors": {"linux-cuda": {"gpu-test": "true"} | keys}}
     (folder / "a.yml").write_text(json.dumps(recipe))
     return make_report(facts, make_plan(load_recipe(folder / "a.yml")), **options)
@@ -158,12 +166,12 @@ def against(folder, facts, keys, **options):
 
 TESTING = {"gpu_test": True}
 NO_COMPILER = machine(compiler=None)
-CAN = {
-    "no toolkit, GPU or Python headers": (machine(gpu=None, python_headers=False), {}, {}),
+CAN_BUILD = {
+    "no toolkit, GPU or Python headers": (machine(gpu=None, has_python_headers=False), {}, {}),
     "a GCC that is too new": (machine(toolkit=toolkit(newest_gcc=12)), {}, {}),
     "a named compiler is fetched": (NO_COMPILER, {"host-compiler": "gcc-13"}, {}),
     "a container has its own compiler": (
-        machine(compiler=None, engines=(Engine("docker", "28"),)),
+        machine(compiler=None, engines=(ContainerEngine("docker", "28"),)),
         {},
         {},
     ),
@@ -177,24 +185,44 @@ CAN = {
 }
 
 
-@pytest.mark.parametrize(("facts", "keys", "options"), CAN.values(), ids=CAN)
-def test_what_a_build_fetches_or_does_not_need_is_no_error(facts, keys, options, tmp_path):
-    report = against(tmp_path, facts, keys, **options)
-    assert report.ok, trouble(report)
+@pytest.mark.parametrize(("facts", "keys", "options"), CAN_BUILD.values(), ids=CAN_BUILD)
+def test_a_machine_may_lack_what_a_build_downloads_or_does_not_need(facts, keys, options, tmp_path):
+    report = check_recipe(tmp_path, facts, keys, **options)
+    assert report.ok, problems(report)
 
 
-CANNOT = [
+CANNOT_BUILD = [
     ("it is for Linux aarch64; this is Linux x86_64", machine(), {"machine": "aarch64"}, {}),
     ("needs a C++ compiler", NO_COMPILER, {}, {}),
     ("needs a C++ compiler", NO_COMPILER, {"runner": "gpu"}, TESTING),
-    ("docker does not answer", machine(engines=(Engine("docker"),)), {}, {"engine": "docker"}),
-    ("needs 6.0 GB", machine(disks=(Disk("cache", Path("/c"), 5 * GB),)), {"torch": "2.11"}, {}),
-    ("cannot be written", machine(disks=(Disk("cache", Path("/c"), 99 * GB, False),)), {}, {}),
+    (
+        "docker does not answer",
+        machine(engines=(ContainerEngine("docker"),)),
+        {},
+        {"engine": "docker"},
+    ),
+    (
+        "needs 6.0 GB",
+        machine(disks=(Disk(DiskPurpose.CACHE, Path("/c"), 5 * GB),)),
+        {"torch": "2.11"},
+        {},
+    ),
+    (
+        "cannot be written",
+        machine(disks=(Disk(DiskPurpose.CACHE, Path("/c"), 99 * GB, False),)),
+        {},
+        {},
+    ),
     ("you have 0.5 GB", machine(memory=GB // 2), {}, {}),
-    ("holds CUDA 12.8.1", machine(named_toolkits={"x": toolkit("12.8.1")}), {"cuda-home": "x"}, {}),
+    (
+        "holds CUDA 12.8.1",
+        machine(recipe_toolkits={"x": toolkit("12.8.1")}),
+        {"cuda-home": "x"},
+        {},
+    ),
     (
         "no container can build it",
-        machine(torch="2.10.0 13.0", engines=(Engine("docker", "28"),)),
+        machine(torch="2.10.0 13.0", engines=(ContainerEngine("docker", "28"),)),
         {"torch": "installed"},
         {"engine": "docker"},
     ),
@@ -208,10 +236,12 @@ CANNOT = [
 ]
 
 
-@pytest.mark.parametrize(("words", "facts", "keys", "options"), CANNOT, ids=[c[0] for c in CANNOT])
+@pytest.mark.parametrize(
+    ("words", "facts", "keys", "options"), CANNOT_BUILD, ids=[c[0] for c in CANNOT_BUILD]
+)
 def test_what_would_fail_hours_later_is_an_error(words, facts, keys, options, tmp_path):
-    report = against(tmp_path, facts, keys, **options)
-    (error,) = (each for each in report.checks if each.status == "error")
+    report = check_recipe(tmp_path, facts, keys, **options)
+    (error,) = (check for check in report.checks if check.status is Status.ERROR)
     assert words in error.message
     assert error.fix
     assert error.job.startswith("linux-cuda")
