@@ -1,6 +1,7 @@
-"""Write the static index of every release in a store, from their manifests.
+"""Write a static site with the pip indexes of all releases in a store.
 
-The site has one PEP 503 index for each channel, and links to the wheels where they are.
+The site is made from the releases' manifests, and has one PEP 503 index for each channel.
+It links to the wheels in the store, and does not copy them.
 
 examples:
   pipeline index matrix/demo.yml --from github --out pages
@@ -11,41 +12,32 @@ import argparse
 from pathlib import Path
 
 from pipeline.cli import output
-from pipeline.cli.store_options import add_store, recipe_and_store
-from pipeline.errors import UsageError
+from pipeline.cli.options import recipe_path
+from pipeline.cli.store_options import add_store
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_store(parser)
     parser.add_argument(
-        "--out", metavar="DIR", type=Path, help="where to write the site (the releases' folder)"
+        "--out",
+        metavar="DIR",
+        type=Path,
+        help="where to write the site (default: the folder that --from names)",
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.site.write import seen_from, write_site
+    from pipeline.site.command import index_releases
 
-    recipe, store = recipe_and_store(args)
-    root = args.out.resolve() if args.out else store.folder
-    if not root:
-        raise UsageError(f"{store.name} is no folder to write the site to", "give --out DIR")
-    if root != store.folder and (root / "releases").is_dir():
-        raise UsageError(
-            f"{args.out} holds releases, whose index would be lost", "give another --out"
-        )
-    releases = store.releases()
-    if root == store.folder:
-        store.refresh()
-    elif store.folder:
-        moved = [seen_from(root, store.folder, release) for release in releases]
-        write_site(root, moved, recipe.release.index_url or root.as_uri())
-    else:
-        write_site(root, releases, store.site_url())
-    tags = [release.manifest.tag for release in releases]
-    indexes = sorted({r.manifest.index_path(w) for r in releases for w in r.manifest.wheels})
+    result = index_releases(recipe_path(args), args.store, args.out, output.Stderr())
+
     if args.json:
-        output.print_json({"out": str(root), "releases": tags, "indexes": indexes})
+        output.print_json(
+            {"out": str(result.folder), "releases": result.tags, "indexes": result.indexes}
+        )
     else:
-        count = f"{len(tags)} release{'s' * (len(tags) != 1)}"
-        print(f"indexed {count} in {args.out or store.name}: {', '.join(indexes) or 'no channel'}")
+        noun = "release" if len(result.tags) == 1 else "releases"
+        place = args.out or result.store_name
+        indexes = ", ".join(result.indexes) or "no channel"
+        print(f"indexed {len(result.tags)} {noun} in {place}: {indexes}")
     return 0

@@ -1,8 +1,8 @@
-"""A published wheel, as far as choosing one needs to know it."""
+"""Describe a published wheel in the form that is needed to choose between wheels."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -20,83 +20,117 @@ from pipeline.release.manifest import Release, Wheel
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    """A published wheel that `install` may choose.
+
+    Every fact that was read from the wheel is in `compatibility`, so a new fact needs no field
+    here. The properties below only parse some of those facts.
+    """
+
     file: str
     name: str
-    """Normalised."""
+    """The normalised package name."""
     version: Version
-    compatibility: Compatibility
     sha256: str
     size: int
     url: str
+    compatibility: Compatibility
+
+    cuda: CudaVersion | None
+    """The toolkit that built the wheel. None for a CPU wheel."""
+    promised_archs: Archs
+    """The recipe's `archs`. The code that the wheel really holds is `compatibility.targets`."""
+
     release: str
-    """The release's tag."""
+    """The tag of the wheel's release."""
     date: str
-    build: int = 0
-    prerelease: bool = False
-    yanked: str | None = None
-    """The reason, which may be empty."""
-
-    cuda: CudaVersion | None = None
-    """None for a CPU wheel."""
-    archs: Archs = field(default_factory=Archs)
-    """What its recipe promised."""
-    requires_python: SpecifierSet = field(default_factory=SpecifierSet)
+    build: int
+    prerelease: bool
+    yanked: str | None
+    """Why the wheel was yanked, which may be empty. None if it was not yanked."""
 
     @cached_property
-    def torch(self) -> str | None:
-        """The minor version of torch that the wheel is bound to."""
+    def public_version(self) -> Version:
+        """The version without its local part: 1.0 for 1.0+cu130."""
+        return Version(self.version.public)
+
+    @cached_property
+    def torch_minor(self) -> str | None:
+        """The torch that the wheel was built against, as a minor version such as `2.11`."""
         torch = self.compatibility.torch
-        return ".".join(map(str, torch.release[:2])) if torch else None
+        if not torch:
+            return None
+        return ".".join(map(str, torch.release[:2]))
+
+    @property
+    def python_specifier(self) -> SpecifierSet:
+        return _parse_requires_python(self.compatibility.requires_python)
 
     @cached_property
-    def requires(self) -> tuple[Requirement, ...]:
+    def requirements(self) -> tuple[Requirement, ...]:
         return parse_requirements(self.compatibility.requires)
 
     @cached_property
-    def requires_torch(self) -> tuple[Requirement, ...]:
-        return tuple(each for each in self.requires if each.name.lower() == "torch")
+    def torch_requirements(self) -> tuple[Requirement, ...]:
+        return tuple(required for required in self.requirements if required.name.lower() == "torch")
 
     @cached_property
-    def requires_shared(self) -> tuple[str, ...]:
-        """NVIDIA's packages that it needs and whose builds for all CUDAs share one folder."""
-        shared = {
-            library.package(self.cuda.major)
-            for library in NVIDIA_LIBRARIES.values()
-            if self.cuda and not library.in_toolkit
-        }
-        return tuple(sorted(shared & {canonicalize_name(each.name) for each in self.requires}))
+    def shared_nvidia_packages(self) -> tuple[str, ...]:
+        """The required NVIDIA packages, such as cuDNN, that use one folder for every CUDA version.
+
+        Installing the CUDA 12 build of such a package overwrites its CUDA 13 build.
+        """
+        if not self.cuda:
+            return ()
+        libraries = [library for library in NVIDIA_LIBRARIES.values() if not library.in_toolkit]
+        shared = {library.package(self.cuda.major) for library in libraries}
+        required = {canonicalize_name(requirement.name) for requirement in self.requirements}
+        return tuple(sorted(shared & required))
 
     def promises(self, gpu: Capability) -> bool:
-        return any(arch.cubin_runs_on(gpu) for arch in self.archs.cubin)
+        """Return whether the recipe asked for a cubin that runs on this GPU."""
+        return any(arch.cubin_runs_on(gpu) for arch in self.promised_archs.cubin)
 
 
-def candidates_of(releases: Iterable[Release]) -> list[Candidate]:
-    return [candidate_of(each, wheel) for each in releases for wheel in each.manifest.wheels]
+def list_candidates(releases: Iterable[Release]) -> list[Candidate]:
+    candidates = []
+    for release in releases:
+        for wheel in release.manifest.wheels:
+            candidates.append(make_candidate(release, wheel))
+    return candidates
 
 
-def candidate_of(release: Release, wheel: Wheel) -> Candidate:
+def make_candidate(release: Release, wheel: Wheel) -> Candidate:
+    """Parse a wheel's manifest entry. Raise UsageError if the entry is damaged."""
     manifest = release.manifest
     try:
         name, version, _, _ = parse_wheel_filename(wheel.file)
-        return Candidate(
-            file=wheel.file,
-            name=name,
-            version=version,
-            compatibility=wheel.compatibility,
-            sha256=wheel.sha256,
-            size=wheel.size,
-            url=release.urls[wheel.file],
-            release=manifest.tag,
-            date=manifest.date,
-            build=manifest.build,
-            prerelease=manifest.prerelease,
-            yanked=release.yanked.get(wheel.file),
-            cuda=CudaVersion.parse(wheel.cuda) if wheel.cuda else None,
-            archs=Archs.parse(wheel.archs) if wheel.archs else Archs(),
-            requires_python=SpecifierSet(wheel.compatibility.requires_python or ""),
-        )
+        cuda = CudaVersion.parse(wheel.cuda) if wheel.cuda else None
+        promised_archs = Archs.parse(wheel.archs) if wheel.archs else Archs()
+        # Check this value here, where the error can name the release.
+        _parse_requires_python(wheel.compatibility.requires_python)
     except ValueError as error:
         raise UsageError(
             f"release {manifest.tag} describes {wheel.file} wrongly: {error}",
-            "restore its manifest from a copy, or upgrade pipeline if a newer one wrote it",
+            "restore its manifest from a copy, or upgrade pipeline if a newer version wrote it",
         ) from error
+    return Candidate(
+        file=wheel.file,
+        name=name,
+        version=version,
+        sha256=wheel.sha256,
+        size=wheel.size,
+        url=release.urls[wheel.file],
+        compatibility=wheel.compatibility,
+        cuda=cuda,
+        promised_archs=promised_archs,
+        release=manifest.tag,
+        date=manifest.date,
+        build=manifest.build,
+        prerelease=manifest.prerelease,
+        yanked=release.yanked.get(wheel.file),
+    )
+
+
+@lru_cache
+def _parse_requires_python(text: str | None) -> SpecifierSet:
+    return SpecifierSet(text or "")

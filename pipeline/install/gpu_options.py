@@ -1,4 +1,4 @@
-"""A target's GPUs and driver: those that `--gpu` and `--driver` name, else this machine's."""
+"""Apply `--gpu` and `--driver`, and ask this machine for whatever they leave out."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,32 +11,44 @@ from pipeline.machine.gpus import Devices, Gpu, find_devices
 from pipeline.machine.target import Target
 
 
-def with_devices(target: Target, gpus: Sequence[str], driver: str | None) -> Target:
-    names = [name.strip() for text in gpus for name in text.split(",")]
-    cpu_wanted = "none" in map(str.lower, names)
+def with_devices(target: Target, gpu_flags: Sequence[str], driver_flag: str | None) -> Target:
+    """Return `target` with its GPUs and driver filled in."""
+    names: list[str] = []
+    for flag in gpu_flags:
+        names += [name.strip() for name in flag.split(",")]
+    cpu_wanted = any(name.lower() == "none" for name in names)
     if cpu_wanted and len(names) > 1:
-        raise UsageError("--gpu none stands with another --gpu", "give one or the other")
+        raise UsageError("--gpu none cannot be used with another --gpu", "give one or the other")
+
     try:
-        named = () if cpu_wanted else tuple(_gpu(name) for name in names)
-        version = parse_driver(driver) if driver is not None else None
+        named_gpus = () if cpu_wanted else tuple(_parse_gpu_flag(name) for name in names)
+        named_driver = None if driver_flag is None else parse_driver(driver_flag)
     except ValueError as error:
         raise UsageError(*split_message_and_fix(str(error))) from error
-    devices = Devices() if cpu_wanted or (named and version) else find_devices()
-    if devices.fault and not named:
+
+    flags_are_enough = cpu_wanted or bool(named_gpus and named_driver)
+    detected = Devices() if flags_are_enough else find_devices()
+    if detected.fault and not named_gpus:
         raise PipelineError(
-            f"this machine's GPUs cannot be seen: {devices.fault}",
-            "mend the driver (`pipeline doctor`), or give --gpu and --driver, or --gpu none",
+            f"could not list this machine's GPUs: {detected.fault}",
+            "repair the driver (`pipeline doctor` can help), "
+            "or give --gpu and --driver, or give --gpu none for the CPU wheel",
         )
     return replace(
-        target, gpus=named or devices.gpus, driver=version or devices.driver, cpu_wanted=cpu_wanted
+        target,
+        gpus=named_gpus or detected.gpus,
+        driver=named_driver or detected.driver,
+        cpu_wanted=cpu_wanted,
     )
 
 
 def typical_gpu(capability: Capability) -> Gpu:
-    return Gpu(describe_gpu(capability).removesuffix(f" ({capability})"), capability)
+    """Return a GPU that is named after the well-known models of this compute capability."""
+    name = describe_gpu(capability).removesuffix(f" ({capability})")
+    return Gpu(name, capability)
 
 
-def _gpu(name: str) -> Gpu:
+def _parse_gpu_flag(name: str) -> Gpu:
     capability = parse_gpu(name)
-    is_number = name[0].isdigit() or name.lower().startswith(("sm", "compute", "cc"))
-    return typical_gpu(capability) if is_number else Gpu(name, capability)
+    is_capability = name[0].isdigit() or name.lower().startswith(("sm", "compute", "cc"))
+    return typical_gpu(capability) if is_capability else Gpu(name, capability)

@@ -1,4 +1,4 @@
-"""The pip and uv commands that install one exact wheel and leave torch alone."""
+"""Write and run the pip or uv commands that install one exact wheel and keep the user's torch."""
 
 import json
 import os
@@ -8,50 +8,43 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from packaging.utils import canonicalize_name
-
 from pipeline.doctor.redact import redact
 from pipeline.errors import PipelineError
 from pipeline.install.candidate import Candidate
-from pipeline.install.fit import holds
+from pipeline.install.fit import requirement_applies
 from pipeline.machine.environment import Environment
 from pipeline.machine.target import Target
 from pipeline.progress import Progress
 
-# A dependency's sdist runs its own code while pip builds it.
-_TOKENS = ("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN")
+# pip must not see these, because a dependency's sdist runs its own code while pip builds it.
+_TOKEN_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN")
 
 
-def requirement(candidate: Candidate, url: str, extras: Collection[str] = ()) -> str:
-    """By address and digest, since an index would let the installer choose again."""
-    listed = f"[{','.join(sorted(extras))}]" if extras else ""
-    return f"{candidate.name}{listed} @ {url}#sha256={candidate.sha256}"
-
-
-def torch_pin(candidate: Candidate, target: Target, extras: Collection[str] = ()) -> list[str]:
-    """Asking for the torch that is there keeps it, and the NVIDIA packages that it pins."""
-    at_risk = candidate.name != "torch" and any(
-        holds(each, target, extras) for each in candidate.requires
-    )
-    return [f"torch=={target.torch.version}"] if target.torch and at_risk else []
-
-
-def missing_siblings(
+def install_wheel(
     candidate: Candidate,
-    published: Collection[str],
+    path: Path,
     environment: Environment,
-    extras: Collection[str] = (),
-) -> list[str]:
-    """What the wheel needs of its own source's other packages, which pip would seek on PyPI."""
-    missing = []
-    for each in candidate.requires:
-        name = canonicalize_name(each.name)
-        present = environment.installed.get(name)
-        met = present and each.specifier.contains(present.version, prereleases=True)
-        sibling = name in published and name != candidate.name
-        if sibling and not met and holds(each, environment.target, extras):
-            missing.append(f"{name}{each.specifier}")
-    return missing
+    extras: Collection[str],
+    progress: Progress,
+) -> None:
+    """Install the wheel at `path` with the environment's pip, or else with our own uv."""
+    uv = "uv"
+    variables: Mapping[str, str] = {}
+    if not environment.has_pip:
+        from uv import find_uv_bin
+
+        from pipeline.supply.packages import uv_variables
+
+        uv = find_uv_bin()
+        variables = uv_variables()
+    for command in install_commands(candidate, path.as_uri(), environment, extras, uv):
+        _run_installer(command, variables, progress)
+
+
+def exact_requirement(candidate: Candidate, url: str, extras: Collection[str] = ()) -> str:
+    """Name the wheel by URL and digest. With an index, the installer would choose again."""
+    extras_text = f"[{','.join(sorted(extras))}]" if extras else ""
+    return f"{candidate.name}{extras_text} @ {url}#sha256={candidate.sha256}"
 
 
 def install_commands(
@@ -61,39 +54,66 @@ def install_commands(
     extras: Collection[str] = (),
     uv: str = "uv",
 ) -> list[list[str]]:
-    """pip where the environment has it, because uv misses a torch that comes from outside it."""
+    """List the commands that install the wheel.
+
+    They use pip if the environment has it, because uv does not see a torch that the environment
+    inherits from outside.
+    """
     python = str(environment.interpreter)
-    wanted = [
-        requirement(candidate, url, extras),
-        *torch_pin(candidate, environment.target, extras),
-    ]
-    # An installed package of the same version may be another variant, and would be kept.
-    present = environment.installed.get(candidate.name)
-    again = present and present.version == candidate.version
+    requirements = [exact_requirement(candidate, url, extras)]
+    requirements += _torch_pins(candidate, environment.target, extras)
+    # An installed package with the same version may be another variant. pip and uv would keep it.
+    installed = environment.installed.get(candidate.name)
+    must_reinstall = installed is not None and installed.version == candidate.version
+
     if not environment.has_pip:
-        flags = ["--reinstall-package", candidate.name] if again else []
-        return [[uv, "pip", "install", "--python", python, *flags, *wanted]]
+        flags = ["--reinstall-package", candidate.name] if must_reinstall else []
+        return [[uv, "pip", "install", "--python", python, *flags, *requirements]]
+
     pip = [python, "-m", "pip", "install"]
-    forced = (
-        [[*pip, "--force-reinstall", "--no-deps", requirement(candidate, url)]] if again else []
-    )
-    return [[*pip, *wanted], *forced]
+    commands = [[*pip, *requirements]]
+    if must_reinstall:
+        commands.append([*pip, "--force-reinstall", "--no-deps", exact_requirement(candidate, url)])
+    return commands
 
 
-def uv_lines(candidate: Candidate, url: str, target: Target, extras: Collection[str] = ()) -> str:
-    """For the pyproject.toml of a project that has the wheel's name among its dependencies."""
+def uv_project_lines(
+    candidate: Candidate, url: str, target: Target, extras: Collection[str] = ()
+) -> str:
+    """Return the lines to add to the pyproject.toml of a uv project that depends on the package."""
+    # json.dumps also writes valid TOML strings and lists.
+    lines = []
+    pins = _torch_pins(candidate, target, extras)
+    if pins:
+        lines += ["[tool.uv]", f"constraint-dependencies = {json.dumps(pins)}", ""]
+
     parts = urlsplit(url)
-    key, place = ("path", url2pathname(parts.path)) if parts.scheme == "file" else ("url", url)
-    pin = torch_pin(candidate, target, extras)
-    lines = ["[tool.uv]", f"constraint-dependencies = {json.dumps(pin)}", ""] if pin else []
-    # A JSON string is a TOML string.
-    source = f"{candidate.name} = {{ {key} = {json.dumps(place, ensure_ascii=False)} }}"
-    return "\n".join([*lines, "[tool.uv.sources]", source])
+    if parts.scheme == "file":
+        location = f"path = {json.dumps(url2pathname(parts.path), ensure_ascii=False)}"
+    else:
+        location = f"url = {json.dumps(url, ensure_ascii=False)}"
+    lines += ["[tool.uv.sources]", f"{candidate.name} = {{ {location} }}"]
+    return "\n".join(lines)
 
 
-def run_installer(command: Sequence[str], variables: Mapping[str, str], progress: Progress) -> None:
-    """Its output goes to `progress` as it comes, since dependencies may be gigabytes."""
-    env = {name: value for name, value in os.environ.items() if name not in _TOKENS}
+def _torch_pins(candidate: Candidate, target: Target, extras: Collection[str]) -> list[str]:
+    """Pin the installed torch, if any dependency of the wheel could replace it.
+
+    The pin also protects the NVIDIA packages that torch itself pins.
+    """
+    if not target.torch or candidate.name == "torch":
+        return []
+    for requirement in candidate.requirements:
+        if requirement_applies(requirement, target, extras):
+            return [f"torch=={target.torch.version}"]
+    return []
+
+
+def _run_installer(
+    command: Sequence[str], variables: Mapping[str, str], progress: Progress
+) -> None:
+    """Run pip or uv. Show its output as it arrives, because it may download gigabytes."""
+    env = {name: value for name, value in os.environ.items() if name not in _TOKEN_VARIABLES}
     with subprocess.Popen(
         command,
         env=env | dict(variables),
@@ -111,7 +131,10 @@ def run_installer(command: Sequence[str], variables: Mapping[str, str], progress
             raise
     if process.returncode:
         tool = "uv" if Path(command[0]).name == "uv" else "pip"
-        fix = "its reason is above"
+        fix = f"see {tool}'s message above"
         if any(word.startswith("torch==") for word in command):
-            fix += "; if it is a conflict with your torch, which stays, use a new environment"
+            fix += (
+                "; if it reports a conflict with your torch, use a new environment, "
+                "because pipeline never replaces torch"
+            )
         raise PipelineError(f"{tool} could not install the wheel", fix)

@@ -1,56 +1,49 @@
-"""Choosing among a project's wheels. `install` and the front page both ask here. No I/O."""
+"""Choose the best wheel of a project for one target. This module does no I/O.
 
-from collections.abc import Iterator, Sequence
+`pipeline install` and the front page both call `pick`, so they always agree.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
-
-from packaging.version import Version
 
 from pipeline.cuda.coverage import Verdict
 from pipeline.cuda.drivers import spell_driver
+from pipeline.cuda.toolkits import CudaVersion
 from pipeline.install.candidate import Candidate
-from pipeline.install.fit import Kind, Obstacle, driver_floor, needs_unknown_driver, obstacles
+from pipeline.install.fit import (
+    Obstacle,
+    ObstacleKind,
+    find_obstacles,
+    needs_unknown_driver,
+    required_driver,
+)
+from pipeline.install.rank import Rank, explain_lower_rank, rank_wheel, worst_verdict
 from pipeline.machine.gpus import distinct
 from pipeline.machine.target import Target
 
 _ASK_FOR_CPU = "give --gpu none for the CPU wheel"
-
-
-class Merit(NamedTuple):
-    """What makes one fitting wheel better than another, weightiest first."""
-
-    version: Version
-    date: str
-    code: tuple[int, ...]
-    build: int
-    shares_cuda_with_torch: tuple[bool, bool]
-    torch: Version
-    old_driver_will_do: int
-    cuda: tuple[int, ...]
-    file: str
-
-
-_WHY_LOST = {
-    "version": "has a lower version",
-    "date": "is older",
-    "code": "has fewer cubins for your GPU",
-    "build": "is an earlier build",
-    "shares_cuda_with_torch": "has another CUDA than your torch",
-    "torch": "is for an older torch",
-    "old_driver_will_do": "needs a newer driver, and yours is not known",
-    "cuda": "is for an older CUDA",
-    "file": "is no better",
-}
+# A user could get past these obstacles by changing their environment or machine.
+_REMOVABLE = (
+    ObstacleKind.DRIVER,
+    ObstacleKind.TORCH,
+    ObstacleKind.PYTHON,
+    ObstacleKind.SYSTEM,
+    ObstacleKind.GPU,
+)
+# Nothing gets past these obstacles, so a wheel's other obstacles are not worth listing.
+_FINAL = (ObstacleKind.YANKED, ObstacleKind.PLATFORM)
 
 
 @dataclass(frozen=True)
 class Rejection:
+    """A wheel that was not chosen, and why."""
+
     candidate: Candidate
     reasons: tuple[str, ...]
     fix: str | None = None
-    """None for a wheel that would run."""
-    kind: Kind | None = None
-    """Of its greatest obstacle."""
+    """None if the wheel would run, but a better one was chosen."""
+    kind: ObstacleKind | None = None
+    """The kind of the wheel's hardest obstacle."""
 
     @property
     def reason(self) -> str:
@@ -60,148 +53,158 @@ class Rejection:
 @dataclass(frozen=True)
 class Choice:
     candidate: Candidate | None
+    """The chosen wheel. None if no wheel fits."""
     rejected: tuple[Rejection, ...]
-    """Those that would run, then the others, the nearest to fitting first."""
+    """All other wheels: first those that would run, then the rest, closest to fitting first."""
     notes: tuple[str, ...] = ()
-    """What the user should know of the chosen wheel."""
+    """Warnings about the chosen wheel."""
     fix: str | None = None
-    """The smallest change that makes a wheel fit, when none does."""
+    """If no wheel fits, this is the smallest change that would make one fit."""
 
 
 def pick(candidates: Sequence[Candidate], target: Target, prereleases: bool = False) -> Choice:
-    """The newest of one project's wheels that will run on `target`."""
-    has_cuda = any(
-        candidate.cuda for candidate in candidates if prereleases or not candidate.prerelease
-    )
-    merits = {candidate: _merit(candidate, target) for candidate in candidates}
-    judged = {
-        candidate: [
-            *_standing(candidate, target, has_cuda, prereleases),
-            *obstacles(candidate, target),
-        ]
-        for candidate in sorted(candidates, key=merits.__getitem__, reverse=True)
-    }
-    fitting = [candidate for candidate, found in judged.items() if not found]
-    failing = sorted(
-        (candidate for candidate in judged if judged[candidate]), key=lambda o: _cost(judged[o])
-    )
-    rejected = [_rejection(candidate, judged[candidate]) for candidate in failing]
+    """Choose the newest wheel that will run on `target`. All candidates are of one project."""
+    allowed = candidates if prereleases else [wheel for wheel in candidates if not wheel.prerelease]
+    has_cuda_wheels = any(candidate.cuda for candidate in allowed)
+    ranks = {candidate: rank_wheel(candidate, target) for candidate in candidates}
+
+    fitting: list[Candidate] = []
+    blocked: dict[Candidate, list[Obstacle]] = {}
+    for candidate in sorted(candidates, key=lambda candidate: ranks[candidate], reverse=True):
+        obstacles = list(_check_policy(candidate, target, has_cuda_wheels, prereleases))
+        obstacles += find_obstacles(candidate, target)
+        if obstacles:
+            blocked[candidate] = obstacles
+        else:
+            fitting.append(candidate)
+
+    closest_first = sorted(blocked, key=lambda candidate: _total_effort(blocked[candidate]))
+    rejected = [_reject(candidate, blocked[candidate]) for candidate in closest_first]
     if not fitting:
-        fix = rejected[0].fix if rejected else None
-        cpu_fits = any([each.kind for each in found] == [Kind.CPU] for found in judged.values())
-        if cpu_fits and fix != _ASK_FOR_CPU:
-            fix = f"{fix}; or {_ASK_FOR_CPU}"
-        return Choice(None, tuple(rejected), fix=fix)
-    best, *others = fitting
-    outranked = [Rejection(each, (_why_lost(merits[each], merits[best]),)) for each in others]
-    notes = (*_caveats(best, target, has_cuda), *_alternatives(best, others, rejected, target))
-    return Choice(best, (*outranked, *rejected), notes)
+        return Choice(None, tuple(rejected), fix=_smallest_fix(rejected, blocked))
+
+    best, *runners_up = fitting
+    outranked = []
+    for candidate in runners_up:
+        reason = f"would run, but {explain_lower_rank(ranks[candidate], ranks[best])}"
+        outranked.append(Rejection(candidate, (reason,)))
+
+    if best.cuda:
+        notes = list(_cuda_wheel_notes(best, best.cuda, target))
+    else:
+        notes = list(_cpu_wheel_notes(target, has_cuda_wheels))
+    notes += _note_older_wheel_with_cubins(best, runners_up, target)
+    notes += _note_newer_wheel(best, rejected, ranks)
+    return Choice(best, (*outranked, *rejected), tuple(notes))
 
 
-def code_for(candidate: Candidate, target: Target) -> Verdict | None:
-    """`native`, `jit` or `partial`: how a fitting wheel runs on the GPU that it serves worst."""
-    if not (target.gpus and candidate.cuda and candidate.compatibility.has_device_code):
-        return None
-    return max(_verdicts(candidate, target), key=lambda verdict: verdict.rank)
-
-
-def _verdicts(candidate: Candidate, target: Target) -> list[Verdict]:
-    return [candidate.compatibility.support_for(gpu.capability).verdict for gpu in target.gpus]
-
-
-def _code(candidate: Candidate, target: Target) -> tuple[int, ...]:
-    """Score each GPU's verdict, worst first. A higher score is better."""
-    return tuple(sorted(-verdict.rank for verdict in _verdicts(candidate, target)))
-
-
-def _merit(candidate: Candidate, target: Target) -> Merit:
-    theirs = target.torch and target.torch.cuda
-    same_major = bool(candidate.cuda and theirs and candidate.cuda.major == theirs.major)
-    return Merit(
-        Version(candidate.version.public),
-        candidate.date,
-        _code(candidate, target),
-        candidate.build,
-        (same_major, same_major and candidate.cuda == theirs),
-        Version(candidate.torch or "0"),
-        0 if target.driver else -(driver_floor(candidate, target) or Version("9999")).major,
-        candidate.cuda or (),
-        candidate.file,
-    )
-
-
-def _why_lost(loser: Merit, winner: Merit) -> str:
-    lost_on = (name for name, a, b in zip(Merit._fields, loser, winner, strict=True) if a != b)
-    return f"would run, but {_WHY_LOST[next(lost_on, 'file')]}"
-
-
-def _standing(
-    candidate: Candidate, target: Target, has_cuda: bool, prereleases: bool
+def _check_policy(
+    candidate: Candidate, target: Target, has_cuda_wheels: bool, prereleases: bool
 ) -> Iterator[Obstacle]:
-    """Why a wheel is not to be taken even if it runs."""
+    """List the reasons to skip a wheel even if it would run."""
     if candidate.yanked is not None:
         reason = f"was yanked: {candidate.yanked}" if candidate.yanked else "was yanked"
-        yield Obstacle(Kind.YANKED, reason, "wait for the next release")
+        yield Obstacle(ObstacleKind.YANKED, reason, "wait for the next release")
     if candidate.prerelease and not prereleases:
-        yield Obstacle(Kind.PRERELEASE, "is a prerelease", "give --pre")
-    if target.gpus and has_cuda and not candidate.cuda and target.system != "Darwin":
-        yield Obstacle(Kind.CPU, "is a CPU wheel, and you have a GPU", _ASK_FOR_CPU)
+        yield Obstacle(ObstacleKind.PRERELEASE, "is a prerelease", "give --pre")
+    expects_cuda_wheel = has_cuda_wheels and bool(target.gpus) and target.system != "Darwin"
+    if expects_cuda_wheel and not candidate.cuda:
+        yield Obstacle(ObstacleKind.CPU_WHEEL, "is a CPU wheel, and you have a GPU", _ASK_FOR_CPU)
 
 
-def _cost(found: Sequence[Obstacle]) -> list[tuple[Kind, tuple[int, ...]]]:
-    return sorted(((each.kind, each.size) for each in found), reverse=True)
+def _total_effort(obstacles: Sequence[Obstacle]) -> list[tuple[ObstacleKind, tuple[int, ...]]]:
+    """Return a sort key that compares wheels by their hardest obstacle, then by the next."""
+    return sorted(((obstacle.kind, obstacle.effort) for obstacle in obstacles), reverse=True)
 
 
-def _rejection(candidate: Candidate, found: Sequence[Obstacle]) -> Rejection:
-    found = sorted(found, key=lambda each: each.kind, reverse=True)
-    if found[0].kind >= Kind.YANKED:
-        found = found[:1]
-    fix = "; and ".join(dict.fromkeys(each.fix for each in found))
-    return Rejection(candidate, tuple(each.reason for each in found), fix, found[0].kind)
+def _reject(candidate: Candidate, obstacles: Sequence[Obstacle]) -> Rejection:
+    hardest_first = sorted(obstacles, key=lambda obstacle: obstacle.kind, reverse=True)
+    hardest = hardest_first[0]
+    listed = [hardest] if hardest.kind in _FINAL else hardest_first
+    reasons = tuple(obstacle.reason for obstacle in listed)
+    unique_fixes = dict.fromkeys(obstacle.fix for obstacle in listed)
+    return Rejection(candidate, reasons, "; and ".join(unique_fixes), hardest.kind)
 
 
-def _caveats(candidate: Candidate, target: Target, has_cuda: bool) -> Iterator[str]:
-    if not candidate.cuda:
-        if target.gpus:
-            yield f"this is a CPU wheel: no CUDA wheel is on offer for {target.platform}"
-        elif has_cuda and target.system == "Linux" and not target.cpu_wanted:
-            yield (
-                "this is the CPU wheel, because no NVIDIA GPU is visible; "
-                "for a machine that has one, give --gpu and --driver"
-            )
-        return
+def _smallest_fix(
+    rejected: Sequence[Rejection], blocked: Mapping[Candidate, Sequence[Obstacle]]
+) -> str | None:
+    """Return the closest wheel's fix, and also offer the CPU wheel if that would run."""
+    if not rejected:
+        return None
+    fix = rejected[0].fix
+    if fix == _ASK_FOR_CPU:
+        return fix
+    for obstacles in blocked.values():
+        kinds = [obstacle.kind for obstacle in obstacles]
+        if kinds == [ObstacleKind.CPU_WHEEL]:
+            return f"{fix}; or {_ASK_FOR_CPU}"
+    return fix
+
+
+def _cpu_wheel_notes(target: Target, has_cuda_wheels: bool) -> Iterator[str]:
+    if target.gpus:
+        yield f"this is a CPU wheel, because there is no CUDA wheel for {target.platform}"
+    elif has_cuda_wheels and target.system == "Linux" and not target.cpu_wanted:
+        yield (
+            "this is the CPU wheel, because no NVIDIA GPU is visible; "
+            "to install for a machine with a GPU, give --gpu and --driver"
+        )
+
+
+def _cuda_wheel_notes(candidate: Candidate, cuda: CudaVersion, target: Target) -> Iterator[str]:
+    compatibility = candidate.compatibility
     for gpu in distinct(target.gpus):
-        verdict = candidate.compatibility.support_for(gpu.capability).verdict
+        verdict = compatibility.support_for(gpu.capability).verdict
         if verdict is Verdict.JIT:
-            yield f"it runs on {gpu} through PTX, which the driver compiles at the first launch"
+            yield (
+                f"this wheel runs on {gpu} through PTX, "
+                "which the driver compiles at the first launch"
+            )
         elif verdict is Verdict.PARTIAL:
-            yield f"its maintainers left some kernels out for {gpu}"
-        if (
-            candidate.compatibility.has_device_code
-            and gpu.capability not in candidate.compatibility.gpus
-        ):
-            yield f"its release knew nothing of {gpu}; `pipeline verify --gpu` checks each kernel"
+            yield f"the maintainers left some kernels out for {gpu}"
+        if compatibility.has_device_code and gpu.capability not in compatibility.gpus:
+            yield (
+                f"this wheel was not checked for {gpu} when it was released; "
+                "`pipeline verify --gpu` checks each kernel"
+            )
+
     if needs_unknown_driver(candidate, target):
-        yield f"CUDA {candidate.cuda} is newer than this tool, which could not check the driver"
-    elif not target.driver and (floor := driver_floor(candidate, target)):
-        yield f"it needs driver {spell_driver(floor)} or newer, and no driver is known to check"
-    theirs = target.torch and target.torch.cuda
-    if theirs and theirs.major != candidate.cuda.major:
-        yield f"it uses CUDA {candidate.cuda.major} and your torch uses CUDA {theirs.major}"
+        yield f"your driver was not checked, because CUDA {cuda} is newer than this tool"
+    elif not target.driver:
+        needed = required_driver(candidate, target)
+        if needed:
+            yield (
+                f"this wheel needs driver {spell_driver(needed)} or newer, "
+                "and your driver version is unknown"
+            )
+
+    torch_cuda = target.torch.cuda if target.torch else None
+    if torch_cuda and torch_cuda.major != cuda.major:
+        yield f"this wheel uses CUDA {cuda.major}, but your torch uses CUDA {torch_cuda.major}"
 
 
-def _alternatives(
-    best: Candidate, others: Sequence[Candidate], rejected: Sequence[Rejection], target: Target
-) -> Iterator[str]:
-    """The wheels that someone who gets `best` would want to hear of."""
-    ours = _merit(best, target)
-    if code_for(best, target) is Verdict.JIT:
-        native = (each for each in others if code_for(each, target) is Verdict.NATIVE)
-        if older := next(native, None):
-            yield f"the older {older.version} has cubins for it"
-    for each in rejected:
-        within_reach = each.kind and Kind.DRIVER <= each.kind <= Kind.GPU
-        comparable = bool(each.candidate.cuda) == bool(best.cuda) and not each.candidate.prerelease
-        if within_reach and comparable and _merit(each.candidate, target)[:2] > ours[:2]:
-            yield f"the newer {each.candidate.version} {each.reason}"
-            return
+def _note_older_wheel_with_cubins(
+    best: Candidate, runners_up: Sequence[Candidate], target: Target
+) -> list[str]:
+    """If the chosen wheel runs through PTX, name the best wheel that has cubins instead."""
+    if worst_verdict(best, target) is not Verdict.JIT:
+        return []
+    for candidate in runners_up:
+        if worst_verdict(candidate, target) is Verdict.NATIVE:
+            return [f"the older {candidate.version} has cubins for it"]
+    return []
+
+
+def _note_newer_wheel(
+    best: Candidate, rejected: Sequence[Rejection], ranks: Mapping[Candidate, Rank]
+) -> list[str]:
+    """Name the newer wheel that is closest to fitting, and say why it does not fit."""
+    for rejection in rejected:
+        candidate = rejection.candidate
+        if rejection.kind not in _REMOVABLE or candidate.prerelease:
+            continue
+        both_cuda_or_both_cpu = bool(candidate.cuda) == bool(best.cuda)
+        if both_cuda_or_both_cpu and ranks[candidate].is_newer_than(ranks[best]):
+            return [f"the newer {candidate.version} {rejection.reason}"]
+    return []

@@ -1,1 +1,5 @@
-"""Write the pip index and its front page from a store's releases."""
+"""Write the pip indexes and the front page for a store's releases.
+
+`command.py` runs `pipeline index`. To show a new fact about a wheel on the front page, add it in
+`page_facts.py`.
+"""

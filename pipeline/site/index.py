@@ -1,56 +1,67 @@
-"""The static site: a PEP 503 index for each channel, the catalog and the front page."""
+"""Render the pages that pip reads: one PEP 503 index for each channel."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from pipeline.release.catalog import catalog_files
 from pipeline.release.manifest import Release, Wheel
-from pipeline.release.stores.folder_lock import FRONT_PAGE
-from pipeline.site.page import render_page
 
 
-def site_files(releases: Sequence[Release], base_url: str | None) -> dict[str, bytes]:
-    """Every file of the site by its path, each after the ones that it links to."""
-    return {
-        **index_files(releases),
-        FRONT_PAGE: render_page(releases, base_url).encode(),
-        **catalog_files(releases),
-    }
+def list_index_paths(releases: Iterable[Release]) -> list[str]:
+    """List the path of each index inside the site, such as `cu130` or `pre/cpu`."""
+    paths: set[str] = set()
+    for release in releases:
+        manifest = release.manifest
+        paths.update(manifest.index_path(wheel) for wheel in manifest.wheels)
+    return sorted(paths)
 
 
-def index_files(releases: Sequence[Release]) -> dict[str, bytes]:
-    links: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+def render_indexes(releases: Sequence[Release]) -> dict[str, bytes]:
+    """Return every index page by its path. Each page comes after the pages that it links to."""
+    pages = {}
+    project_links = defaultdict(list)
+    for (index_path, project), links in sorted(_collect_wheel_links(releases).items()):
+        page = _render_links(f"Links for {project}", links.values())
+        pages[f"{index_path}/{project}/index.html"] = page
+        project_links[index_path].append(f'<a href="{project}/">{project}</a>')
+    for index_path in project_links:
+        pages[f"{index_path}/index.html"] = _render_links(index_path, project_links[index_path])
+    return pages
+
+
+def _collect_wheel_links(releases: Sequence[Release]) -> dict[tuple[str, str], dict[str, str]]:
+    """Map each (index path, project) to its links, which are keyed by the wheel's file name."""
+    all_links: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for release in releases:
         for wheel in release.manifest.wheels:
-            channel = release.manifest.index_path(wheel)
-            project = links[channel, wheel.distribution]
-            # An unstamped wheel can be in several releases, and is good while one stands by it.
-            if wheel.file not in project or wheel.file not in release.yanked:
-                project[wheel.file] = _link(release, wheel, depth=channel.count("/") + 2)
-    files = {}
-    names = defaultdict(list)
-    for (channel, name), project in sorted(links.items()):
-        files[f"{channel}/{name}/index.html"] = _page(f"Links for {name}", project.values())
-        names[channel].append(f'<a href="{name}/">{name}</a>')
-    return files | {f"{each}/index.html": _page(each, names[each]) for each in names}
+            index_path = release.manifest.index_path(wheel)
+            links = all_links[index_path, wheel.distribution]
+            # A wheel with no stamp can be in several releases. The index marks it as yanked only
+            # if all of those releases have yanked it.
+            if wheel.file not in links or wheel.file not in release.yanked:
+                links[wheel.file] = _wheel_link(release, wheel, index_path)
+    return all_links
 
 
-def _link(release: Release, wheel: Wheel, depth: int) -> str:
+def _wheel_link(release: Release, wheel: Wheel, index_path: str) -> str:
     url = release.urls[wheel.file]
+    if "://" not in url:
+        # The URL starts at the site's root, but the page is in <index_path>/<project>/.
+        depth = index_path.count("/") + 2
+        url = "../" * depth + url
     attributes = {
-        "href": f"{url if '://' in url else '../' * depth + url}#sha256={wheel.sha256}",
+        "href": f"{url}#sha256={wheel.sha256}",
         "data-requires-python": wheel.compatibility.requires_python,
-        # PEP 714 renamed PEP 658's attribute; pip before 23.2 knows only the old name.
+        # PEP 714 renamed PEP 658's attribute, and pip before 23.2 knows only the old name.
         "data-core-metadata": f"sha256={wheel.metadata_sha256}",
         "data-dist-info-metadata": f"sha256={wheel.metadata_sha256}",
         "data-yanked": release.yanked.get(wheel.file),
     }
-    text = " ".join(f'{k}="{escape(v)}"' for k, v in attributes.items() if v is not None)
-    return f"<a {text}>{escape(wheel.file)}</a>"
+    pairs = [f'{name}="{escape(value)}"' for name, value in attributes.items() if value is not None]
+    return f"<a {' '.join(pairs)}>{escape(wheel.file)}</a>"
 
 
-def _page(title: str, links: Iterable[str]) -> bytes:
+def _render_links(title: str, links: Iterable[str]) -> bytes:
     lines = [
         "<!DOCTYPE html>",
         '<html lang="en">',

@@ -1,55 +1,17 @@
-"""Writing the static site into a folder, so that a reader never meets half a file."""
+"""Write the static site into a folder, so that a reader never sees a half-written file."""
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import quote
 
 from pipeline.errors import UsageError
-from pipeline.release.catalog import PART_PATTERN, read_catalog
+from pipeline.release.catalog import PART_PATTERN, catalog_files, read_catalog
 from pipeline.release.manifest import Release, read_if_there
-from pipeline.release.stores.folder_lock import WORK, lock_site, write_durably
-from pipeline.site.index import index_files, site_files
-
-
-@contextmanager
-def switching_site(root: Path, releases: Sequence[Release], base_url: str) -> Iterator[None]:
-    """Write the new site aside, run the block, then move the site into place. Hold the lock.
-
-    So a full disk stops everything before the block, and only renames come after it.
-    """
-    files = site_files(releases, base_url)
-    stale = sorted(_present_pages(root) - files.keys(), key=len, reverse=True)
-    aside = root / WORK / "site"
-    shutil.rmtree(aside, ignore_errors=True)
-    moves: dict[Path, Path] = {}
-    for name, data in files.items():
-        target = root / name
-        if not target.is_file() or target.read_bytes() != data:
-            aside.mkdir(exist_ok=True)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            moves[target] = aside / str(len(moves))
-            write_durably(moves[target], data)
-    yield
-    for name in stale:
-        (root / name).unlink(missing_ok=True)
-        with suppress(OSError):
-            os.removedirs((root / name).parent)
-    for target, written in moves.items():
-        written.replace(target)
-    for part in root.glob(PART_PATTERN):
-        if part.name not in files:
-            part.unlink()
-
-
-def _present_pages(root: Path) -> set[str]:
-    try:
-        return set(index_files(read_catalog(f"{root}/", read_if_there) or ()))
-    except UsageError:
-        # Writing the site again is how a damaged one is mended.
-        return set()
+from pipeline.release.stores.folder_lock import FRONT_PAGE, WORK, lock_site, write_durably
+from pipeline.site.index import render_indexes
+from pipeline.site.page import render_page
 
 
 def write_site(root: Path, releases: Sequence[Release], base_url: str) -> None:
@@ -57,8 +19,59 @@ def write_site(root: Path, releases: Sequence[Release], base_url: str) -> None:
         pass
 
 
-def seen_from(root: Path, store: Path, release: Release) -> Release:
-    """A folder's release, with links that work from a site in another folder."""
-    way = quote(Path(os.path.relpath(store, root)).as_posix())
-    urls = {name: f"{way}/{url}" for name, url in release.urls.items()}
-    return release.model_copy(update={"urls": urls})
+@contextmanager
+def switching_site(root: Path, releases: Sequence[Release], base_url: str) -> Iterator[None]:
+    """Write the new site to a work folder, run the `with` block, then move the site into place.
+
+    The caller must hold the site's lock. Files are only renamed or deleted after the block, so a
+    full disk stops everything before the block runs.
+    """
+    files = _render_site(releases, base_url)
+    stale_pages = _list_current_index_pages(root) - files.keys()
+    staged = _stage_changed_files(root, files)
+    yield
+    # Longer paths go first, so that a folder is empty when its own page is deleted.
+    for name in sorted(stale_pages, key=len, reverse=True):
+        (root / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            os.removedirs((root / name).parent)
+    for destination, staged_file in staged.items():
+        staged_file.replace(destination)
+    for catalog_part in root.glob(PART_PATTERN):
+        if catalog_part.name not in files:
+            catalog_part.unlink()
+
+
+def _render_site(releases: Sequence[Release], base_url: str) -> dict[str, bytes]:
+    """Return every file of the site by its path. Each comes after the files that it links to."""
+    return {
+        **render_indexes(releases),
+        FRONT_PAGE: render_page(releases, base_url).encode(),
+        **catalog_files(releases),
+    }
+
+
+def _list_current_index_pages(root: Path) -> set[str]:
+    try:
+        releases = read_catalog(f"{root}/", read_if_there)
+    except UsageError:
+        # A damaged catalog must not stop us, because writing the site again is what repairs it.
+        return set()
+    return set(render_indexes(releases or ()))
+
+
+def _stage_changed_files(root: Path, files: Mapping[str, bytes]) -> dict[Path, Path]:
+    """Write the new and changed files to the work folder. Map each destination to its file."""
+    work_folder = root / WORK / "site"
+    shutil.rmtree(work_folder, ignore_errors=True)
+    staged: dict[Path, Path] = {}
+    for name, data in files.items():
+        destination = root / name
+        if destination.is_file() and destination.read_bytes() == data:
+            continue
+        work_folder.mkdir(exist_ok=True)
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        staged_file = work_folder / str(len(staged))
+        write_durably(staged_file, data)
+        staged[destination] = staged_file
+    return staged

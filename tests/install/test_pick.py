@@ -10,8 +10,8 @@ from packaging.version import Version
 
 from pipeline.cuda.gpus import GPU_NAMES, parse_gpu
 from pipeline.cuda.toolkits import CudaVersion
-from pipeline.install.candidate import candidates_of
-from pipeline.install.fit import loads
+from pipeline.install.candidate import list_candidates
+from pipeline.install.fit import fits_platform_and_python
 from pipeline.install.pick import pick
 from pipeline.machine.gpus import Gpu
 from pipeline.machine.target import Target, Torch
@@ -39,7 +39,7 @@ def mac(version):
 
 
 def candidates(*wheels):
-    return candidates_of([release("20261225", *wheels)])
+    return list_candidates([release("20261225", *wheels)])
 
 
 def label(choice):
@@ -231,10 +231,10 @@ def test_no_fit_gives_the_nearest_reason_and_the_smallest_fix(offered, target, r
 
 def test_cubins_beat_ptx_of_the_same_day_and_lose_to_a_newer_release():
     native, jit = wheel("a", "12.8", "9.0"), wheel("z", "13.0", "8.0+PTX")
-    same_day = candidates_of([release("20261225", jit, build=1), release("20261225", native)])
+    same_day = list_candidates([release("20261225", jit, build=1), release("20261225", native)])
     assert label(pick(same_day, linux("H100"))) == "a"
     later = pick(
-        candidates_of([release("20261226", jit), release("20261225", native)]), linux("H100")
+        list_candidates([release("20261226", jit), release("20261225", native)]), linux("H100")
     )
     assert label(later) == "z"
     assert "through PTX" in later.notes[0]
@@ -247,11 +247,11 @@ def test_the_version_counts_before_the_date_and_a_label_never_does():
         release("20261225", wheel("a.10", version="1.10"), build=10),
         release("20261225", wheel("b.9", version="1.10"), build=9),
     ]
-    assert label(pick(candidates_of(releases), linux())) == "a.10"
+    assert label(pick(list_candidates(releases), linux())) == "a.10"
 
 
 def test_yanked_wheels_and_prereleases_are_passed_over():
-    offered = candidates_of(
+    offered = list_candidates(
         [
             release("20261227", wheel("night", "13.0"), prerelease=True),
             release("20261226", wheel("bad", "13.0"), yanked="wrong sums"),
@@ -268,7 +268,7 @@ def test_yanked_wheels_and_prereleases_are_passed_over():
 
 
 def test_falling_back_to_an_older_release_says_why():
-    offered = candidates_of(
+    offered = list_candidates(
         [release("20261226", wheel("new", "13.0")), release("20261225", wheel("old", "12.8"))]
     )
     choice = pick(offered, linux("H100", driver="570.26"))
@@ -329,6 +329,6 @@ def test_python_and_macos_tags_are_judged_as_pip_judges_them(python, abi):
             *cpython_tags(version, [f"cp{python.replace('.', '')}"], platforms),
             *compatible_tags(version, None, platforms),
         }
-        assert loads(candidate, replace(target, system_version=Version("14.2"))) == bool(
-            candidate.compatibility.tags & taken
-        )
+        assert fits_platform_and_python(
+            candidate, replace(target, system_version=Version("14.2"))
+        ) == bool(candidate.compatibility.tags & taken)

@@ -13,7 +13,7 @@ import pytest
 from packaging.version import Version
 
 from pipeline.cuda.toolkits import CudaVersion
-from pipeline.install.candidate import candidates_of
+from pipeline.install.candidate import list_candidates
 from pipeline.install.gpu_options import with_devices
 from pipeline.install.pick import pick
 from pipeline.machine.target import Target, Torch
@@ -106,13 +106,13 @@ def target_of(form):
 
 def chosen(form, name="ext"):
     return pick(
-        [each for each in candidates_of(RELEASES) if each.name == name], target_of(form)
+        [each for each in list_candidates(RELEASES) if each.name == name], target_of(form)
     ).candidate
 
 
 def test_every_answer_in_the_page_is_the_one_that_install_gives():
     data = re.search(r'id="answers">(.*?)</script>', render_page(RELEASES, None))[1]
-    project, candidates, seen = json.loads(data)[0], candidates_of(RELEASES[:-1]), set()
+    project, candidates, seen = json.loads(data)[0], list_candidates(RELEASES[:-1]), set()
     keys = [question["key"] for question in project["questions"]]
     choices = ([value for value, _ in each["options"]] for each in project["questions"])
     for values, number in zip(product(*choices), project["table"], strict=True):
