@@ -1,1 +1,1 @@
-"""A recipe's jobs, versions and expectations. No I/O."""
+"""Turn a recipe into jobs, and say what their wheels must contain. This package does no I/O."""

@@ -1,4 +1,4 @@
-"""What the gate is to demand of a wheel."""
+"""Define what the gate requires of a wheel, and work that out from a job."""
 
 from __future__ import annotations
 
@@ -16,11 +16,15 @@ from pipeline.wheel.features import FEATURES, Evidence
 if TYPE_CHECKING:
     from pipeline.plan.job import Job
     from pipeline.plan.release_date import ReleaseDate
+    from pipeline.recipe.gate import Allow
 
 
 @dataclass(frozen=True)
 class Waiver:
-    """Accepts one rule's findings. What is left empty does not narrow it."""
+    """A waiver accepts the findings of one rule.
+
+    `paths`, `kernels` and `archs` limit it to some of the findings. An empty one sets no limit.
+    """
 
     rule: str
     reason: str
@@ -31,33 +35,35 @@ class Waiver:
 
 @dataclass(frozen=True)
 class JobExpectation:
-    """What a recipe's job says of its wheels."""
+    """The facts that a wheel must agree with if it was built by a given job of a recipe."""
 
     flavor: Flavor
     machine: Machine
     pythons: tuple[PythonVersion, ...]
     label: str
     stamp: str = "none"
+    """The recipe's `stamp` key: `local`, `build` or `none`."""
     stamped: str | None = None
-    """The exact local version or build tag, once the date is known."""
+    """The exact local version or build tag. None if the release date is not known."""
     version: str | None = None
     cuda: CudaVersion | None = None
     torch: TorchVersion | None = None
     left_to_machine: tuple[str, ...] = ()
-    """Patterns for libraries that repair was told not to vendor."""
+    """The patterns in `repair.exclude`. The user's machine must provide these libraries."""
 
 
 @dataclass(frozen=True)
 class Expectation:
-    """With no arguments, a wheel is held only to what it claims itself."""
+    """The requirements on a wheel. By default, the gate checks only what the wheel claims."""
 
     archs: Archs = field(default_factory=Archs)
     gpus: tuple[Capability, ...] = ()
     driver: Version | None = None
     device_code: bool | None = None
+    """Whether the wheel must have GPU code (True), must have none (False), or may have either."""
     max_size: int | None = None
     size_limit: int | None = None
-    """The largest file that the release's destination takes."""
+    """The size of the largest file that the release's destination accepts."""
     features: Mapping[str, bool] = field(default_factory=dict)
     evidence: Mapping[str, Evidence] = field(default_factory=lambda: FEATURES)
     allow: tuple[Waiver, ...] = ()
@@ -66,39 +72,61 @@ class Expectation:
 
     @property
     def probes(self) -> tuple[tuple[str, str], ...]:
-        """Feature and shell command, for each that only the installed wheel can show."""
+        """The name and shell command of each feature that is checked in the installed wheel."""
         commands = {name: self.evidence[name].probe for name in self.features}
         return tuple((name, command) for name, command in commands.items() if command)
 
 
 def expectation_for(job: Job, release_date: ReleaseDate | None = None) -> Expectation:
-    """All that the job promises. With no edition, any date may be stamped."""
-    settings, expect = job.settings, job.settings.expect
+    """Return the requirements on the job's wheels. Without `release_date`, any date passes."""
+    expect = job.settings.expect
     features = {name: wanted for name, wanted in expect.features.items() if wanted is not None}
+    recipe_evidence = {name: entry.value for name, entry in expect.evidence.items()}
+
     is_cuda = job.flavor is Flavor.LINUX_CUDA
-    wanted = features.get("cuda", True) if expect.device_code is None else expect.device_code
+    if not is_cuda:
+        needs_device_code = False
+    elif expect.device_code is not None:
+        needs_device_code = expect.device_code
+    else:
+        needs_device_code = features.get("cuda", True)
+
     return Expectation(
-        archs=job.archs if is_cuda and wanted else Archs(),
+        archs=job.archs if needs_device_code else Archs(),
         driver=expect.driver if is_cuda else None,
-        device_code=is_cuda and wanted,
+        device_code=needs_device_code,
         max_size=expect.max_size,
         features=features,
-        evidence=FEATURES | {name: each.value for name, each in expect.evidence.items()},
-        allow=tuple(
-            Waiver(each.rule, each.reason, each.path, each.kernels, (each.archs or Archs()).all)
-            for each in settings.allow
-        ),
-        alternatives=settings.alternatives,
-        job=JobExpectation(
-            job.flavor,
-            job.machine,
-            job.python,
-            job.label,
-            settings.stamp,
-            (release_date.local(job) or release_date.build_tag(job)) if release_date else None,
-            settings.version,
-            job.cuda,
-            job.torch,
-            settings.repair.exclude,
-        ),
+        evidence=FEATURES | recipe_evidence,
+        allow=tuple(_make_waiver(entry) for entry in job.settings.allow),
+        alternatives=job.settings.alternatives,
+        job=_make_job_expectation(job, release_date),
+    )
+
+
+def _make_waiver(entry: Allow) -> Waiver:
+    return Waiver(
+        rule=entry.rule,
+        reason=entry.reason,
+        paths=entry.path,
+        kernels=entry.kernels,
+        archs=entry.archs.all if entry.archs else (),
+    )
+
+
+def _make_job_expectation(job: Job, release_date: ReleaseDate | None) -> JobExpectation:
+    stamped = None
+    if release_date:
+        stamped = release_date.local(job) or release_date.build_tag(job)
+    return JobExpectation(
+        flavor=job.flavor,
+        machine=job.machine,
+        pythons=job.python,
+        label=job.label,
+        stamp=job.settings.stamp,
+        stamped=stamped,
+        version=job.settings.version,
+        cuda=job.cuda,
+        torch=job.torch,
+        left_to_machine=job.settings.repair.exclude,
     )

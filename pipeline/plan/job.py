@@ -1,4 +1,4 @@
-"""The plan as data: what builds, workflows, the gate and releases all read."""
+"""Define `Job` and `Plan`, the data that builds, workflows, the gate and releases all read."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Job:
-    """One flavor on one machine with one CUDA and one torch, for all its Pythons."""
+    """A job builds the wheels for one flavor, machine, CUDA version and torch version."""
 
     id: str
     flavor: Flavor
@@ -24,14 +24,16 @@ class Job:
     cuda: CudaVersion | None
     torch: TorchVersion | None
     python: tuple[PythonVersion, ...]
+    """All the Python versions that the job builds for."""
     archs: Archs
-    """Empty outside linux-cuda."""
+    """The GPU architectures to compile for. Only a linux-cuda job has any."""
     label: str
     runner: tuple[str, ...]
+    """The labels of the GitHub Actions runner that builds the wheels."""
     gpu_runner: tuple[str, ...] | None
-    """Where `gpu-test` runs; None when there is no such test or no runner with a GPU."""
+    """The labels of the runner for `gpu-test`. None if there is no such test or no GPU runner."""
     settings: Settings
-    """The merged build keys, with the CUDA ones cleared outside linux-cuda."""
+    """The merged build keys. The CUDA keys are cleared unless the flavor is linux-cuda."""
 
     @property
     def uses_installed_torch(self) -> bool:
@@ -40,20 +42,21 @@ class Job:
 
     @property
     def python_list(self) -> str:
-        """The Pythons as messages show them: `3.11, 3.12`."""
+        """The Python versions as text for a message, such as `3.11, 3.12`."""
         return ", ".join(map(str, self.python))
 
     @property
     def channel(self) -> str:
-        """The index that holds this variant and no other."""
+        """The name of the pip index for this job's CUDA and torch versions, such as `cu130`."""
         base = self.cuda.tag if self.cuda else "cpu"
         return f"{base}torch{self.torch.minor}" if self.torch else base
 
     def runs_on(self, system: str, machine: str) -> bool:
-        """Whether a machine with this `platform.system()` and `.machine()` can build it."""
+        """Return whether a machine with this `platform.system()` and `.machine()` can build it."""
         return (system, machine) == (self.flavor.system, self.machine)
 
     def matrix_entry(self) -> dict[str, object]:
+        """Return the job as JSON, in the form of one entry in a GitHub Actions matrix."""
         return {
             "id": self.id,
             "flavor": str(self.flavor),
@@ -67,10 +70,12 @@ class Job:
 
 @dataclass(frozen=True)
 class Plan:
+    """A plan is a recipe and the jobs that it gives."""
+
     file: RecipeFile
     jobs: tuple[Job, ...]
     notes: tuple[str, ...] = ()
-    """What the user should know: jobs that were dropped, versions that our tables lack."""
+    """Warnings for the user, such as a dropped job or a version that is not in our tables."""
 
     @property
     def recipe(self) -> Recipe:

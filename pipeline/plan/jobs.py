@@ -1,178 +1,219 @@
-"""From a recipe to its jobs."""
+"""Turn a recipe into its jobs."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import product
-from math import prod
-from typing import Any
+from dataclasses import dataclass, replace
 
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import TOOLKITS, CudaVersion
-from pipeline.plan import feasible
-from pipeline.plan.axes import Flavor, Machine, PythonVersion, TorchVersion
+from pipeline.errors import RecipeError
+from pipeline.plan import checks
+from pipeline.plan.axes import Flavor, Machine, PythonVersion
+from pipeline.plan.combinations import Combination, Condition, list_combinations
 from pipeline.plan.job import Job, Plan
-from pipeline.plan.layers import Layers
+from pipeline.plan.layers import Layer, Layers
 from pipeline.plan.placeholders import expand
-from pipeline.recipe.document import KeyPath
 from pipeline.recipe.load import RecipeFile
-from pipeline.recipe.model import FlavorSettings, Settings, When
+from pipeline.recipe.model import FlavorSettings, Settings
 
-MAX_COMBINATIONS = 4096
-_RELEASE_ARCHS = Archs.parse("8.0;8.6;8.9;9.0;10.0;12.0+PTX")
-_HOSTED = {"x86_64": "ubuntu-24.04", "aarch64": "ubuntu-24.04-arm", "arm64": "macos-15"}
-_HOSTED_LABEL = re.compile(r"ubuntu-(latest|slim|[0-9.]+)(-arm)?")  # none of these has a GPU
-_AXES = ("machine", "cuda", "torch")
-_CUDA_ONLY = ("cuda", "archs", "cuda_home", "cuda_libs", "gpu_test", "gpu_runner", "shards")
+_DEFAULT_ARCHS = Archs.parse("8.0;8.6;8.9;9.0;10.0;12.0+PTX")
+_DEFAULT_RUNNERS = {
+    Machine.X86_64: "ubuntu-24.04",
+    Machine.AARCH64: "ubuntu-24.04-arm",
+    Machine.ARM64: "macos-15",
+}
+_DEFAULT_LABEL_SUFFIXES = {
+    Flavor.LINUX_CUDA: "",
+    Flavor.LINUX_CPU: ".linux",
+    Flavor.MACOS: ".macos",
+}
+# These are GitHub's standard Linux runners.
+_RUNNER_WITHOUT_GPU = re.compile(r"ubuntu-(latest|slim|[0-9.]+)(-arm)?")
+_AXIS_FIELDS = ("machine", "cuda", "torch")
+_CUDA_FIELDS = ("cuda", "archs", "cuda_home", "cuda_libs", "gpu_test", "gpu_runner", "shards")
+
+
+@dataclass(frozen=True)
+class _Override:
+    condition: Condition
+    layer: Layer
 
 
 def make_plan(file: RecipeFile) -> Plan:
-    """Every job of the recipe. Raises RecipeError for what cannot work."""
+    """Return all of the recipe's jobs. Raise RecipeError if the recipe cannot work."""
     notes: list[str] = []
-    planned = [
-        entry
-        for flavor in Flavor
-        if flavor.replace("-", "_") in file.recipe.flavors.model_fields_set
-        for entry in _flavor_jobs(file, flavor, notes)
-    ]
+    planned: list[tuple[Job, Layers]] = []
+    for flavor in Flavor:
+        field = flavor.replace("-", "_")
+        if field in file.recipe.flavors.model_fields_set:
+            planned += _plan_flavor(file, flavor, getattr(file.recipe.flavors, field), notes)
     if not planned:
-        raise file.error(["flavors"], "no job is left to build", "exclude fewer of them")
-    feasible.refuse_collisions(planned)
+        raise file.error(["flavors"], "no job is left to build", "remove an entry from exclude")
+    checks.check_wheel_names_differ(planned)
+
     jobs = tuple(job for job, _ in planned)
-    notes += feasible.pypi_notes(jobs) if file.recipe.release.pypi else []
-    return Plan(file, jobs, tuple(dict.fromkeys(notes)))
+    if file.recipe.release.pypi:
+        notes += checks.list_pypi_warnings(jobs)
+    return Plan(file, jobs, notes=tuple(dict.fromkeys(notes)))
 
 
-def _flavor_jobs(file: RecipeFile, flavor: Flavor, notes: list[str]) -> list[tuple[Job, Layers]]:
-    own: FlavorSettings = getattr(file.recipe.flavors, flavor.replace("-", "_"))
-    scopes: list[tuple[KeyPath, FlavorSettings]] = [
-        ((), file.recipe),
-        (("flavors", str(flavor)), own),
-    ]
-    base = Layers(file, scopes)
-    _refuse_misplaced(base, flavor, own)
-    excludes = file.recipe.exclude + own.exclude
+def _plan_flavor(
+    file: RecipeFile, flavor: Flavor, section: FlavorSettings, notes: list[str]
+) -> list[tuple[Job, Layers]]:
+    """List one flavor's jobs, each with the layers that its keys came from. Add to `notes`."""
+    flavor_layers = Layers(file, Layer(("flavors", str(flavor)), section))
+    _check_flavor_keys(flavor, flavor_layers)
+    overrides = _parse_overrides(flavor_layers, section)
+    excludes = [Condition.parse(when) for when in file.recipe.exclude + section.exclude]
 
-    planned, dropped = [], []
-    for point in _points(base, flavor):
-        layers = base
-        for where, scope in scopes:
-            for index, override in enumerate(scope.overrides):
-                if _matches(override.when, point):
-                    layers = layers.plus([*where, "overrides", index], override)
-        settings = layers.merged()
+    planned = []
+    torch_errors: list[RecipeError] = []
+    for combination in list_combinations(flavor, flavor_layers):
+        matching = [entry.layer for entry in overrides if entry.condition.matches(combination)]
+        layers = flavor_layers.with_overrides(matching)
+        settings = layers.merge()
         if not settings.python:
-            raise layers.error("python", "there is no Python to build for", "name one: 3.12")
-        pythons = [
-            python
-            for python in sorted(set(map(PythonVersion.parse, settings.python)))
-            if not any(_matches(when, point | {"python": str(python)}) for when in excludes)
-        ]
+            raise layers.error("python", "there is no Python to build for", "add one, such as 3.12")
+        pythons = _list_pythons(combination, settings, excludes)
         if not pythons:
             continue
-        job = _job(point, tuple(pythons), settings, layers)
-        if missing := feasible.missing_torch(job):
-            dropped.append(layers.error("torch", *missing))
-            notes.append(f"dropped {job.id}: {missing[0]}")
-        else:
-            planned.append((feasible.checked(job, layers, notes), layers))
-    if dropped and not planned:
-        raise dropped[0]
+
+        job = _make_job(combination, pythons, settings, layers)
+        missing = checks.find_missing_torch_build(job)
+        if missing:
+            torch_errors.append(layers.error("torch", missing.message, missing.fix))
+            notes.append(f"dropped {job.id}: {missing.message}")
+            continue
+        checks.check_job(job, layers, notes)
+        planned.append((checks.drop_pythons_without_torch(job, notes), layers))
+
+    # A missing torch build is an error only if it leaves the flavor with no job.
+    if torch_errors and not planned:
+        raise torch_errors[0]
     return planned
 
 
-def _refuse_misplaced(base: Layers, flavor: Flavor, own: FlavorSettings) -> None:
-    if flavor != "linux-cuda":
-        for field in own.model_fields_set.intersection(_CUDA_ONLY):
-            raise base.error(field, f"{flavor} has no CUDA", "move this key to linux-cuda")
-    if flavor == "macos" and "machine" in own.model_fields_set and own.machine != ("aarch64",):
-        raise base.error("machine", "macos is built for arm64 alone", "remove this key")
-    for where, scope in base.layers:
-        for index, override in enumerate(getattr(scope, "overrides", ())):
-            at = [*where, "overrides", index]
-            for axis in override.model_fields_set.intersection(_AXES):
-                fix = "list all its values in the flavor, and exclude the jobs that you do not want"
-                raise base.file.error([*at, axis], f"an override cannot change {axis}", fix)
-            if override.when.python:
-                message = "one job builds all its Pythons, so an override cannot pick one"
-                raise base.file.error([*at, "when", "python"], message, "exclude takes python")
+def _check_flavor_keys(flavor: Flavor, layers: Layers) -> None:
+    """Raise RecipeError if the flavor's section has a key that does not apply to the flavor."""
+    section = layers.flavor.settings
+    if flavor is not Flavor.LINUX_CUDA:
+        for field in _CUDA_FIELDS:
+            if field in section.model_fields_set:
+                raise layers.error(field, f"{flavor} has no CUDA", "move this key to linux-cuda")
+    if flavor is Flavor.MACOS and "machine" in section.model_fields_set:
+        machines = [Machine(name) for name in section.machine]
+        if machines != [Machine.AARCH64]:
+            raise layers.error("machine", "macos is built for arm64 alone", "remove this key")
 
 
-def _points(base: Layers, flavor: Flavor) -> Iterator[dict[str, Any]]:
-    settings = base.merged()
-    axes: dict[str, tuple[Any, ...]] = {
-        "flavor": (flavor,),
-        "machine": ("aarch64",) if flavor == "macos" else settings.machine,
-        "cuda": settings.cuda if flavor == "linux-cuda" else (None,),
-        "torch": settings.torch or (None,),
-    }
-    for axis, values in axes.items():
-        if not values:
-            raise base.error(axis, "the list is empty", "name a value, or remove the key")
-    if prod(map(len, axes.values())) > MAX_COMBINATIONS:
-        raise base.error("cuda", f"more than {MAX_COMBINATIONS} jobs", "shorten the lists")
-    for chosen in product(*map(dict.fromkeys, axes.values())):
-        yield dict(zip(axes, chosen, strict=True))
+def _parse_overrides(layers: Layers, flavor_section: FlavorSettings) -> list[_Override]:
+    """List the top-level overrides, then the flavor's. Raise RecipeError for an invalid one."""
+    file = layers.file
+    overrides = []
+    for section_path, section in (((), file.recipe), (layers.flavor.where, flavor_section)):
+        for index, entry in enumerate(section.overrides):
+            layer = Layer([*section_path, "overrides", index], entry)
+            override = _Override(Condition.parse(entry.when), layer)
+            _check_override(override, file)
+            overrides.append(override)
+    return overrides
 
 
-def _matches(when: When, point: dict[str, Any]) -> bool:
-    values = {axis: {value} for axis, value in point.items()}
-    values["torch"].add(".".join((point["torch"] or "").split(".")[:2]))  # 2.11 picks 2.11.0 too
-    return all(not wanted or values.get(axis, set()).intersection(wanted) for axis, wanted in when)
-
-
-def _job(
-    point: dict[str, Any], python: tuple[PythonVersion, ...], settings: Settings, at: Layers
-) -> Job:
-    flavor, machine, cuda, torch = point["flavor"], point["machine"], point["cuda"], point["torch"]
-    if not cuda:
-        cleared = {field: Settings.model_fields[field].default for field in _CUDA_ONLY}
-        settings = settings.model_copy(update=cleared | {"cuda": ()})
-    # Runners named for the whole recipe are Linux machines unless macos is all that it builds.
-    if flavor == "macos" and len(at.file.recipe.flavors.model_fields_set) > 1:
-        settings = settings.model_copy(
-            update={"runner": Layers(at.file, at.layers[1:]).merged().runner}
+def _check_override(override: _Override, file: RecipeFile) -> None:
+    where = override.layer.where
+    for field in _AXIS_FIELDS:
+        if field in override.layer.settings.model_fields_set:
+            raise file.error(
+                [*where, field],
+                f"an override cannot change {field}",
+                "list all its values in the flavor, and exclude the jobs that you do not want",
+            )
+    if override.condition.pythons:
+        raise file.error(
+            [*where, "when", "python"],
+            "an override cannot select a Python version, because one job builds all of them",
+            "to skip a Python version in some jobs, use exclude",
         )
-    named = settings.runner.get(machine)
-    own = named if named and not _HOSTED_LABEL.fullmatch(" ".join(named)) else None
-    gpu_runner = (settings.gpu_runner.get(machine) or own) if settings.gpu_test else None
-    if flavor == "macos":
-        machine = "arm64"
-    parts = (flavor, machine, cuda and cuda.tag, torch and f"torch{torch}")
+
+
+def _list_pythons(
+    combination: Combination, settings: Settings, excludes: list[Condition]
+) -> tuple[PythonVersion, ...]:
+    """List the combination's Python versions that are not excluded, oldest first."""
+    versions = {PythonVersion.parse(text) for text in settings.python}
+    kept = []
+    for python in sorted(versions):
+        if not any(exclude.matches(combination, python) for exclude in excludes):
+            kept.append(python)
+    return tuple(kept)
+
+
+def _make_job(
+    combination: Combination, pythons: tuple[PythonVersion, ...], settings: Settings, layers: Layers
+) -> Job:
+    if combination.flavor is not Flavor.LINUX_CUDA:
+        settings = _clear_cuda_keys(settings)
+    # A top-level `runner` names Linux machines, unless macos is the recipe's only flavor.
+    has_several_flavors = len(layers.file.recipe.flavors.model_fields_set) > 1
+    if combination.flavor is Flavor.MACOS and has_several_flavors:
+        settings = settings.model_copy(update={"runner": layers.merge(top_level=False).runner})
+
+    runner = settings.runner.get(combination.machine_in_recipe)
     job = Job(
-        id="-".join(filter(None, parts)),
-        flavor=Flavor(flavor),
-        machine=Machine(machine),
-        cuda=cuda,
-        torch=TorchVersion.parse(torch) if torch else None,
-        python=python,
-        archs=settings.archs or (_default_archs(cuda) if cuda else Archs()),
+        id=combination.job_id,
+        flavor=combination.flavor,
+        machine=combination.machine,
+        cuda=combination.cuda,
+        torch=combination.torch,
+        python=pythons,
+        archs=settings.archs or _default_archs(combination.cuda),
         label="",
-        runner=named or (_HOSTED[machine],),
-        gpu_runner=gpu_runner or None,
+        runner=runner or (_DEFAULT_RUNNERS[combination.machine],),
+        gpu_runner=_choose_gpu_runner(settings, combination.machine_in_recipe),
         settings=settings,
     )
-    with at.blaming("label"):
+    with layers.report_errors_at("label"):
         return labelled(job)
 
 
-def _default_archs(cuda: CudaVersion) -> Archs:
+def _clear_cuda_keys(settings: Settings) -> Settings:
+    cleared = {field: Settings.model_fields[field].default for field in _CUDA_FIELDS}
+    cleared["cuda"] = ()  # The default for this key is not empty.
+    return settings.model_copy(update=cleared)
+
+
+def _choose_gpu_runner(settings: Settings, machine: Machine) -> tuple[str, ...] | None:
+    """Return the labels of the runner for `gpu-test`, or None if the workflow cannot run it."""
+    if not settings.gpu_test:
+        return None
+    gpu_runner = settings.gpu_runner.get(machine)
+    if gpu_runner:
+        return gpu_runner
+    build_runner = settings.runner.get(machine)
+    if build_runner and not _RUNNER_WITHOUT_GPU.fullmatch(" ".join(build_runner)):
+        return build_runner
+    return None
+
+
+def _default_archs(cuda: CudaVersion | None) -> Archs:
+    if cuda is None:
+        return Archs()
+    cubin = _DEFAULT_ARCHS.cubin
     toolkit = TOOLKITS.get(cuda)
-    cubin = tuple(arch for arch in _RELEASE_ARCHS.cubin if not toolkit or toolkit.compiles(arch))
-    # PTX for the newest one, so that later GPUs are served as they are by the full list.
+    if toolkit:
+        cubin = tuple(arch for arch in cubin if toolkit.compiles(arch))
+    # Add PTX for the newest arch that remains, so that the wheel still runs on later GPUs.
     return Archs(cubin, cubin[-1:])
 
 
 def labelled(job: Job) -> Job:
-    """The job with the label that its recipe and its values give."""
+    """Return the job with its label filled in. Raise ValueError if the label is not valid."""
     if job.settings.label:
         label = expand(job.settings.label, job)
     else:
-        label = (
-            job.channel + {"linux-cuda": "", "linux-cpu": ".linux", "macos": ".macos"}[job.flavor]
-        )
+        label = job.channel + _DEFAULT_LABEL_SUFFIXES[job.flavor]
     label = re.sub("[-_]", ".", label.lower())
     if not re.fullmatch(r"[a-z0-9]+(\.[a-z0-9]+)*", label):
         raise ValueError(f"{label!r} cannot be part of a version; use letters, digits and dots")
-    # As versions compare them: 01 is 1.
-    return replace(job, label=re.sub(r"\b0+(?=[0-9]+\b)", "", label))
+    # Remove leading zeros from numbers, because 01 and 1 are equal in a version.
+    label = re.sub(r"\b0+(?=[0-9]+\b)", "", label)
+    return replace(job, label=label)

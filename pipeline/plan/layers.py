@@ -1,9 +1,13 @@
-"""Merging a recipe's build keys: the narrowest wins, and mappings merge."""
+"""Merge the build keys that apply to a job, and report an error at the line that set a key.
 
-from collections.abc import Iterator, Sequence
+A key can be set at the top of the recipe, in a flavor and in overrides. The most specific place
+wins, except that mappings are merged key by key.
+"""
+
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -14,42 +18,59 @@ from pipeline.recipe.model import Settings
 
 
 @dataclass(frozen=True)
+class Layer:
+    """One place in a recipe that can set build keys."""
+
+    where: KeyPath
+    settings: Settings
+
+
+@dataclass(frozen=True)
 class Layers:
-    """The places in a recipe whose keys apply to one job, widest first."""
+    """The places in a recipe whose keys apply to one job."""
 
     file: RecipeFile
-    layers: Sequence[tuple[KeyPath, Settings]]
+    flavor: Layer
+    overrides: tuple[Layer, ...] = ()
 
-    def plus(self, where: KeyPath, settings: Settings) -> "Layers":
-        return Layers(self.file, (*self.layers, (where, settings)))
+    def with_overrides(self, overrides: list[Layer]) -> Self:
+        return type(self)(self.file, self.flavor, tuple(overrides))
 
-    def merged(self) -> Settings:
-        result: Settings = Settings()
-        for _, settings in self.layers:
-            result = _merge(result, settings)
-        return result
+    def merge(self, *, top_level: bool = True) -> Settings:
+        """Return the merged keys. With `top_level=False`, skip those at the top of the recipe."""
+        merged = Settings()
+        if top_level:
+            merged = _merge(merged, self.file.recipe)
+        for layer in (self.flavor, *self.overrides):
+            merged = _merge(merged, layer.settings)
+        return merged
 
     def error(self, field: str, message: str, fix: str | None = None) -> RecipeError:
-        """An error at the line where that key was last set, else at the job's flavor."""
-        for where, settings in reversed(self.layers):
-            if field in settings.model_fields_set:
-                return self.file.error([*where, field.replace("_", "-")], message, fix)
-        return self.file.error(self.layers[1][0], message, fix)
+        """Return an error at the line that last set `field`, or at the flavor if no line did."""
+        layers = [Layer((), self.file.recipe), self.flavor, *self.overrides]
+        for layer in reversed(layers):
+            if field in layer.settings.model_fields_set:
+                key = field.replace("_", "-")
+                return self.file.error([*layer.where, key], message, fix)
+        return self.file.error(self.flavor.where, message, fix)
 
     @contextmanager
-    def blaming(self, field: str) -> Iterator[None]:
-        """Turn a ValueError of the form `what; fix` into an error at that key."""
+    def report_errors_at(self, field: str) -> Iterator[None]:
+        """Convert ValueError("what is wrong; how to fix it") to an error at `field`."""
         try:
             yield
         except ValueError as error:
-            raise self.error(field, *split_message_and_fix(str(error))) from None
+            message, fix = split_message_and_fix(str(error))
+            raise self.error(field, message, fix) from None
 
 
-def _merge(wide: Any, narrow: Any) -> Any:
-    if isinstance(wide, dict) and isinstance(narrow, dict):
-        return wide | {name: _merge(wide.get(name), value) for name, value in narrow.items()}
-    if isinstance(wide, BaseModel) and isinstance(narrow, type(wide)):
-        given = narrow.model_fields_set & type(wide).model_fields.keys()
-        merged = {name: _merge(getattr(wide, name), getattr(narrow, name)) for name in given}
-        return wide.model_copy(update=merged)
-    return narrow
+def _merge(general: Any, specific: Any) -> Any:
+    if isinstance(general, dict) and isinstance(specific, dict):
+        updates = {key: _merge(general.get(key), value) for key, value in specific.items()}
+        return general | updates
+    if isinstance(general, BaseModel) and isinstance(specific, type(general)):
+        # `specific` can be a subclass with more fields, such as an override's `when`.
+        fields = specific.model_fields_set & type(general).model_fields.keys()
+        updates = {name: _merge(getattr(general, name), getattr(specific, name)) for name in fields}
+        return general.model_copy(update=updates)
+    return specific

@@ -1,21 +1,40 @@
-"""`{name}` in a recipe's text, filled in with a job's values."""
+"""Replace placeholders such as `{cuda.major}` in a recipe's text with a job's values."""
 
 import re
 
 from pipeline.errors import suggest
 from pipeline.plan.job import Job
 
-# `${NAME}` belongs to a shell or to CMake; `{{name}}` is a literal `{name}`.
+# `${NAME}` is left for a shell or CMake. `{{name}}` is an escape that gives the text `{name}`.
 _PLACEHOLDER = re.compile(r"(?<!\$)(?:\{(\{[a-z][a-z0-9.-]*\})\}|\{([a-z][a-z0-9.-]*)\})")
 
 
-def values(job: Job, jobs: int = 1, threads: int = 1) -> dict[str, str]:
-    """Every placeholder. One that does not apply to the job is empty."""
+def expand(text: str, job: Job, jobs: int = 1, threads: int = 1) -> str:
+    """Return `text` with its placeholders filled in.
+
+    Raise ValueError for an unknown placeholder. The planner checks for those, so a build does not
+    have to.
+    """
+    values = _placeholder_values(job, jobs, threads)
+
+    def fill(match: re.Match[str]) -> str:
+        escaped, name = match.groups()
+        if escaped:
+            return escaped
+        if name not in values:
+            raise ValueError(f"there is no placeholder {{{name}}}; {suggest(name, values)}")
+        return values[name]
+
+    return _PLACEHOLDER.sub(fill, text)
+
+
+def _placeholder_values(job: Job, jobs: int, threads: int) -> dict[str, str]:
+    """Return the value of every placeholder. It is empty if it does not apply to the job."""
     cuda = job.cuda
     return {
         "flavor": job.flavor,
         "machine": job.machine,
-        "cuda": str(cuda or ""),
+        "cuda": str(cuda) if cuda else "",
         "cuda.major": str(cuda.major) if cuda else "",
         "cuda.minor": str(cuda.minor) if cuda else "",
         "cuda.tag": cuda.tag if cuda else "",
@@ -28,16 +47,3 @@ def values(job: Job, jobs: int = 1, threads: int = 1) -> dict[str, str]:
         "jobs": str(jobs),
         "threads": str(threads),
     }
-
-
-def expand(text: str, job: Job, jobs: int = 1, threads: int = 1) -> str:
-    """Raises ValueError for an unknown placeholder; the planner has refused those by build time."""
-    known = values(job, jobs, threads)
-
-    def fill(match: re.Match[str]) -> str:
-        literal, name = match.groups()
-        if name and name not in known:
-            raise ValueError(f"{{{name}}} is no placeholder; {suggest(name, known)}")
-        return literal or known[name]
-
-    return _PLACEHOLDER.sub(fill, text)

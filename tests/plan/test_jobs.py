@@ -13,7 +13,7 @@ from tests.support.command import ROOT
 
 
 @pytest.fixture
-def plan_of(tmp_path):
+def plan_from(tmp_path):
     def plan(text):
         (tmp_path / "r.yml").write_text("source: .\n" + textwrap.dedent(text).lstrip("\n"))
         return make_plan(load_recipe(tmp_path / "r.yml"))
@@ -47,16 +47,16 @@ def test_the_demo(demo):
     ]
 
 
-def test_default_archs_are_those_that_the_toolkit_has(plan_of):
-    jobs = plan_of("flavors: {linux-cuda: {cuda: [12.6, 13.0]}}").jobs
+def test_default_archs_are_those_that_the_toolkit_has(plan_from):
+    jobs = plan_from("flavors: {linux-cuda: {cuda: [12.6, 13.0]}}").jobs
     assert [(job.label, str(job.archs)) for job in jobs] == [
         ("cu126", "8.0;8.6;8.9;9.0+PTX"),
         ("cu130", "8.0;8.6;8.9;9.0;10.0;12.0+PTX"),
     ]
 
 
-def test_the_narrowest_key_wins_and_mappings_merge(plan_of):
-    plan = plan_of("""
+def test_the_narrowest_key_wins_and_mappings_merge(plan_from):
+    plan = plan_from("""
         env: {A: top, B: top, C: top}
         cmake: {target: core, defines: {X: 1}}
         test: [a, b]
@@ -80,8 +80,8 @@ def test_the_narrowest_key_wins_and_mappings_merge(plan_of):
     assert arm.settings.test == ("c",)
 
 
-def test_exclude_drops_jobs_and_pythons(plan_of):
-    plan = plan_of("""
+def test_exclude_drops_jobs_and_pythons(plan_from):
+    plan = plan_from("""
         python: [3.13, 3.10, 3.13t]
         exclude: [{machine: aarch64, cuda: 12.6}, {cuda: 13.0, python: 3.10}]
         flavors: {linux-cuda: {machine: [x86_64, aarch64], cuda: [12.6, 13.0]}}
@@ -93,8 +93,8 @@ def test_exclude_drops_jobs_and_pythons(plan_of):
     }
 
 
-def test_top_level_cuda_keys_do_not_reach_other_flavors(plan_of):
-    cuda, cpu, macos = plan_of("""
+def test_top_level_cuda_keys_do_not_reach_other_flavors(plan_from):
+    cuda, cpu, macos = plan_from("""
         archs: 90
         cuda-libs: cublas
         gpu-test: x
@@ -114,12 +114,12 @@ def test_top_level_cuda_keys_do_not_reach_other_flavors(plan_of):
 @pytest.mark.parametrize(
     ("keys", "runner"), [("", None), ("runner: ubuntu-22.04", None), ("gpu-runner: gpu", ("gpu",))]
 )
-def test_a_hosted_runner_has_no_gpu(plan_of, keys, runner):
-    assert plan_of(f"gpu-test: x\nflavors: linux-cuda\n{keys}").jobs[0].gpu_runner == runner
+def test_a_hosted_runner_has_no_gpu(plan_from, keys, runner):
+    assert plan_from(f"gpu-test: x\nflavors: linux-cuda\n{keys}").jobs[0].gpu_runner == runner
 
 
-def test_torch_pairs_that_do_not_exist_are_dropped_with_a_note(plan_of):
-    plan = plan_of("torch: [2.8, 2.10, 2.99]\nflavors: {linux-cuda: {cuda: [12.8, 13.0]}}")
+def test_torch_pairs_that_do_not_exist_are_dropped_with_a_note(plan_from):
+    plan = plan_from("torch: [2.8, 2.10, 2.99]\nflavors: {linux-cuda: {cuda: [12.8, 13.0]}}")
     assert [job.label for job in plan.jobs] == [
         "cu128torch2.8",
         "cu128torch2.10",
@@ -131,25 +131,25 @@ def test_torch_pairs_that_do_not_exist_are_dropped_with_a_note(plan_of):
     assert any("torch 2.99 are not known" in note for note in plan.notes)
 
 
-def test_a_minor_version_picks_its_patch_releases(plan_of):
-    plan = plan_of("flavors: linux-cuda\ntorch: [2.10.0, 2.11.0]\nexclude: {torch: 2.11}")
+def test_a_minor_version_picks_its_patch_releases(plan_from):
+    plan = plan_from("flavors: linux-cuda\ntorch: [2.10.0, 2.11.0]\nexclude: {torch: 2.11}")
     assert [str(job.torch) for job in plan.jobs] == ["2.10.0"]
 
 
-def test_several_variants_for_pypi_get_a_warning(plan_of):
+def test_several_variants_for_pypi_get_a_warning(plan_from):
     keys = "stamp: build\nrelease: {pypi: on}\n"
-    assert "cu130, cpu for x86_64" in plan_of(keys + "flavors: [linux-cuda, linux-cpu]").notes[0]
-    assert not plan_of(keys + "flavors: [linux-cuda, macos]").notes
+    assert "cu130, cpu for x86_64" in plan_from(keys + "flavors: [linux-cuda, linux-cpu]").notes[0]
+    assert not plan_from(keys + "flavors: [linux-cuda, macos]").notes
 
 
-def test_a_toolkit_newer_than_the_table_is_taken_on_trust(plan_of):
-    plan = plan_of("flavors: {linux-cuda: {cuda: 14.0, archs: 13.0}}")
+def test_a_toolkit_newer_than_the_table_is_taken_on_trust(plan_from):
+    plan = plan_from("flavors: {linux-cuda: {cuda: 14.0, archs: 13.0}}")
     assert ids(plan) == ["linux-cuda-x86_64-cu140"]
     assert "CUDA 14.0 is not known" in plan.notes[0]
 
 
 @pytest.mark.parametrize(
-    ("text", "line", "said"),
+    ("text", "line", "message"),
     [
         ("flavors: linux-cuda\ncuda: 12.6\narchs: 10.0", 4, "CUDA 12.6 cannot compile for 10.0"),
         ("flavors: linux-cuda\narchs: 7.0", 3, "CUDA 13.0 cannot compile for 7.0"),
@@ -170,9 +170,9 @@ def test_a_toolkit_newer_than_the_table_is_taken_on_trust(plan_of):
         ("flavors: linux-cuda\nrelease: {pypi: true}", 3, "PyPI refuses local versions"),
     ],
 )
-def test_what_cannot_work_is_refused_at_its_line(plan_of, text, line, said):
-    with pytest.raises(RecipeError, match=said) as caught:
-        plan_of(text)
+def test_what_cannot_work_is_refused_at_its_line(plan_from, text, line, message):
+    with pytest.raises(RecipeError, match=message) as caught:
+        plan_from(text)
     assert f"r.yml:{line}: " in caught.value.message
     assert caught.value.fix
 
@@ -198,9 +198,10 @@ def test_selection(demo):
         buildable_on(demo, "Darwin", "x86_64")
 
 
-def test_a_recipe_that_names_no_python_takes_any(plan_of):
+def test_a_recipe_that_names_no_python_takes_any(plan_from):
     assert (
-        select(plan_of("flavors: macos"), pythons=[PythonVersion(14)]).jobs[0].python_list == "3.14"
+        select(plan_from("flavors: macos"), pythons=[PythonVersion(14)]).jobs[0].python_list
+        == "3.14"
     )
 
 
@@ -213,9 +214,9 @@ def test_a_recipe_that_names_no_python_takes_any(plan_of):
         ("stamp: none", 3, "1.0+g1", None),
     ],
 )
-def test_stamps(plan_of, keys, build, version, tag):
+def test_stamps(plan_from, keys, build, version, tag):
     (job,), release_date = (
-        plan_of(f"flavors: linux-cuda\n{keys}").jobs,
+        plan_from(f"flavors: linux-cuda\n{keys}").jobs,
         ReleaseDate("20261225", build),
     )
     assert (str(release_date.version(job, "1.0+g1")), release_date.build_tag(job)) == (version, tag)
