@@ -133,7 +133,7 @@ def _matching_candidates(source: WheelSource, requirement: Requirement) -> list[
     specifier = requirement.specifier
     matching = [wheel for wheel in same_name if specifier.contains(wheel.version, prereleases=True)]
     if not matching:
-        versions = sorted({wheel.version for wheel in same_name}, key=str, reverse=True)
+        versions = sorted({wheel.version for wheel in same_name}, reverse=True)
         listed = ", ".join(map(str, versions[:_MAX_LISTED_VERSIONS]))
         raise PipelineError(f"{source.name} has no {requirement}", f"choose from: {listed}")
     return matching
