@@ -1,4 +1,4 @@
-"""The function behind `pipeline install`."""
+"""Test the function that runs `pipeline install`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Which wheel each machine gets, and what it is told when none fits."""
+"""Test which wheel each machine gets, and what the user is told when no wheel fits."""
 
 from dataclasses import replace
 
@@ -19,7 +19,8 @@ from tests.support.candidates import ARM, MAC, X86, release, wheel
 
 
 def linux(*gpus, driver="580.65.06", machine="x86_64", glibc="2.35", python="3.12", **more):
-    if torch := more.pop("torch", None):
+    torch = more.pop("torch", None)
+    if torch:
         version, _, cuda = torch.partition(" ")
         more["torch"] = Torch(Version(version), CudaVersion.parse(cuda) if cuda else None)
     return Target(
@@ -53,7 +54,7 @@ KERNELS = candidates(
     wheel("cpu.linux"),
     wheel("cpu.macos", platform=MAC),
 )
-ONLY_13 = [each for each in KERNELS if each.version.local != "cu126"]
+ONLY_13 = [candidate for candidate in KERNELS if candidate.version.local != "cu126"]
 EXTENSIONS = candidates(
     wheel("cu130torch2.11", "13.0", torch="2.11", python="cp312-cp312"),
     wheel("cu130torch2.10", "13.0", torch="2.10", python="cp312-cp312"),
@@ -89,8 +90,10 @@ FITS = {
 def test_each_machine_gets_its_wheel(offered, target, expected):
     choice = pick(offered, target)
     assert label(choice) == expected
-    assert {each.candidate for each in choice.rejected} == set(offered) - {choice.candidate}
-    assert all(each.reason for each in choice.rejected)
+    assert {rejection.candidate for rejection in choice.rejected} == set(offered) - {
+        choice.candidate
+    }
+    assert all(rejection.reason for rejection in choice.rejected)
 
 
 MISFITS = {
@@ -260,7 +263,7 @@ def test_yanked_wheels_and_prereleases_are_passed_over():
     )
     choice = pick(offered, linux("H100"))
     assert label(choice) == "good"
-    assert [each.reason for each in choice.rejected] == [
+    assert [rejection.reason for rejection in choice.rejected] == [
         "is a prerelease",
         "was yanked: wrong sums",
     ]

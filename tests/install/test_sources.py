@@ -1,4 +1,4 @@
-"""Reading releases from a folder or an index's URL, however its address is given."""
+"""Test reading releases from a folder or an index, with each form of path and URL."""
 
 import base64
 import shutil

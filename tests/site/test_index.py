@@ -1,4 +1,4 @@
-"""The index, as pip and uv see it, through yanks and prunes."""
+"""Test the index with the real pip and uv, before and after `yank` and `prune`."""
 
 import json
 import threading

@@ -1,4 +1,4 @@
-"""The front page: what it shows, that text stays text, and that it agrees with `install`."""
+"""Test what the front page shows, that it escapes text, and that it agrees with `install`."""
 
 import json
 import random
@@ -24,7 +24,7 @@ from tests.support.candidates import ARM, MAC, publish, release, serving, wheel
 from tests.support.command import pipeline
 from tests.support.machines import add_torch, make_environment
 
-TRICK = "</script><img src=x onerror=\"document.title='ran'\"> & {url}"
+HOSTILE_TEXT = "</script><img src=x onerror=\"document.title='ran'\"> & {url}"
 
 
 def extension(label, cuda, torch, *archs, **more):
@@ -33,7 +33,7 @@ def extension(label, cuda, torch, *archs, **more):
 
 RELEASES = [
     release("20261227", extension("night", "13.0", "2.11"), prerelease=True),
-    release("20261226", extension("bad", "13.0", "2.11"), yanked=TRICK),
+    release("20261226", extension("bad", "13.0", "2.11"), yanked=HOSTILE_TEXT),
     release(
         "20261225",
         extension("cu131", "13.1", "2.11", "8.0;12.0;9.0+PTX", size=243_000_000),
@@ -43,18 +43,18 @@ RELEASES = [
         extension("mac", None, "2.10", platform=MAC),
         commit="531bc03" + "f" * 33,
         previous="demo-20261224",
-        changes=[Change(subject=TRICK, kind="gpu", text="no longer runs on T4", loss=True)],
+        changes=[Change(subject=HOSTILE_TEXT, kind="gpu", text="no longer runs on T4", loss=True)],
         source=SourceRecord(git=Checkout(commit="a" * 40, url="javascript:document.title='ran'")),
-        omitted=[TRICK],
+        omitted=[HOSTILE_TEXT],
     ),
     release("20261224", extension("old", "13.0", "2.11", "7.5;10.0")),
     release("20261223", extension("older", "13.0", "2.11", "7.5;10.0")),
-    release("20261222", wheel("other", "13.0"), recipe=TRICK, tag="other-20261222"),
+    release("20261222", wheel("other", "13.0"), recipe=HOSTILE_TEXT, tag="other-20261222"),
 ]
 
 
 class Page(HTMLParser):
-    """What a browser with no JavaScript has."""
+    """The tags, links and text that a browser without JavaScript sees."""
 
     def __init__(self, html):
         super().__init__()
@@ -85,7 +85,7 @@ def test_without_javascript_it_shows_gpus_drivers_sizes_changes_and_provenance()
 
 def test_a_releases_words_stay_text_and_nothing_is_loaded():
     page = Page(render_page(RELEASES, None))
-    assert page.text.count(TRICK) == 4
+    assert page.text.count(HOSTILE_TEXT) == 4
     assert page.tags.count("script") == 2
     assert not {"img", "link", "iframe"} & set(page.tags)
     assert not any(":" in link for link in page.links)
@@ -95,8 +95,8 @@ def test_a_site_with_no_release_says_so():
     assert "Nothing has been released yet" in Page(render_page([], None)).text
 
 
-def target_of(form):
-    """The machine that someone who gives these answers has."""
+def target_from_form(form):
+    """Return the machine that these answers describe."""
     system, machine = form["platform"].split()
     version, _, build = form["torch"].partition("+")
     torch = build and Torch(Version(version), None if build == "cpu" else CudaVersion.parse(build))
@@ -106,7 +106,7 @@ def target_of(form):
 
 def chosen(form, name="ext"):
     return pick(
-        [each for each in list_candidates(RELEASES) if each.name == name], target_of(form)
+        [each for each in list_candidates(RELEASES) if each.name == name], target_from_form(form)
     ).candidate
 
 
@@ -116,7 +116,9 @@ def test_every_answer_in_the_page_is_the_one_that_install_gives():
     keys = [question["key"] for question in project["questions"]]
     choices = ([value for value, _ in each["options"]] for each in project["questions"])
     for values, number in zip(product(*choices), project["table"], strict=True):
-        candidate = pick(candidates, target_of(dict(zip(keys, values, strict=True)))).candidate
+        candidate = pick(
+            candidates, target_from_form(dict(zip(keys, values, strict=True)))
+        ).candidate
         assert project["texts"][project["answers"][number][0]] == (
             candidate.file if candidate else ""
         )

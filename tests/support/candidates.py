@@ -1,7 +1,7 @@
-"""Releases described in a line each, for the tests of choosing a wheel.
+"""Make releases in one line each, for the tests that choose and install wheels.
 
-The wheels install, and say which variant they are. They hold no device code: their manifest
-says what the gate says of a wheel that is built for those archs.
+The wheels can be installed, and each tells its variant when imported. They hold no device code,
+but their manifest entries say what the gate would say about a real wheel with those archs.
 """
 
 import datetime
@@ -26,7 +26,7 @@ from pipeline.site.write import write_site
 
 ARCHS = "8.0;8.6;8.9;9.0;10.0;12.0+PTX"
 X86, ARM, MAC = "manylinux_2_28_x86_64", "manylinux_2_28_aarch64", "macosx_14_0_arm64"
-_BYTES = {}
+_BYTES_BY_DIGEST = {}
 
 
 def wheel(
@@ -43,17 +43,30 @@ def wheel(
     stamp="local",
     **changes,
 ):
-    """A manifest's entry. `label` tells the variants apart, by name and when imported."""
-    version, build = (f"{version}+{label}", "") if stamp == "local" else (version, f"-1_{label}")
-    file = f"{name}-{version}{build}-{python}-{platform}.whl"
-    requires = (*requires, *([f"torch=={torch}.*"] if torch else []))
-    data = _zip(name, version, label, f"{python}-{platform}", requires)
+    """Return a manifest entry. `label` goes into the file name and the module's `VARIANT`."""
+    if stamp == "local":
+        version = f"{version}+{label}"
+        file = f"{name}-{version}-{python}-{platform}.whl"
+    else:
+        file = f"{name}-{version}-1_{label}-{python}-{platform}.whl"
+    toolkit = CudaVersion.parse(cuda) if cuda else None
+    channel = toolkit.tag if toolkit else "cpu"
+    requires = tuple(requires)
+    if torch:
+        requires += (f"torch=={torch}.*",)
+        channel += f"torch{torch}"
+
+    data = _zip_wheel(name, version, label, f"{python}-{platform}", requires)
     digest = hashlib.sha256(data).hexdigest()
-    _BYTES[digest] = data
-    toolkit = cuda and CudaVersion.parse(cuda)
-    flavor = "macos" if "macosx" in platform else "linux-cuda" if cuda else "linux-cpu"
-    channel = (toolkit.tag if cuda else "cpu") + (f"torch{torch}" if torch else "")
-    machine = next(each for each in ("x86_64", "aarch64", "arm64") if platform.endswith(each))
+    _BYTES_BY_DIGEST[digest] = data
+
+    if "macosx" in platform:
+        flavor = "macos"
+    elif cuda:
+        flavor = "linux-cuda"
+    else:
+        flavor = "linux-cpu"
+    machine = re.search(r"(x86_64|aarch64|arm64)$", platform)[0]
     entry = {
         "file": file,
         "sha256": digest,
@@ -69,22 +82,28 @@ def wheel(
         "requires": requires,
         "metadata_sha256": digest,
     }
-    return Wheel(**entry | (_device_code(toolkit, archs) if cuda else {}) | changes)
+    if toolkit:
+        entry |= _device_code_keys(toolkit, archs)
+    return Wheel(**entry | changes)
 
 
-def _device_code(toolkit, spelling):
-    floor = CUBIN_DRIVER[toolkit.major]
-    if not spelling:
-        return {"min_driver": spell_driver(floor)}
-    archs, gpus, drivers = Archs.parse(spelling), {}, {}
+def _device_code_keys(toolkit, archs_text):
+    cubin_driver = spell_driver(CUBIN_DRIVER[toolkit.major])
+    if not archs_text:
+        return {"min_driver": cubin_driver}
+    archs = Archs.parse(archs_text)
+    gpus = {}
+    drivers = {}
     for gpu in GPU_NAMES:
         gpus[str(gpu)] = "none"
         if any(arch.cubin_runs_on(gpu) for arch in archs.cubin):
-            gpus[str(gpu)], drivers[str(gpu)] = "native", spell_driver(floor)
+            gpus[str(gpu)] = "native"
+            drivers[str(gpu)] = cubin_driver
         elif any(arch.ptx_runs_on(gpu) for arch in archs.ptx):
-            gpus[str(gpu)], drivers[str(gpu)] = "jit", spell_driver(TOOLKITS[toolkit].driver)
+            gpus[str(gpu)] = "jit"
+            drivers[str(gpu)] = spell_driver(TOOLKITS[toolkit].driver)
     return {
-        "archs": spelling,
+        "archs": archs_text,
         "gpus": gpus,
         "drivers": drivers,
         "min_driver": min(drivers.values(), key=Version),
@@ -93,13 +112,16 @@ def _device_code(toolkit, spelling):
     }
 
 
-def _zip(name, version, label, tag, requires):
+def _zip_wheel(name, version, label, tag, requires):
     info = f"{name}-{version}.dist-info"
-    needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
-    needs += "".join(f"Provides-Extra: {each}\n" for each in re.findall(r"extra == '(.+)'", needs))
+    metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    for requirement in requires:
+        metadata += f"Requires-Dist: {requirement}\n"
+    for extra in re.findall(r"extra == '(.+)'", metadata):
+        metadata += f"Provides-Extra: {extra}\n"
     files = {
         f"{name}/__init__.py": f"VARIANT = {label!r}\n",
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
+        f"{info}/METADATA": metadata,
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n",
     }
     files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
@@ -111,37 +133,37 @@ def _zip(name, version, label, tag, requires):
 
 
 def wheel_bytes(entry):
-    return _BYTES[entry.sha256]
+    return _BYTES_BY_DIGEST[entry.sha256]
 
 
 def release(date, *wheels, yanked=None, recipe="demo", **changes):
-    """`yanked` is the reason for which all of it was."""
+    """Return a release. If `yanked` is given, all of its wheels are yanked for that reason."""
     tag = changes.pop("tag", f"{recipe}-{date}")
     manifest = Manifest(
         recipe=recipe, recipe_sha256="0" * 64, tag=tag, date=date, wheels=wheels, **changes
     )
-    names = [MANIFEST, *(each.file for each in wheels)]
+    names = [MANIFEST, *(entry.file for entry in wheels)]
     return Release(
         manifest=manifest,
         urls={name: quote(f"releases/{tag}/{name}") for name in names},
-        yanked={} if yanked is None else {each.file: yanked for each in wheels},
+        yanked={} if yanked is None else {entry.file: yanked for entry in wheels},
     )
 
 
 def many_releases(count, wheels=lambda version: [wheel("cpu", version=version)], **changes):
-    """One for each day, oldest first. `wheels` gives the entries of a version."""
+    """List one release for each day, oldest first. `wheels(version)` returns its entries."""
     days = (datetime.date(2023, 1, 1) + datetime.timedelta(number) for number in range(count))
     return [release(f"{day:%Y%m%d}", *wheels(f"1.{day:%Y%m%d}"), **changes) for day in days]
 
 
 def publish(root, *releases):
-    """Write a site that holds the releases, and return it."""
+    """Write a site that holds the releases, and return its folder."""
     write_site(root, newest_first(releases), root.as_uri())
-    for each in releases:
-        folder = root / "releases" / each.manifest.tag
+    for published in releases:
+        folder = root / "releases" / published.manifest.tag
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / MANIFEST).write_bytes(each.manifest.encode())
-        for entry in each.manifest.wheels:
+        (folder / MANIFEST).write_bytes(published.manifest.encode())
+        for entry in published.manifest.wheels:
             (folder / entry.file).write_bytes(wheel_bytes(entry))
     return root
 
@@ -158,11 +180,13 @@ def serving(root, answer=lambda request: None):
             pass
 
         def do_GET(self):
-            if not (reply := answer(self)):
+            reply = answer(self)
+            if not reply:
                 return super().do_GET()
-            self.send_response(reply[0])
-            for header in reply[1].items():
-                self.send_header(*header)
+            status, headers = reply
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
             return self.end_headers()
 
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=root)) as server:
