@@ -1,4 +1,9 @@
-"""`python -m pipeline_inside before-build | build FOLDER | repair WHEEL FOLDER`."""
+"""Run one build step.
+
+python -m pipeline_inside before-build
+python -m pipeline_inside build FOLDER
+python -m pipeline_inside repair WHEEL FOLDER
+"""
 
 import os
 import subprocess
@@ -21,21 +26,25 @@ def main(step: str, paths: list[Path]) -> None:
         else:
             steps.repair(spec, *paths)
     except subprocess.CalledProcessError as error:
+        # Name a hook by its shell command, and anything else by its program.
         command = error.cmd[-1] if error.cmd[0] == "sh" else Path(error.cmd[0]).name
         sys.exit(f"{command} failed with exit code {error.returncode}")
     except (BuildException, BuildBackendException) as error:
         sys.exit(f"the project's build backend failed: {error}")
     finally:
         for folder in spec.shared:
-            _give_back(Path(folder))
+            _restore_owner(Path(folder))
 
 
-def _give_back(folder: Path) -> None:
-    """Under Docker we are root, and the machine's user could not clear what we wrote."""
+def _restore_owner(folder: Path) -> None:
+    """Give the files in a folder to the folder's owner.
+
+    Under Docker the steps run as root, and the host's user could not remove what they wrote.
+    """
     owner = folder.stat()
     if owner.st_uid != os.getuid():
         subprocess.run(["chown", "-hR", f"{owner.st_uid}:{owner.st_gid}", folder], check=False)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], [Path(word).absolute() for word in sys.argv[2:]])
+    main(sys.argv[1], [Path(argument).absolute() for argument in sys.argv[2:]])

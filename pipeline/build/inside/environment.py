@@ -1,4 +1,4 @@
-"""The variables that hooks and builds get: ours, the project's and the recipe's, merged."""
+"""Merge the variables for hooks and builds: ours, the project's and the recipe's."""
 
 import json
 import os
@@ -9,10 +9,10 @@ from pathlib import Path
 
 from .spec import PythonSpec, Spec
 
-_TOOLKIT = {"CUDA_HOME", "CUDA_PATH", "CUDACXX", "CUDAARCHS", "CUDAToolkit_ROOT"}
+_TOOLKIT_VARIABLES = {"CUDA_HOME", "CUDA_PATH", "CUDACXX", "CUDAARCHS", "CUDAToolkit_ROOT"}
 _SEARCH_PATHS = {"PATH", "CPATH", "LIBRARY_PATH", "LD_LIBRARY_PATH", "CMAKE_PREFIX_PATH"}
-# A project may choose these for itself. The rest of ours is what the recipe promised.
-_DEFAULTS = {"MAX_JOBS", "NVCC_THREADS", "CMAKE_BUILD_PARALLEL_LEVEL"}
+# A project may override these. Our other variables carry what the recipe promised.
+_PROJECT_MAY_OVERRIDE = {"MAX_JOBS", "NVCC_THREADS", "CMAKE_BUILD_PARALLEL_LEVEL"}
 
 
 def build_environment(spec: Spec, python: PythonSpec) -> dict[str, str]:
@@ -24,37 +24,47 @@ def build_environment(spec: Spec, python: PythonSpec) -> dict[str, str]:
     }
     env |= ours
     if python.project_environment:
-        env = _evaluate(python.project_environment, env, spec.source)
-        env |= {name: value for name, value in ours.items() if name not in _DEFAULTS}
+        env = _run_assignments(python.project_environment, env, spec.source)
+        env |= {name: value for name, value in ours.items() if name not in _PROJECT_MAY_OVERRIDE}
     if ours["PIPELINE_FLAVOR"] != "linux-cuda":
-        env = {name: value for name, value in env.items() if name not in _TOOLKIT}
+        env = {name: value for name, value in env.items() if name not in _TOOLKIT_VARIABLES}
 
-    # Of two -D flags for one name, CMake takes the last.
+    # The project's flags come first, then ours, then the recipe's. CMake uses a name's last -D.
     for name, flags in python.flags.items():
-        env[name] = f"{env.get(name, '')} {flags}".strip()
+        _append_flags(env, name, flags)
     for name, value in spec.env.items():
         if name in python.flags:
-            value = f"{env.get(name, '')} {value}".strip()
+            _append_flags(env, name, value)
         elif name in _SEARCH_PATHS or name in python.paths:
-            value = _first([value], env.get(name))
-        env[name] = value
+            _prepend_folders(env, name, [value])
+        else:
+            env[name] = value
     for name, folders in python.paths.items():
-        env[name] = _first(folders, env.get(name))
-    env["PATH"] = _first([str(spec.venv / "bin")], env.get("PATH"))
-    known = Path(spec.scratch, "version")
-    if known.exists():
-        env["PIPELINE_VERSION"] = known.read_text(encoding="utf-8")
+        _prepend_folders(env, name, folders)
+    _prepend_folders(env, "PATH", [str(spec.venv / "bin")])
+
+    version_file = Path(spec.scratch, "version")
+    if version_file.exists():
+        env["PIPELINE_VERSION"] = version_file.read_text(encoding="utf-8")
     return env
 
 
-def _first(folders: list[str], rest: str | None) -> str:
+def _append_flags(env: dict[str, str], name: str, flags: str) -> None:
+    env[name] = f"{env.get(name, '')} {flags}".strip()
+
+
+def _prepend_folders(env: dict[str, str], name: str, folders: list[str]) -> None:
+    entries = folders + env.get(name, "").split(":")
     # An empty entry would mean the current folder.
-    return ":".join(filter(None, (*folders, *(rest or "").split(":"))))
+    env[name] = ":".join(entry for entry in entries if entry)
 
 
-def _evaluate(assignments: list[str], env: dict[str, str], folder: str) -> dict[str, str]:
-    """Assignments may use other variables and `$(commands)`, as they may in cibuildwheel."""
+def _run_assignments(assignments: list[str], env: dict[str, str], folder: str) -> dict[str, str]:
+    """Run the assignments in bash, and return the resulting variables.
+
+    As in cibuildwheel, an assignment may use other variables and `$(commands)`.
+    """
     dump = [sys.executable, "-I", "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
     script = "".join(f"export {line}\n" for line in assignments) + shlex.join(dump)
-    answer = subprocess.check_output(["bash", "-ec", script], env=env, cwd=folder)
-    return dict(json.loads(answer))
+    output = subprocess.check_output(["bash", "-ec", script], env=env, cwd=folder)
+    return dict(json.loads(output))

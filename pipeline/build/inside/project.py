@@ -1,4 +1,4 @@
-"""The project's own build backend, and the environment that it runs in."""
+"""Create the build's virtual environment, and call the project's build backend in it."""
 
 import os
 import shutil
@@ -16,81 +16,100 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from .spec import PythonSpec, Spec
+from .torch_packages import comes_with_torch
+
+_FREE_THREADED = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+PYTHON_VERSION = f"3.{sys.version_info.minor}{_FREE_THREADED}"
+"""The version of the Python that runs this step, such as 3.12 or 3.14t."""
 
 
 def make_venv(spec: Spec, python: PythonSpec) -> None:
-    """A fresh environment with pip, which hooks expect, and with the supplied packages in reach."""
+    """Create an empty environment that can import the supplied packages, such as torch."""
     shutil.rmtree(spec.venv, ignore_errors=True)
-    _uv(spec, "venv", "--quiet", "--no-project", "--python", sys.executable, str(spec.venv))
-    folders = list(python.site_packages)
-    if folders:
-        link = Path(spec.scratch, "supplied")
-        link.unlink(missing_ok=True)
-        link.symlink_to(folders[0])
-        folders[0] = str(link)
-        (_site_packages(spec.venv) / "supplied.pth").write_text("\n".join(folders) + "\n", "utf-8")
+    _run_uv(spec, "venv", "--quiet", "--no-project", "--python", sys.executable, str(spec.venv))
+    if not python.site_packages:
+        return
+    # The link gives the first folder one path for every Python, so that the compile cache hits.
+    first, *others = python.site_packages
+    link = Path(spec.scratch, "supplied")
+    link.unlink(missing_ok=True)
+    link.symlink_to(first)
+    lines = [f"{folder}\n" for folder in (link, *others)]
+    (_site_packages(spec) / "supplied.pth").write_text("".join(lines), encoding="utf-8")
 
 
 def install_requirements(spec: Spec, python: PythonSpec) -> None:
-    """What can be known before the hooks have run."""
-    wanted = ["pip", *spec.build_requires, *(["cmake", "ninja"] if spec.cmake else [])]
+    """Install the requirements that are known before the hooks have run."""
+    wanted = ["pip", *spec.build_requires]  # Hooks expect pip.
+    if spec.cmake:
+        wanted += ["cmake", "ninja"]
     if not spec.isolation:
         wanted.append("setuptools")
-    elif _exists(spec):
+    elif _has_project_file(spec):
         wanted += _builder(spec).build_system_requires
     install(spec, python, wanted)
 
 
-def reported_version(spec: Spec, python: PythonSpec) -> str:
-    """The version from the backend's metadata, which it can mostly give without compiling."""
-    _install_backends_wishes(spec, python)
+def ask_backend_for_version(spec: Spec, python: PythonSpec) -> str:
+    """Read the version from the backend's metadata. Most backends give that without compiling."""
+    _install_dynamic_requirements(spec, python)
     with tempfile.TemporaryDirectory() as folder:
-        metadata = _builder(spec).prepare("wheel", folder, python.config_settings)
-        if not metadata:
-            raise LookupError("the backend tells its version only by building")
-        return str(
-            BytesHeaderParser().parsebytes(Path(metadata, "METADATA").read_bytes())["Version"]
-        )
+        dist_info = _builder(spec).prepare("wheel", folder, python.config_settings)
+        if not dist_info:
+            raise LookupError("the backend gives its version only when it builds")
+        metadata = BytesHeaderParser().parsebytes(Path(dist_info, "METADATA").read_bytes())
+        return str(metadata["Version"])
 
 
 def build_wheel(spec: Spec, python: PythonSpec, folder: Path) -> Path:
-    if spec.isolation:  # a hook may have written pyproject.toml
+    if spec.isolation:
+        # Read these again, because a hook may have written pyproject.toml.
         install(spec, python, _builder(spec).build_system_requires)
-    _install_backends_wishes(spec, python)
+    _install_dynamic_requirements(spec, python)
     return Path(_builder(spec).build("wheel", folder, python.config_settings))
 
 
-def installed(spec: Spec) -> dict[str, str]:
-    return _versions([str(_site_packages(spec.venv))])
-
-
-def _install_backends_wishes(spec: Spec, python: PythonSpec) -> None:
-    if spec.isolation:
-        install(
-            spec, python, _builder(spec).get_requires_for_build("wheel", python.config_settings)
-        )
+def installed_versions(spec: Spec) -> dict[str, str]:
+    """Return the versions of the packages in the environment, without the supplied ones."""
+    return _package_versions([str(_site_packages(spec))])
 
 
 def install(spec: Spec, python: PythonSpec, requirements: Iterable[str]) -> None:
-    """Install what is missing. The supplied torch stays, whichever one a project asks for."""
-    supplied = _versions(python.site_packages)
-    present = supplied | installed(spec)
-    fixed = {name for name in supplied if name == "torch" or name.startswith("nvidia-")}
+    """Install what is missing. The supplied torch stays, even if the project asks for another."""
+    supplied = _package_versions(python.site_packages)
+    present = supplied | installed_versions(spec)
+    kept = {name for name in supplied if comes_with_torch(name)}
     missing = []
     for text in sorted(requirements):
-        wanted = Requirement(text)
-        name = canonicalize_name(wanted.name)
-        met = name in present and wanted.specifier.contains(present[name], prereleases=True)
-        if name not in fixed and (wanted.extras or wanted.url or not met):
+        requirement = Requirement(text)
+        name = canonicalize_name(requirement.name)
+        if name not in kept and not _is_satisfied(requirement, present.get(name)):
             missing.append(text)
-    if missing:
+    if not missing:
+        return
+    options = ["--python", str(spec.venv)]
+    if kept:
         excludes = Path(spec.scratch, "supplied.txt")
-        excludes.write_text("\n".join(fixed), encoding="utf-8")
-        skip = ["--excludes", str(excludes)] if fixed else []
-        _uv(spec, "pip", "install", "--python", str(spec.venv), *skip, "--", *missing)
+        excludes.write_text("\n".join(kept), encoding="utf-8")
+        options += ["--excludes", str(excludes)]
+    _run_uv(spec, "pip", "install", *options, "--", *missing)
 
 
-def _exists(spec: Spec) -> bool:
+def _is_satisfied(requirement: Requirement, version: str | None) -> bool:
+    # A version alone cannot show that extras or a URL are satisfied.
+    if version is None or requirement.extras or requirement.url:
+        return False
+    return requirement.specifier.contains(version, prereleases=True)
+
+
+def _install_dynamic_requirements(spec: Spec, python: PythonSpec) -> None:
+    """Install what the backend asks for, in addition to `build-system.requires`."""
+    if spec.isolation:
+        requirements = _builder(spec).get_requires_for_build("wheel", python.config_settings)
+        install(spec, python, requirements)
+
+
+def _has_project_file(spec: Spec) -> bool:
     return any(Path(spec.package, name).exists() for name in ("pyproject.toml", "setup.py"))
 
 
@@ -98,16 +117,15 @@ def _builder(spec: Spec) -> ProjectBuilder:
     return ProjectBuilder(spec.package, python_executable=str(spec.venv / "bin" / "python"))
 
 
-def _uv(spec: Spec, *arguments: str) -> None:
-    # Away from the project, whose [tool.uv] is for its developers' environments.
+def _run_uv(spec: Spec, *arguments: str) -> None:
+    # Run outside the project, whose [tool.uv] settings are meant for its developers.
     subprocess.run([spec.uv, *arguments], cwd=os.sep, check=True)
 
 
-def _site_packages(venv: Path) -> Path:
-    free = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
-    return venv / "lib" / f"python3.{sys.version_info.minor}{free}" / "site-packages"
+def _site_packages(spec: Spec) -> Path:
+    return spec.venv / "lib" / f"python{PYTHON_VERSION}" / "site-packages"
 
 
-def _versions(folders: list[str]) -> dict[str, str]:
-    found = distributions(path=folders)
-    return dict(sorted((canonicalize_name(each.name), each.version) for each in found if each.name))
+def _package_versions(folders: list[str]) -> dict[str, str]:
+    packages = [package for package in distributions(path=folders) if package.name]
+    return dict(sorted((canonicalize_name(package.name), package.version) for package in packages))

@@ -1,11 +1,13 @@
-"""The three steps of one Python's build. Every engine runs them in this order."""
+"""Run the three steps of one Python's build: `before_build`, `build` and `repair`.
+
+Every engine runs them in that order, each in a new process.
+"""
 
 import json
 import os
 import platform
 import shutil
 import subprocess
-import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,163 +20,212 @@ from packaging.version import Version
 from . import cmake, project
 from .compilers import cache_server, kernels_by_size, wrap_compilers
 from .environment import build_environment
+from .project import PYTHON_VERSION
 from .repair.wheel import repair_wheel
 from .results import WheelResult
 from .spec import FOR_SCCACHE, PythonSpec, Spec, announce_stage
 
-PYTHON = f"3.{sys.version_info.minor}{'t' if sysconfig.get_config_var('Py_GIL_DISABLED') else ''}"
-# Taken out of the environment at once, so that no process but sccache's server inherits them.
-_FOR_SCCACHE = {
-    name.removeprefix(FOR_SCCACHE): os.environ.pop(name)
-    for name in list(os.environ)
-    if name.startswith(FOR_SCCACHE)
-}
-_INHERITED = dict(os.environ)
+
+def _pop_sccache_variables() -> dict[str, str]:
+    names = [name for name in os.environ if name.startswith(FOR_SCCACHE)]
+    return {name.removeprefix(FOR_SCCACHE): os.environ.pop(name) for name in names}
+
+
+# These leave the environment at once, so that no process except sccache's server inherits them.
+_SCCACHE_VARIABLES = _pop_sccache_variables()
+_INHERITED_ENV = dict(os.environ)
 
 
 def before_build(spec: Spec) -> None:
-    python = spec.pythons[PYTHON]
+    """Create the environment, and run the hooks and the `cmake` block."""
+    python = spec.pythons[PYTHON_VERSION]
     spec.build_dir.mkdir(parents=True, exist_ok=True)
-    announce_stage(f"environment for {PYTHON}")
+    announce_stage(f"environment for {PYTHON_VERSION}")
     project.make_venv(spec, python)
-    snapshot = Path(spec.scratch, "snapshot.json")
-    if snapshot.exists():
-        _remove_all_but(spec, set(json.loads(snapshot.read_bytes())))
+    # This file lists the source's files as the previous Python's hooks left them.
+    kept_files = Path(spec.scratch, "snapshot.json")
+    if kept_files.exists():
+        _remove_other_files(spec, set(json.loads(kept_files.read_bytes())))
     else:
-        if spec.version:
-            _note_version(spec, spec.version)
-        _before_all(spec, python)
-        kernels = kernels_by_size(spec) if spec.selected_shard else []
-        Path(spec.scratch, "kernels.json").write_text(json.dumps(kernels), encoding="utf-8")
+        _start_job(spec, python)
 
-    with _compiling(spec, python):
+    with _compiler_environment(spec, python):
         project.install_requirements(spec, python)
         if "PIPELINE_VERSION" not in os.environ:
-            _ask_version(spec, python)
-        before_hooks = set(_files(spec))
-        with _only_what_compiles(spec):
+            _set_version_from_backend(spec, python)
+        before_hooks = set(_list_source(spec))
+        with _ignoring_failure_in_shard(spec):
             if python.project_before_build or spec.before_build:
-                announce_stage(f"before-build for {PYTHON}")
+                announce_stage(f"before-build for {PYTHON_VERSION}")
                 _run_hooks(spec, python.project_before_build, spec.before_build)
             if spec.cmake:
-                announce_stage(f"cmake for {PYTHON}")
+                announce_stage(f"cmake for {PYTHON_VERSION}")
                 cmake.run(spec.cmake, Path(spec.source), spec.build_dir)
-    # The next Python finds what the hooks have made, except the modules that only this one loads.
-    suffix = sysconfig.get_config_var("EXT_SUFFIX")
-    kept = [path for path in _files(spec) if path in before_hooks or suffix not in Path(path).name]
-    snapshot.write_text(json.dumps(kept), encoding="utf-8")
+    kept_files.write_text(json.dumps(_files_for_next_python(spec, before_hooks)), encoding="utf-8")
 
 
 def build(spec: Spec, folder: Path) -> None:
-    python = spec.pythons[PYTHON]
-    announce_stage(f"build for {PYTHON}")
-    with _compiling(spec, python), _only_what_compiles(spec):
+    """Let the project's backend build a wheel into `folder`."""
+    python = spec.pythons[PYTHON_VERSION]
+    announce_stage(f"build for {PYTHON_VERSION}")
+    with _compiler_environment(spec, python), _ignoring_failure_in_shard(spec):
         wheel = project.build_wheel(spec, python, folder)
-        # A backend that knows nothing of a library loaded by ctypes calls its wheel pure, and
-        # cibuildwheel refuses that before repair could correct it.
+        # A backend tags its wheel as pure if it does not know about a library that ctypes loads.
+        # cibuildwheel would reject that wheel before repair could correct the tag.
         if wheel.name.endswith("-any.whl"):
             wheel.rename(str(wheel).removesuffix("any.whl") + f"{spec.platform_tag}.whl")
     if spec.selected_shard and not any(folder.glob("*.whl")):
-        abi = f"cp{PYTHON.replace('.', '')}"
-        ZipFile(folder / f"shard-0-{abi.rstrip('t')}-{abi}-{spec.platform_tag}.whl", "w").close()
+        _write_empty_wheel(spec, folder)
 
 
 def repair(spec: Spec, wheel: Path, folder: Path) -> None:
-    if spec.selected_shard:  # what it linked has holes, and is thrown away
-        _hand_over(wheel, folder)
+    """Repair the wheel into `folder`, and write its `WheelResult` for the host."""
+    if spec.selected_shard:
+        # A shard's wheel lacks the other shards' code, and will be thrown away.
+        _move_for_engine(wheel, folder)
         return
-    python = spec.pythons[PYTHON]
-    announce_stage(f"repair for {PYTHON}")
+    python = spec.pythons[PYTHON_VERSION]
+    announce_stage(f"repair for {PYTHON_VERSION}")
     env = build_environment(spec, python)
-    compiler = shutil.which(env.get("CXX", "c++"), path=env["PATH"])
-    versions = {"python": platform.python_version()}
-    for role, path in (("compiler", compiler), ("nvcc-host-compiler", spec.nvcc_host)):
-        if path:
-            versions[role] = subprocess.check_output([path, "--version"], text=True).split("\n")[0]
-    kit = {"PYTHONPATH": _INHERITED["PYTHONPATH"], "PATH": f"{Path(spec.uv).parent}:{env['PATH']}"}
-    _use(env | kit)
+    versions = _tool_versions(spec, env)
+    build_tools_bin = Path(spec.uv).parent
+    env["PATH"] = f"{build_tools_bin}:{env['PATH']}"
+    env["PYTHONPATH"] = _INHERITED_ENV["PYTHONPATH"]
+    _replace_environ(env)
     report = repair_wheel(wheel, folder, python.repair)
     (repaired,) = folder.glob("*.whl")
-    result = WheelResult(repaired.name, PYTHON, versions, project.installed(spec), report)
-    result.write(Path(spec.results), _hand_over(repaired, folder))
+    result = WheelResult(
+        file=repaired.name,
+        python=PYTHON_VERSION,
+        versions=versions,
+        build_requires=project.installed_versions(spec),
+        repair=report,
+    )
+    moved = _move_for_engine(repaired, folder)
+    result.write(Path(spec.results), moved)
 
 
-def _hand_over(wheel: Path, folder: Path) -> Path:
-    """cibuildwheel lets a py3 or abi3 wheel serve later Pythons only under a manylinux name."""
-    return Path(shutil.move(wheel, folder / wheel.name.replace("-linux_", "-manylinux_0_0_")))
+def _start_job(spec: Spec, python: PythonSpec) -> None:
+    """Do the work that is done once for a job, during its first Python's build."""
+    if spec.version:
+        _save_stamped_version(spec, spec.version)
+    if python.project_before_all or spec.before_all:
+        announce_stage("before-all")
+        with _compiler_environment(spec, python):
+            project.install(spec, python, ["pip"])
+            _run_hooks(spec, python.project_before_all, spec.before_all)
+        # Drop what the hooks installed, because the later Pythons will not have it either.
+        project.make_venv(spec, python)
+    kernels = kernels_by_size(spec) if spec.selected_shard else []
+    Path(spec.scratch, "kernels.json").write_text(json.dumps(kernels), encoding="utf-8")
 
 
-def _use(env: dict[str, str]) -> None:
+def _run_hooks(spec: Spec, project_hook: str, recipe_hooks: list[str]) -> None:
+    _run_hook(project_hook, spec.source)
+    for command in recipe_hooks:
+        _run_hook(command, spec.repo)
+
+
+def _run_hook(command: str, folder: str) -> None:
+    if command:
+        print(f"+ {command}", flush=True)
+        subprocess.run(["sh", "-ec", command], cwd=folder, check=True)
+
+
+def _write_empty_wheel(spec: Spec, folder: Path) -> None:
+    """Give the engine a wheel to pass to the next step, when a shard has built none."""
+    abi = "cp" + PYTHON_VERSION.replace(".", "")
+    python_tag = abi.removesuffix("t")
+    ZipFile(folder / f"shard-0-{python_tag}-{abi}-{spec.platform_tag}.whl", "w").close()
+
+
+def _tool_versions(spec: Spec, env: dict[str, str]) -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    compiler = shutil.which(env.get("CXX", "c++"), path=env["PATH"])
+    for role, path in (("compiler", compiler), ("nvcc-host-compiler", spec.nvcc_host)):
+        if path:
+            output = subprocess.check_output([path, "--version"], text=True)
+            versions[role] = output.split("\n")[0]
+    return versions
+
+
+def _move_for_engine(wheel: Path, folder: Path) -> Path:
+    """Move the wheel into `folder`, and replace a plain `linux` tag in its name.
+
+    cibuildwheel reuses a py3 or abi3 wheel for later Pythons only if it has a manylinux name.
+    """
+    name = wheel.name.replace("-linux_", "-manylinux_0_0_")
+    return Path(shutil.move(wheel, folder / name))
+
+
+def _replace_environ(env: dict[str, str]) -> None:
     os.environ.clear()
     os.environ.update(env)
 
 
 @contextmanager
-def _compiling(spec: Spec, python: PythonSpec) -> Iterator[None]:
-    _use(wrap_compilers(spec, build_environment(spec, python)))
+def _compiler_environment(spec: Spec, python: PythonSpec) -> Iterator[None]:
+    """Set the build's variables, and run the compile cache's server."""
+    _replace_environ(wrap_compilers(spec, build_environment(spec, python)))
     try:
-        with cache_server(spec, _FOR_SCCACHE):
+        with cache_server(spec, _SCCACHE_VARIABLES):
             yield
     finally:
-        _use(_INHERITED)
+        _replace_environ(_INHERITED_ENV)
 
 
 @contextmanager
-def _only_what_compiles(spec: Spec) -> Iterator[None]:
-    """A shard has empty objects for the others' files, so its link may well fail."""
+def _ignoring_failure_in_shard(spec: Spec) -> Iterator[None]:
+    """A shard has empty objects for the other shards' files, so its link step often fails."""
     try:
         yield
     except (subprocess.CalledProcessError, BuildBackendException, SystemExit):
         if not spec.selected_shard:
             raise
-        print("a shard goes no further than this", flush=True)
+        print("the shard stops here, because it only has to compile", flush=True)
 
 
-def _before_all(spec: Spec, python: PythonSpec) -> None:
-    if python.project_before_all or spec.before_all:
-        announce_stage("before-all")
-        with _compiling(spec, python):
-            project.install(spec, python, ["pip"])
-            _run_hooks(spec, python.project_before_all, spec.before_all)
-        project.make_venv(spec, python)  # the first Python gets no more than the others will
-
-
-def _run_hooks(spec: Spec, projects: str, recipes: list[str]) -> None:
-    hooks = [(projects, spec.source), *((command, spec.repo) for command in recipes)]
-    for command, folder in hooks:
-        if command:
-            print(f"+ {command}", flush=True)
-            subprocess.run(["sh", "-ec", command], cwd=folder, check=True)
-
-
-def _ask_version(spec: Spec, python: PythonSpec) -> None:
-    before = set(_files(spec))
+def _set_version_from_backend(spec: Spec, python: PythonSpec) -> None:
+    files = set(_list_source(spec))
     try:
-        os.environ["PIPELINE_VERSION"] = _note_version(spec, project.reported_version(spec, python))
-    except Exception as error:  # whatever the backend raises, the build itself may still work
+        version = project.ask_backend_for_version(spec, python)
+        os.environ["PIPELINE_VERSION"] = _save_stamped_version(spec, version)
+    except Exception as error:  # Whatever the backend raises here, the build may still work.
         print(
-            f"PIPELINE_VERSION stays unset, as the recipe has no version and: {error}", flush=True
+            "PIPELINE_VERSION stays unset, because the recipe has no version"
+            f" and the backend did not give one: {error}",
+            flush=True,
         )
-    _remove_all_but(spec, before)
+    _remove_other_files(spec, files)
 
 
-def _note_version(spec: Spec, base: str) -> str:
+def _save_stamped_version(spec: Spec, base: str) -> str:
+    """Save the version for `build_environment`, which sets PIPELINE_VERSION in later steps."""
     version = f"{Version(base).public}+{spec.local_version}" if spec.local_version else base
     Path(spec.scratch, "version").write_text(version, encoding="utf-8")
     return version
 
 
-def _files(spec: Spec) -> list[str]:
-    found = []
-    for top, folders, files in os.walk(spec.source):
+def _list_source(spec: Spec) -> list[str]:
+    """List the files and folders of the source, except `.git`."""
+    paths = []
+    for parent, folders, files in os.walk(spec.source):
         folders[:] = [name for name in folders if name != ".git"]
-        found += [str(Path(top, name)) for name in folders + files]
-    return found
+        paths += [str(Path(parent, name)) for name in folders + files]
+    return paths
 
 
-def _remove_all_but(spec: Spec, kept: set[str]) -> None:
-    """What the backend left in the source for one Python must not end up in another's wheel."""
-    for path in map(Path, sorted(set(_files(spec)) - kept)):
+def _files_for_next_python(spec: Spec, before_hooks: set[str]) -> list[str]:
+    """List the source with what the hooks made, except the modules that only this Python loads."""
+    suffix = sysconfig.get_config_var("EXT_SUFFIX")
+    paths = _list_source(spec)
+    return [path for path in paths if path in before_hooks or suffix not in Path(path).name]
+
+
+def _remove_other_files(spec: Spec, kept: set[str]) -> None:
+    """Remove what the backend left in the source, so that it is not in another Python's wheel."""
+    for name in sorted(set(_list_source(spec)) - kept):
+        path = Path(name)
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         else:
