@@ -1,1 +1,1 @@
-"""Source, toolkit, engines, hooks, compile cache, repair and wheel tests."""
+"""Build, repair, check and test wheels. The commands start in `build` and `test`."""

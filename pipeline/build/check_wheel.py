@@ -1,4 +1,4 @@
-"""Proving a finished wheel: the gate, then the recipe's tests."""
+"""Check a finished wheel: run the gate, and then the recipe's tests."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.build.log import Log
-from pipeline.build.wheel_tests import Installed, installed
+from pipeline.build.wheel_tests import WheelEnvironment, install_wheel
 from pipeline.cuda.coverage import Verdict
 from pipeline.cuda.drivers import meets
 from pipeline.errors import BuildError
@@ -23,7 +23,7 @@ from pipeline.source.snapshot import Source
 
 
 class GateError(BuildError):
-    """A wheel does not hold what its job promised."""
+    """A wheel failed the gate, because it does not hold what its job promised."""
 
     def __init__(self, report: Report) -> None:
         super().__init__(f"the gate refuses {render.terminal(report)}")
@@ -32,69 +32,85 @@ class GateError(BuildError):
 
 @dataclass(frozen=True)
 class WheelChecker:
+    """Checks the wheels of one job. A check that fails raises BuildError."""
+
     job: Job
     source: Source | None
+    """The snapshot that has the recipe's `test-sources`."""
     interpreters: Mapping[PythonVersion, Path]
     log: Log
 
-    def pythons(self, wheel: Path) -> tuple[PythonVersion, ...]:
-        return tuple(python for python in self.job.python if python.can_install(wheel.name))
-
     def gate(self, wheel: Path, release_date: ReleaseDate) -> Report:
-        self.log.stage("gate")
+        """Run the gate, including the probes that need the wheel to be installed."""
+        self.log.start_stage("gate")
         expectation = expectation_for(self.job, release_date)
         report = verify_wheel(wheel, expectation)
         if report.ok and expectation.probes:
-            python = self.pythons(wheel)[0]
-            with self._installed(wheel, python, gpu=False) as place:
-                probed = {name: place.succeeds(command) for name, command in expectation.probes}
-            report = with_probes(report, probed)
+            python = self._pythons_for(wheel)[0]
+            with self._install(wheel, python, gpu=False) as environment:
+                passed = {name: environment.succeeds(probe) for name, probe in expectation.probes}
+            report = with_probes(report, passed)
         if not report.ok:
             raise GateError(report)
         return report
 
     def test(self, wheel: Path, python: PythonVersion) -> list[WheelTest]:
-        """With no `test` in the recipe, this still shows that the wheel installs."""
-        self.log.stage(f"test on {python}")
-        with self._installed(wheel, python, gpu=False) as place:
-            place.run(self.job.settings.test)
-        run = WheelTest(kind="test", python=python, sha256=file_sha256(wheel))
-        return [run] if self.job.settings.test else []
+        """Run the recipe's `test`, and return the run.
+
+        If the recipe has no `test`, only check that the wheel installs, and return no run.
+        """
+        self.log.start_stage(f"test on {python}")
+        with self._install(wheel, python, gpu=False) as environment:
+            environment.run(self.job.settings.test)
+        if not self.job.settings.test:
+            return []
+        return [WheelTest(kind="test", python=python, sha256=file_sha256(wheel))]
 
     def gpu_test(self, wheel: Path, python: PythonVersion, devices: Devices) -> WheelTest:
-        self.log.stage(f"gpu-test on {python} and {devices.gpus[0]}")
-        with self._installed(wheel, python, gpu=True) as place:
-            place.run(self.job.settings.gpu_test)
+        self.log.start_stage(f"gpu-test on {python} and {devices.gpus[0]}")
+        with self._install(wheel, python, gpu=True) as environment:
+            environment.run(self.job.settings.gpu_test)
+        distinct_gpus = dict.fromkeys(str(gpu) for gpu in devices.gpus)
         return WheelTest(
             kind="gpu-test",
             python=python,
             sha256=file_sha256(wheel),
-            gpu=", ".join(dict.fromkeys(map(str, devices.gpus))),
+            gpu=", ".join(distinct_gpus),
             driver=str(devices.driver),
         )
 
     def all_tests(self, wheel: Path, report: Report) -> tuple[WheelTest, ...]:
-        """The GPU's too, where this machine has one that the wheel is for."""
-        runs = [run for python in self.pythons(wheel) for run in self.test(wheel, python)]
-        if self.job.settings.gpu_test and _served(devices := find_devices(), report):
-            runs += [self.gpu_test(wheel, python, devices) for python in self.pythons(wheel)]
+        """Run `test` on each Python. Run `gpu-test` too, if the wheel runs on this machine."""
+        pythons = self._pythons_for(wheel)
+        runs = []
+        for python in pythons:
+            runs += self.test(wheel, python)
+        if self.job.settings.gpu_test:
+            devices = find_devices()
+            if _runs_on_every_gpu(report, devices):
+                runs += [self.gpu_test(wheel, python, devices) for python in pythons]
         return tuple(runs)
 
-    def _installed(
+    def _pythons_for(self, wheel: Path) -> list[PythonVersion]:
+        return [python for python in self.job.python if python.can_install(wheel.name)]
+
+    def _install(
         self, wheel: Path, python: PythonVersion, *, gpu: bool
-    ) -> AbstractContextManager[Installed]:
+    ) -> AbstractContextManager[WheelEnvironment]:
         interpreter = self.interpreters.get(python)
-        return installed(wheel, self.job, python, self.source, interpreter, self.log, gpu=gpu)
+        return install_wheel(wheel, self.job, python, self.source, interpreter, self.log, gpu=gpu)
 
 
-def _served(devices: Devices, report: Report) -> bool:
-    """Whether this machine has a GPU, and the wheel can run on each of them with this driver."""
+def _runs_on_every_gpu(report: Report, devices: Devices) -> bool:
+    """Return whether this machine has GPUs, and the wheel runs on all of them with this driver."""
+    if not devices.gpus:
+        return False
     if not report.compatibility.has_device_code:
-        return bool(devices.gpus)
+        return True
     for gpu in devices.gpus:
         support = report.compatibility.support_for(gpu.capability)
-        if support.verdict is Verdict.NONE or not support.driver or not devices.driver:
+        if support.verdict is Verdict.NONE or not support.driver:
             return False
-        if not meets(devices.driver, support.driver):
+        if not devices.driver or not meets(devices.driver, support.driver):
             return False
-    return bool(devices.gpus)
+    return True

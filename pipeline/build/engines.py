@@ -46,7 +46,7 @@ class Launch:
     """The names of the variables in `env` that a container gets too."""
     readable: Iterable[Path]
     """The folders that a container mounts read-only, besides the package cache."""
-    writable: Iterable[Path]
+    writable: list[Path]
     interpreters: Mapping[PythonVersion, Path]
 
 

@@ -1,60 +1,62 @@
-"""One job's log: everything that its commands print, and how long each stage took."""
+"""Run a job's commands, and log their output and the time that each stage takes."""
 
 import shlex
 import subprocess
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from threading import Thread
+from typing import TextIO
 
 from pipeline.build.inside.spec import STAGE
+from pipeline.doctor.causes import explain
 from pipeline.doctor.redact import redact
 from pipeline.errors import BuildError
 from pipeline.progress import Progress
 
 _REPLAYED_LINES = 40
 _HEARTBEAT_SECONDS = 60
-# The command gets a process group of its own, which ends when we close the pipe or are killed.
-_TIED_TO_US = 'exec 9<&0 </dev/null; (cat <&9; kill 0) >/dev/null 2>&1 & exec "$@" 9<&-'
+# Each command runs in a new process group, through this script. A background `cat` waits on our
+# stdin pipe. When we close the pipe or are killed, `cat` ends and the whole group is killed.
+_END_WITH_PARENT = 'exec 9<&0 </dev/null; (cat <&9; kill 0) >/dev/null 2>&1 & exec "$@" 9<&-'
 
 
 class Log:
     def __init__(
         self, path: Path, progress: Progress, verbose: bool = False, secrets: Sequence[str] = ()
     ) -> None:
-        """`secrets` names the variables to mask, besides those that are named like secrets."""
+        """Start an empty log file.
+
+        `secrets` names variables to mask. Those whose names look like secrets are always masked.
+        """
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"")
         self.path = path
         self.progress = progress
         self.verbose = verbose
         self._secrets = secrets
-        self._marks: list[tuple[str, float]] = []
+        self._stage_names: list[str] = []
+        self._stage_starts: list[float] = []
 
-    def stage(self, name: str) -> None:
-        self._marks.append((name, time.monotonic()))
+    def start_stage(self, name: str) -> None:
+        self._stage_names.append(name)
+        self._stage_starts.append(time.monotonic())
         self.progress.step(f"  {name}")
 
-    def stages(self) -> list[tuple[str, float]]:
-        """Each stage so far, with its seconds."""
-        ends = [start for _, start in self._marks[1:]] + [time.monotonic()]
-        return [(name, end - start) for (name, start), end in zip(self._marks, ends, strict=True)]
+    def stage_times(self) -> list[tuple[str, float]]:
+        """List the name and the seconds of each stage so far."""
+        ends = [*self._stage_starts[1:], time.monotonic()]
+        stages = zip(self._stage_names, self._stage_starts, ends, strict=True)
+        return [(name, end - start) for name, start, end in stages]
 
-    def run(
-        self,
-        command: Sequence[str | Path],
-        cwd: Path,
-        env: Mapping[str, str],
-        fix: str | None = None,
-    ) -> None:
-        """Quiet when it works. When it fails, the error replays the end of its output."""
-        tail: deque[str] = deque(maxlen=_REPLAYED_LINES)
-        said = time.monotonic()
+    def run(self, command: Sequence[str | Path], cwd: Path, env: Mapping[str, str]) -> None:
+        """Run a command quietly. If it fails, raise BuildError with the end of its output."""
         with (
             self.path.open("a", encoding="utf-8", buffering=1) as file,
             subprocess.Popen(
-                ["sh", "-c", _TIED_TO_US, "sh", *command],
+                ["sh", "-c", _END_WITH_PARENT, "sh", *command],
                 cwd=cwd,
                 env=env,
                 stdin=subprocess.PIPE,
@@ -65,30 +67,55 @@ class Log:
                 errors="replace",
             ) as process,
         ):
-            assert process.stdin and process.stdout
-            # What the command left running would hold its output open.
-            Thread(target=_end_after, args=(process,), daemon=True).start()
+            assert process.stdout
+            Thread(target=_kill_leftovers_on_exit, args=(process,), daemon=True).start()
             file.write(redact(f"$ {shlex.join(map(str, command))}\n", self._secrets))
-            for line in process.stdout:
-                # A short secret may be a part of the mark.
-                mark = STAGE if line.startswith(STAGE) else ""
-                line = mark + redact(line.removeprefix(mark), self._secrets).rstrip()
-                file.write(f"{line}\n")
-                if line.startswith(STAGE):
-                    self.stage(line.removeprefix(STAGE))
-                    tail.clear()
-                elif line:
-                    tail.append(line[:1000])
-                    if self.verbose or time.monotonic() - said > _HEARTBEAT_SECONDS:
-                        said = time.monotonic()
-                        self.progress.step(f"    | {line if self.verbose else line[:90]}")
-            code = process.wait()
-        if code:
-            lines = [f"{self._marks[-1][0]} failed; its output ends:", *(f"| {x}" for x in tail)]
-            raise BuildError("\n".join(lines), fix, self.path)
+            last_lines = self._copy_output(process.stdout, file)
+            exit_code = process.wait()
+        if exit_code:
+            lines = [f"{self._stage_names[-1]} failed; its output ends:"]
+            lines += [f"| {line}" for line in last_lines]
+            raise BuildError("\n".join(lines), log=self.path)
+
+    def _copy_output(self, output: Iterable[str], file: TextIO) -> deque[str]:
+        """Copy a command's output into the log, and return the last lines of its last stage."""
+        last_lines: deque[str] = deque(maxlen=_REPLAYED_LINES)
+        last_shown = time.monotonic()
+        for raw_line in output:
+            # The stage prefix is not masked, because a short secret may be a part of it.
+            prefix = STAGE if raw_line.startswith(STAGE) else ""
+            line = prefix + redact(raw_line.removeprefix(prefix), self._secrets).rstrip()
+            file.write(f"{line}\n")
+            if line.startswith(STAGE):
+                self.start_stage(line.removeprefix(STAGE))
+                last_lines.clear()
+            elif line:
+                last_lines.append(line[:1000])
+                if self.verbose:
+                    self.progress.step(f"    | {line}")
+                elif time.monotonic() - last_shown > _HEARTBEAT_SECONDS:
+                    last_shown = time.monotonic()
+                    self.progress.step(f"    | {line[:90]}")
+        return last_lines
 
 
-def _end_after(process: subprocess.Popen[str]) -> None:
+def _kill_leftovers_on_exit(process: subprocess.Popen[str]) -> None:
+    """Kill what the command leaves running, because that would keep its output open."""
     process.wait()
     assert process.stdin
     process.stdin.close()
+
+
+@contextmanager
+def explaining_failures() -> Iterator[None]:
+    """Add to a BuildError the path of its log, and the first known cause that the log shows."""
+    try:
+        yield
+    except BuildError as error:
+        if error.log:
+            causes = explain(error.log)
+            if causes:
+                error.message += f"\ncause: {causes[0].message}"
+                error.fix = causes[0].fix
+            error.message += f"\nlog:   {error.log}"
+        raise

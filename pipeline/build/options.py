@@ -1,4 +1,4 @@
-"""The choices about a build that are not the recipe's."""
+"""Define the settings of a build that come from the command line, and not from the recipe."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,9 +12,11 @@ class BuildOptions:
     out: Path = Path("dist")
     engine: str = "auto"
     cache: bool = True
+    """Whether to use the compile cache."""
     verbose: bool = False
     interpreters: dict[PythonVersion, Path] = field(default_factory=dict)
-    """By version: the interpreters that the user named."""
+    """The interpreters that the user gave by path."""
     shard: Shard | None = None
-    """Compile share K of N, counted from 1, and make no wheel."""
+    """If this is set, the build compiles only that share of the kernels, and makes no wheel."""
     from_shards: Path | None = None
+    """A folder of shards to add to the compile cache before the build starts."""

@@ -1,4 +1,4 @@
-"""The `--out` folder, which holds passing wheels and no others."""
+"""Manage the `--out` folder. It holds only wheels that have passed the gate and their tests."""
 
 import shutil
 from pathlib import Path
@@ -8,27 +8,29 @@ from pipeline.plan.release_date import ReleaseDate
 from pipeline.record import SUFFIX, WheelRecord, read_records, write_record
 
 
-def clear_stale(out: Path, recipe: str, job: Job, release_date: ReleaseDate) -> None:
-    """Remove the wheels that this build is to replace, so that none outlives its failure."""
+def remove_stale_wheels(out: Path, recipe: str, job: Job, release_date: ReleaseDate) -> None:
+    """Remove the wheels that this build will replace, so that a failed build leaves no old one."""
     for wheel, record in read_records(out / recipe / job.id, recipe).items():
-        if (
-            set(record.pythons) & set(job.python)
-            or ReleaseDate(record.date, record.build) != release_date
-        ):
+        same_python = any(python in job.python for python in record.pythons)
+        other_release = ReleaseDate(record.date, record.build) != release_date
+        if same_python or other_release:
             wheel.unlink()
             Path(f"{wheel}{SUFFIX}").unlink()
 
 
 def make_out(out: Path) -> None:
+    """Create the folder if it is missing, and make git ignore it."""
     if not out.exists():
         out.mkdir(parents=True, exist_ok=True)
         (out / ".gitignore").write_text("*\n", encoding="utf-8")
 
 
-def land(out: Path, wheel: Path, record: WheelRecord) -> Path:
+def add_wheel(out: Path, wheel: Path, record: WheelRecord) -> Path:
+    """Copy the wheel and its record into the folder, and return the wheel's new path."""
     make_out(out)
     target = out / record.recipe / record.job / wheel.name
     target.parent.mkdir(parents=True, exist_ok=True)
+    # The wheel gets its name last, so it is never seen half copied or without its record.
     partial = target.with_name(f".{target.name}.copying")
     try:
         shutil.copyfile(wheel, partial)

@@ -1,19 +1,25 @@
-"""How many compilers to run at once."""
+"""Choose how many compilers run at once."""
 
 from typing import NamedTuple
 
 _BYTES_PER_PASS = 3 << 30
-"""What one arch's pass over a template-heavy file may take."""
+"""The memory that nvcc may need to compile a template-heavy file for one arch."""
+_MAX_THREADS = 4
 
 
 class Parallelism(NamedTuple):
     jobs: int
+    """How many files are compiled at once."""
     threads: int
-    """For nvcc's `--threads`: how many archs of one file are compiled at once."""
+    """How many archs of one file are compiled at once. This is nvcc's `--threads`."""
 
 
 def choose_parallelism(cores: int, memory: int, max_jobs: str | None = None) -> Parallelism:
-    """`max_jobs` is the user's MAX_JOBS, which stands."""
-    passes = max(1, memory // _BYTES_PER_PASS)
-    jobs = max(1, int(max_jobs)) if max_jobs and max_jobs.isdecimal() else min(cores, passes)
-    return Parallelism(jobs, max(1, min(4, cores, passes // jobs)))
+    """Fit the compilers into the cores and the memory. The user's MAX_JOBS overrides `jobs`."""
+    passes_that_fit = max(1, memory // _BYTES_PER_PASS)
+    if max_jobs and max_jobs.isdecimal():
+        jobs = max(1, int(max_jobs))
+    else:
+        jobs = min(cores, passes_that_fit)
+    threads = min(_MAX_THREADS, cores, passes_that_fit // jobs)
+    return Parallelism(jobs, max(1, threads))

@@ -1,9 +1,11 @@
-"""Building jobs: gather, compile, repair, gate, test, and only then hand the wheels over."""
+"""Build jobs. A wheel reaches the output folder only after it has passed the gate and its tests.
+
+Each job gathers its inputs, runs the steps in `inside` through an engine, and stamps the wheels.
+"""
 
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,7 +16,8 @@ from pipeline.build.check_wheel import WheelChecker
 from pipeline.build.engines import Launch, open_engine
 from pipeline.build.inputs import Inputs, gather_inputs
 from pipeline.build.inside.results import WheelResult
-from pipeline.build.log import Log
+from pipeline.build.inside.spec import Shard
+from pipeline.build.log import Log, explaining_failures
 from pipeline.build.make_record import make_record
 from pipeline.build.make_spec import make_spec
 from pipeline.build.options import BuildOptions
@@ -22,7 +25,6 @@ from pipeline.build.repair import stamp_wheel
 from pipeline.build.secrets import withheld_as_secrets, without_secrets
 from pipeline.build.workspace import Workspace, open_workspace
 from pipeline.cache import cache_dir
-from pipeline.doctor.causes import explain
 from pipeline.errors import BuildError, UsageError
 from pipeline.gate.report import Report
 from pipeline.plan.axes import INSTALLED_TORCH, PythonVersion
@@ -42,133 +44,121 @@ class JobResult:
     engine: str
     log: Path
     stages: list[tuple[str, float]]
+    """The name and the seconds of each stage."""
     compile: CompileReport
     wheels: dict[Path, WheelRecord] = field(default_factory=dict)
+    """The wheels in the output folder. A shard makes none."""
     reports: tuple[Report, ...] = ()
+    """The gate's report on each wheel, in the same order."""
 
 
 def each_job(
     plan: Plan, source: Source, release_date: ReleaseDate, options: BuildOptions, progress: Progress
 ) -> Iterator[JobResult]:
-    """Build each job in turn. The first that fails raises BuildError, and leaves no wheel."""
+    """Build each job in turn. The first job that fails raises BuildError, and leaves no wheel."""
     repository = source.record.repository
     if repository and repository.dirty and os.environ.get("GITHUB_ACTIONS"):
         progress.warn("a step has changed the checkout, so a release will refuse these wheels")
     jobs = [with_installed_torch(job, options.interpreters) for job in plan.jobs]
     for job in jobs:
         project.require_supported_pythons(source.original / job.settings.package_dir, job)
-    if withheld := withheld_as_secrets(plan):
+    withheld = withheld_as_secrets(plan)
+    if withheld:
         progress.step(
             f"withheld from the build as secrets: {', '.join(withheld)}"
             " (to pass one, name it in the recipe's pass-env)"
         )
     for job in jobs:
-        progress.step(f"{job.id}: Python {job.python_list}")
-        with open_workspace(plan.recipe.name, job.id, progress) as workspace:
-            path = cache_dir() / "logs" / plan.recipe.name / f"{job.id}.log"
-            log = Log(path, progress, options.verbose, plan.recipe.workflow.secrets)
-            with explained():
-                result = _build(plan, job, release_date, source, options, workspace, log)
-        yield result
+        yield _run_job(plan, job, source, release_date, options, progress)
 
 
 def with_installed_torch(job: Job, interpreters: Mapping[PythonVersion, Path]) -> Job:
-    """The job with the version that `torch: installed` stands for."""
+    """Replace a job's `torch: installed` with the version that its interpreters have."""
     if job.torch != INSTALLED_TORCH:
         return job
-    if not interpreters.keys() >= set(job.python):
+    if not all(python in interpreters for python in job.python):
         fix = "give that environment's interpreter, as in --python $CONDA_PREFIX/bin/python"
         raise UsageError("torch: installed builds against the torch of one environment", fix)
     versions = {installed_torch(interpreters[python]) for python in job.python}
     if len(versions) > 1:
-        message = (
-            f"those environments have different torches: {', '.join(sorted(map(str, versions)))}"
-        )
+        listed = ", ".join(sorted(str(version) for version in versions))
+        message = f"those environments have different torch versions: {listed}"
         raise UsageError(message, "build for one at a time")
     return labelled(replace(job, torch=versions.pop()))
 
 
-@contextmanager
-def explained() -> Iterator[None]:
-    """Add to a failure the cause that its log shows."""
-    try:
-        yield
-    except BuildError as error:
-        if error.log:
-            for cause in explain(error.log)[:1]:
-                error.message += f"\ncause: {cause.message}"
-                error.fix = cause.fix
-            error.message += f"\nlog:   {error.log}"
-        raise
-
-
-def _build(
+def _run_job(
     plan: Plan,
     job: Job,
-    release_date: ReleaseDate,
     source: Source,
+    release_date: ReleaseDate,
     options: BuildOptions,
-    workspace: Workspace,
-    log: Log,
+    progress: Progress,
 ) -> JobResult:
-    name = plan.recipe.name
-    engine = open_engine(options.engine, job, log.progress)
-    log.stage(f"tools for the {engine.name} engine")
-    inputs = gather_inputs(plan, job, release_date, source, engine, options, log.progress)
-    if options.shard:
-        started = time.time() - 1  # some file systems keep whole seconds
-        compiled = _compile(inputs, workspace, log)
-        output_folder.make_out(options.out)
-        export = options.out / "shards" / job.id / str(options.shard.number)
-        compile_cache.export_shard(inputs.store, started, job, export)
-        return JobResult(job, engine.name, log.path, log.stages(), compiled)
+    progress.step(f"{job.id}: Python {job.python_list}")
+    with open_workspace(plan.recipe.name, job.id, progress) as workspace, explaining_failures():
+        path = cache_dir() / "logs" / plan.recipe.name / f"{job.id}.log"
+        log = Log(path, progress, options.verbose, plan.recipe.workflow.secrets)
+        engine = open_engine(options.engine, job, progress)
+        log.start_stage(f"tools for the {engine.name} engine")
+        inputs = gather_inputs(plan, job, release_date, source, engine, options, progress)
+        if options.shard:
+            return _build_shard(inputs, options.shard, workspace, log)
+        return _build_wheels(inputs, workspace, log)
 
-    output_folder.clear_stale(options.out, name, job, release_date)
-    compiled = _compile(inputs, workspace, log)
-    wheels = _finish(inputs, workspace, log)
 
-    checker = WheelChecker(job, source, options.interpreters, log)
-    reports = {wheel: checker.gate(wheel, release_date) for wheel in wheels}
+def _build_shard(inputs: Inputs, shard: Shard, workspace: Workspace, log: Log) -> JobResult:
+    """Compile one share of the kernels, and export its cache entries to the output folder."""
+    job, out = inputs.job, inputs.options.out
+    started = time.time() - 1  # Some file systems store times in whole seconds.
+    compile_report = _run_engine(inputs, workspace, log)
+    output_folder.make_out(out)
+    export = out / "shards" / job.id / str(shard.number)
+    compile_cache.export_shard(inputs.store, started, job, export)
+    return JobResult(job, inputs.engine.name, log.path, log.stage_times(), compile_report)
+
+
+def _build_wheels(inputs: Inputs, workspace: Workspace, log: Log) -> JobResult:
+    job, out = inputs.job, inputs.options.out
+    output_folder.remove_stale_wheels(out, inputs.plan.recipe.name, job, inputs.release_date)
+    compile_report = _run_engine(inputs, workspace, log)
+    records = _stamp_wheels(inputs, workspace, log)
+    _require_wheel_for_each_python(job, records, log)
+
+    checker = WheelChecker(job, inputs.source, inputs.options.interpreters, log)
+    reports = {wheel: checker.gate(wheel, inputs.release_date) for wheel in records}
     for wheel, report in reports.items():
-        tests = checker.all_tests(wheel, report)
-        wheels[wheel] = wheels[wheel].model_copy(update={"gate": report.to_json(), "tests": tests})
-    landed = {
-        output_folder.land(options.out, wheel, record): record for wheel, record in wheels.items()
-    }
+        evidence = {"tests": checker.all_tests(wheel, report), "gate": report.to_json()}
+        records[wheel] = records[wheel].model_copy(update=evidence)
+
+    wheels = {}
+    for wheel, record in records.items():
+        path = output_folder.add_wheel(out, wheel, record)
+        wheels[path] = record
     return JobResult(
-        job, engine.name, log.path, log.stages(), compiled, landed, tuple(reports.values())
+        job=job,
+        engine=inputs.engine.name,
+        log=log.path,
+        stages=log.stage_times(),
+        compile=compile_report,
+        wheels=wheels,
+        reports=tuple(reports.values()),
     )
 
 
-def _compile(inputs: Inputs, workspace: Workspace, log: Log) -> CompileReport:
+def _run_engine(inputs: Inputs, workspace: Workspace, log: Log) -> CompileReport:
+    """Fill the workspace, and let the engine run the build steps in it."""
     job, options = inputs.job, inputs.options
-    log.stage("source")
+    log.start_stage("source")
     inputs.source.copy(workspace.project)
     if options.from_shards:
-        found = compile_cache.import_shards(options.from_shards, job, inputs.store)
-        log.progress.step(f"  {found} shards found; what they lack is compiled here")
+        count = compile_cache.import_shards(options.from_shards, job, inputs.store)
+        log.progress.step(f"  {count} shards found; what they lack is compiled here")
 
-    remote = compile_cache.remote_store_variables() if options.cache else {}
-    env = without_secrets(job.settings.pass_env) | uv_variables() | remote
-    writable = []
-    if inputs.engine.image:
-        # Apart from this machine's, which a killed container would leave root's files in.
-        env["UV_CACHE_DIR"] = str(cache_dir() / "uv-container")
-        Path(env["UV_CACHE_DIR"]).mkdir(exist_ok=True)
-        env["UV_LINK_MODE"] = "copy"
-        writable = [workspace.results, inputs.store, Path(env["UV_CACHE_DIR"])]
-    workspace.add_steps(make_spec(inputs, workspace, writable))
-    launch = Launch(
-        job=job,
-        workspace=workspace,
-        build_tools=inputs.build_tools,
-        env=env,
-        forwarded=(*job.settings.pass_env, *remote, "UV_CACHE_DIR", "UV_LINK_MODE"),
-        readable={path for supply in inputs.supplies.values() for path in supply.mounts},
-        writable=writable,
-        interpreters=options.interpreters,
-    )
+    launch = _prepare_launch(inputs, workspace)
+    workspace.add_steps(make_spec(inputs, workspace, launch.writable))
     inputs.engine.run(launch, log)
+
     compile_cache.trim(inputs.store, job.settings.cache_size)
     report = compile_cache.read_report(workspace.results)
     if report.ccache:
@@ -179,26 +169,57 @@ def _compile(inputs: Inputs, workspace: Workspace, log: Log) -> CompileReport:
     return report
 
 
-def _finish(inputs: Inputs, workspace: Workspace, log: Log) -> dict[Path, WheelRecord]:
-    log.stage("stamp and compress")
-    wheels = {}
-    for handed in sorted(workspace.repaired.glob("*.whl")):
-        result = WheelResult.read(workspace.results, handed)
-        repaired = handed.rename(handed.with_name(result.file))
-        supply = inputs.supplies[PythonVersion.parse(result.python)]
+def _prepare_launch(inputs: Inputs, workspace: Workspace) -> Launch:
+    pass_env = inputs.job.settings.pass_env
+    remote_store = compile_cache.remote_store_variables() if inputs.options.cache else {}
+    env = without_secrets(pass_env) | uv_variables() | remote_store
+    writable = []
+    if inputs.engine.image:
+        # A container gets a separate uv cache. If it is killed, it leaves files that root owns.
+        uv_cache = cache_dir() / "uv-container"
+        uv_cache.mkdir(exist_ok=True)
+        env["UV_CACHE_DIR"] = str(uv_cache)
+        env["UV_LINK_MODE"] = "copy"
+        writable = [workspace.results, inputs.store, uv_cache]
+    readable: set[Path] = set()
+    for supply in inputs.supplies.values():
+        readable.update(supply.mounts)
+    return Launch(
+        job=inputs.job,
+        workspace=workspace,
+        build_tools=inputs.build_tools,
+        env=env,
+        forwarded=(*pass_env, *remote_store, "UV_CACHE_DIR", "UV_LINK_MODE"),
+        readable=readable,
+        writable=writable,
+        interpreters=inputs.options.interpreters,
+    )
+
+
+def _stamp_wheels(inputs: Inputs, workspace: Workspace, log: Log) -> dict[Path, WheelRecord]:
+    """Stamp and compress the repaired wheels, and return each with its record."""
+    log.start_stage("stamp and compress")
+    records = {}
+    for path in sorted(workspace.repaired.glob("*.whl")):
+        result = WheelResult.read(workspace.results, path)
+        # The repair step may have given the wheel another name, for cibuildwheel's sake.
+        repaired = path.rename(path.with_name(result.file))
         wheel = stamp_wheel(
             repaired,
             result.repair,
             inputs.job,
             inputs.release_date,
-            supply,
+            inputs.supplies[PythonVersion.parse(result.python)],
             workspace.finished,
             inputs.epoch,
         )
         repaired.unlink()
-        wheels[wheel] = make_record(inputs, wheel, result)
-    served = {python for record in wheels.values() for python in record.pythons}
-    for python in set(inputs.job.python) - served:
-        message = f"the build gave no wheel that Python {python} can install"
-        raise BuildError(message, "check the tags that the project's backend sets", log.path)
-    return wheels
+        records[wheel] = make_record(inputs, wheel, result)
+    return records
+
+
+def _require_wheel_for_each_python(job: Job, records: dict[Path, WheelRecord], log: Log) -> None:
+    for python in job.python:
+        if not any(python in record.pythons for record in records.values()):
+            message = f"the build gave no wheel that Python {python} can install"
+            raise BuildError(message, "check the tags that the project's backend sets", log.path)

@@ -1,6 +1,6 @@
-"""Build, repair, gate and test each selected job that this machine can run.
+"""Build, repair, check and test the wheels of each selected job that this machine can run.
 
-A passing wheel lands under --out, with its build record beside it. A failed one never does.
+A wheel that passes is put in the --out folder, next to its build record. A wheel that fails is not.
 
 examples:
   pipeline build matrix/demo.yml
@@ -33,15 +33,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     shards.add_argument(
         "--shard",
         metavar="K/N",
-        type=_shard,
-        help="compile share K of N of the kernels into DIR/shards, and make no wheel",
+        type=_parse_shard,
+        help="compile only part K of N of the kernels, into shards/ under --out; make no wheel",
     )
     shards.add_argument(
-        "--from-shards", metavar="DIR", type=Path, help="start from the shards under this folder"
+        "--from-shards",
+        metavar="DIR",
+        type=Path,
+        help="reuse the kernels that --shard compiled, from this folder",
     )
 
 
-def _shard(text: str) -> Shard:
+def _parse_shard(text: str) -> Shard:
     from pipeline.build.inside.spec import Shard
 
     match = re.fullmatch(r"([0-9]+)/([0-9]+)", text)
@@ -51,66 +54,69 @@ def _shard(text: str) -> Shard:
 
 
 def run(args: argparse.Namespace) -> int:
+    from pipeline.build.build import build_wheels
     from pipeline.build.check_wheel import GateError
-    from pipeline.build.run import each_job
     from pipeline.gate import render
     from pipeline.plan.release_date import ReleaseDate, today
-    from pipeline.source.snapshot import snapshot
+
+    def show_job(job: JobResult) -> None:
+        _print_times(job)
+        for wheel, report in zip(job.wheels, job.reports, strict=True):
+            output.append_to_summary(render.markdown(report))
+            if not args.json:
+                print(f"\n{render.terminal(report, output.paint)}\n{wheel}\n", flush=True)
 
     if args.no_cache and (args.shard or args.from_shards):
-        raise UsageError("shards hand on their work through the cache", "leave out --no-cache")
+        raise UsageError("--shard and --from-shards need the compile cache", "leave out --no-cache")
     release_date = ReleaseDate(args.date or today(), args.build or 0)
     plan = options.here(options.selected_plan(args))
-    chosen = replace(options.build_options(args), shard=args.shard, from_shards=args.from_shards)
-    results, progress = [], output.Stderr()
+    build_options = replace(
+        options.build_options(args), shard=args.shard, from_shards=args.from_shards
+    )
     try:
-        with snapshot(plan, [chosen.out], progress) as source:
-            for result in each_job(plan, source, release_date, chosen, progress):
-                results.append(result)
-                _print_times(result)
-                for wheel, report in zip(result.wheels, result.reports, strict=True):
-                    output.append_to_summary(render.markdown(report))
-                    if not args.json:
-                        print(f"\n{render.terminal(report, output.paint)}\n{wheel}\n", flush=True)
+        result = build_wheels(plan, release_date, build_options, output.Stderr(), show_job)
     except GateError as error:
         output.append_to_summary(render.markdown(error.report))
         raise
     if args.json:
-        output.print_json({"ok": True, "jobs": list(map(_as_json, results))})
+        output.print_json({"ok": True, "jobs": [_job_as_json(job) for job in result.jobs]})
     return 0
 
 
-def _print_times(result: JobResult) -> None:
+def _print_times(job: JobResult) -> None:
+    # Add up the stages of all Pythons: "build for 3.11" and "build for 3.12" become "build".
     stages: dict[str, float] = {}
-    for name, seconds in result.stages:
+    for name, seconds in job.stages:
         kind = re.sub(" (for|on) .*", "", name)
         stages[kind] = stages.get(kind, 0) + seconds
-    compiled = result.compile
+    compiled = job.compile
     lines = [
-        f"done in {sum(stages.values()):.1f} s: " + _times(stages.items()),
+        f"done in {sum(stages.values()):.1f} s: {_times_as_text(stages.items())}",
         f"cache hits: {compiled.hits}, misses: {compiled.misses}, "
         f"uncacheable: {compiled.uncached}, kernels compiled: {compiled.kernels_compiled}",
-        *([f"slowest: {_times(compiled.slowest)}"] if compiled.slowest else []),
-        f"log: {result.log}",
     ]
+    if compiled.slowest:
+        lines.append(f"slowest: {_times_as_text(compiled.slowest)}")
+    lines.append(f"log: {job.log}")
     output.Stderr().step("\n".join(f"  {line}" for line in lines))
 
 
-def _times(pairs: Iterable[tuple[str, float]]) -> str:
-    return ", ".join(f"{name} {seconds:.1f} s" for name, seconds in pairs if seconds >= 0.05)
+def _times_as_text(times: Iterable[tuple[str, float]]) -> str:
+    return ", ".join(f"{name} {seconds:.1f} s" for name, seconds in times if seconds >= 0.05)
 
 
-def _as_json(result: JobResult) -> dict[str, object]:
-    def timed(pairs: Iterable[tuple[str, float]]) -> list[dict[str, object]]:
-        return [{"name": name, "seconds": round(seconds, 2)} for name, seconds in pairs]
+def _times_as_json(times: Iterable[tuple[str, float]]) -> list[dict[str, object]]:
+    return [{"name": name, "seconds": round(seconds, 2)} for name, seconds in times]
 
+
+def _job_as_json(result: JobResult) -> dict[str, object]:
     return {
         "id": result.job.id,
         "engine": result.engine,
-        "reused": False,  # no wheel is, and the key stays for the programs that read it
+        "reused": False,  # Wheels are never reused. The key stays for the programs that read it.
         "log": str(result.log),
-        "stages": timed(result.stages),
-        "compile": asdict(result.compile) | {"slowest": timed(result.compile.slowest)},
+        "stages": _times_as_json(result.stages),
+        "compile": asdict(result.compile) | {"slowest": _times_as_json(result.compile.slowest)},
         "wheels": [
             {"path": str(wheel), **record.model_dump(mode="json")}
             for wheel, record in result.wheels.items()

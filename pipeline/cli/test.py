@@ -1,6 +1,6 @@
-"""Install built wheels in fresh environments, and run the recipe's test or gpu-test.
+"""Install built wheels in new environments, and run the recipe's test or gpu-test.
 
-Each passed run is added to the wheel's build record, and so to the release's manifest.
+Each run that passes is added to the wheel's build record. A release copies it into its manifest.
 
 example:
   pipeline test matrix/demo.yml --gpu --out dist
@@ -14,27 +14,31 @@ from pipeline.cli import options, output
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_selection(parser)
     options.add_out(parser)
-    parser.add_argument("--gpu", action="store_true", help="run gpu-test; no visible GPU fails")
+    parser.add_argument(
+        "--gpu", action="store_true", help="run gpu-test instead of test; fail if no GPU is visible"
+    )
     options.add_verbose(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.build.retest import retest
+    from pipeline.build.test import WheelTestOptions, run_wheel_tests
     from pipeline.gate import render
-    from pipeline.gate.verify import verify_wheel
 
     plan = options.here(options.selected_plan(args))
-    interpreters = options.interpreters(args)
-    tested = retest(
-        plan, args.out, interpreters, output.Stderr(), gpu=args.gpu, verbose=args.verbose
+    test_options = WheelTestOptions(
+        out=args.out,
+        interpreters=options.interpreters(args),
+        gpu=args.gpu,
+        verbose=args.verbose,
+        with_reports=output.has_summary(),
     )
-    if output.has_summary():
-        for wheel in tested:
-            output.append_to_summary(render.markdown(verify_wheel(wheel)))
+    result = run_wheel_tests(plan, test_options, output.Stderr())
+    for report in result.reports:
+        output.append_to_summary(render.markdown(report))
     if args.json:
-        wheels = [record.model_dump(include={"file", "tests"}) for record in tested.values()]
+        wheels = [record.model_dump(include={"file", "tests"}) for record in result.wheels.values()]
         output.print_json({"ok": True, "wheels": wheels})
     else:
-        for wheel in tested:
+        for wheel in result.wheels:
             print(f"{output.paint('passed', 'green')} {wheel}")
     return 0
