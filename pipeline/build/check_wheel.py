@@ -35,6 +35,7 @@ class WheelChecker:
     """Checks the wheels of one job. A check that fails raises BuildError."""
 
     job: Job
+    recipe_root: Path
     source: Source | None
     """The snapshot that has the recipe's `test-sources`."""
     interpreters: Mapping[PythonVersion, Path]
@@ -98,7 +99,9 @@ class WheelChecker:
         self, wheel: Path, python: PythonVersion, *, gpu: bool
     ) -> AbstractContextManager[WheelEnvironment]:
         interpreter = self.interpreters.get(python)
-        return install_wheel(wheel, self.job, python, self.source, interpreter, self.log, gpu=gpu)
+        return install_wheel(
+            wheel, self.job, self.recipe_root, python, self.source, interpreter, self.log, gpu=gpu
+        )
 
 
 def _runs_on_every_gpu(report: Report, devices: Devices) -> bool:

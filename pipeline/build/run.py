@@ -125,7 +125,9 @@ def _build_wheels(inputs: Inputs, workspace: Workspace, log: Log) -> JobResult:
     records = _stamp_wheels(inputs, workspace, log)
     _require_wheel_for_each_python(job, records, log)
 
-    checker = WheelChecker(job, inputs.source, inputs.options.interpreters, log)
+    checker = WheelChecker(
+        job, inputs.plan.file.root, inputs.source, inputs.options.interpreters, log
+    )
     reports = {wheel: checker.gate(wheel, inputs.release_date) for wheel in records}
     for wheel, report in reports.items():
         evidence = {"tests": checker.all_tests(wheel, report), "gate": report.to_json()}

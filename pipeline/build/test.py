@@ -59,7 +59,7 @@ def run_wheel_tests(plan: Plan, options: WheelTestOptions, progress: Progress) -
             progress.step(job.id)
             path = cache_dir() / "logs" / plan.recipe.name / f"{job.id}.{options.recipe_key}.log"
             log = Log(path, progress, options.verbose, plan.recipe.workflow.secrets)
-            checker = WheelChecker(job, source, options.interpreters, log)
+            checker = WheelChecker(job, plan.file.root, source, options.interpreters, log)
             for python in job.python:
                 wheel = _find_wheel(records, job.id, python, options.out)
                 with explaining_failures():

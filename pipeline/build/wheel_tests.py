@@ -64,6 +64,7 @@ class WheelEnvironment:
 def install_wheel(
     wheel: Path,
     job: Job,
+    recipe_root: Path,
     python: PythonVersion,
     source: Source | None,
     interpreter: Path | None,
@@ -82,7 +83,7 @@ def install_wheel(
         # A GPU test keeps LD_LIBRARY_PATH, because some machines need it to find their driver.
         if not gpu:
             env.pop("LD_LIBRARY_PATH", None)
-            env |= _link_stub_driver(job, Path(temporary, "driver"), log)
+            env |= _link_stub_driver(job, recipe_root, Path(temporary, "driver"), log)
 
         uv: list[str | Path] = [find_uv_bin(), "--directory", "/"]
         base_python = interpreter or find_python(python)
@@ -141,7 +142,7 @@ def _link_installed_torch(supply: Supply, venv: Path) -> list[str]:
     return ["--excludes", str(excludes)]
 
 
-def _link_stub_driver(job: Job, folder: Path, log: Log) -> dict[str, str]:
+def _link_stub_driver(job: Job, recipe_root: Path, folder: Path, log: Log) -> dict[str, str]:
     """If the machine has no driver, return the variables that load the toolkit's stub instead.
 
     A wheel that links the driver can then be imported, and finds no GPU.
@@ -149,7 +150,7 @@ def _link_stub_driver(job: Job, folder: Path, log: Log) -> dict[str, str]:
     if not job.cuda or ctypes.util.find_library("cuda"):
         return {}
     if job.settings.cuda_home:
-        home = expand_home(job.settings.cuda_home)
+        home = recipe_root / expand_home(job.settings.cuda_home)
     else:
         home = supply_toolkit(job.cuda, log.progress).home
     folder.mkdir()
