@@ -1,6 +1,6 @@
-"""Show what the cache holds, by kind and size; or remove all of it, or some kinds.
+"""Show the size of each kind of content in the cache, or delete that content.
 
-Whatever is removed is fetched or compiled again when a build needs it.
+A later build downloads or compiles the deleted content again if it needs it.
 
 examples:
   pipeline cache
@@ -9,38 +9,55 @@ examples:
 """
 
 import argparse
+from typing import TYPE_CHECKING
 
 from pipeline.cli import output
-from pipeline.errors import UsageError, suggest
+
+if TYPE_CHECKING:
+    from pipeline.build.cache.command import CacheUsage, CleanResult
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", choices=["clean"], help="remove, and do not just show")
-    parser.add_argument("kinds", metavar="KIND", nargs="*", help="what to remove (everything)")
+    parser.add_argument(
+        "action", nargs="?", choices=["clean"], help="delete content instead of showing it"
+    )
+    parser.add_argument(
+        "kinds", metavar="KIND", nargs="*", help="the kinds of content to delete (default: all)"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.build.cache.contents import KINDS, clean, sizes
-    from pipeline.cache import cache_dir
+    from pipeline.build.cache.command import clean_cache, measure_cache
+
+    if args.action == "clean":
+        _print_clean_result(clean_cache(args.kinds), args.json)
+    else:
+        _print_usage(measure_cache(), args.json)
+    return 0
+
+
+def _print_usage(usage: "CacheUsage", as_json: bool) -> None:
     from pipeline.gate.findings import in_bytes
 
-    for kind in args.kinds:
-        if kind not in KINDS:
-            raise UsageError(f"the cache has no kind {kind!r}", suggest(kind, KINDS))
-    held = before = sizes()
-    if args.action:
-        clean(args.kinds or KINDS)
-        held = sizes()
-    total, freed = sum(held.values()), sum(before.values()) - sum(held.values())
-    if args.json:
-        document = {"ok": True, "path": str(cache_dir()), "size": total, "kinds": held}
-        output.print_json(document | ({"freed": freed} if args.action else {}))
-    elif args.action:
-        print(f"freed {in_bytes(freed)}; {in_bytes(total)} are left in {cache_dir()}")
-        if held["downloads"] > before["downloads"]:
-            print("downloads shared some of those files; clean that too to free them")
-    else:
-        rows = [(kind, in_bytes(size), KINDS[kind].holds) for kind, size in held.items()]
-        output.print_table(("kind", "size", "holds"), rows)
-        print(f"{in_bytes(total)} in {cache_dir()}")
-    return 0
+    if as_json:
+        output.print_json(_usage_json(usage))
+        return
+    rows = [(kind.name, in_bytes(kind.size), kind.description) for kind in usage.kinds]
+    output.print_table(("kind", "size", "holds"), rows)
+    print(f"{in_bytes(usage.size)} in {usage.path}")
+
+
+def _print_clean_result(result: "CleanResult", as_json: bool) -> None:
+    from pipeline.gate.findings import in_bytes
+
+    usage = result.after
+    if as_json:
+        output.print_json(_usage_json(usage) | {"freed": result.freed})
+        return
+    print(f"freed {in_bytes(result.freed)}; {in_bytes(usage.size)} are left in {usage.path}")
+    if result.downloads_keep_files:
+        print("downloads shared some of those files; to free them, clean downloads too")
+
+
+def _usage_json(usage: "CacheUsage") -> dict[str, object]:
+    return {"ok": True, "path": str(usage.path), "size": usage.size, "kinds": usage.size_by_kind}

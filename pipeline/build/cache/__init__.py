@@ -1,1 +1,1 @@
-"""Manage the compile cache from outside a build."""
+"""Manage the cache from the host. The code that uses the cache in a build is in `inside`."""
