@@ -8,6 +8,7 @@ import pytest
 
 from pipeline.build.inside import launcher
 from pipeline.build.inside.compilers import launcher_command
+from pipeline.build.inside.nvcc_command import without_ccbin
 from pipeline.build.parallelism import choose_parallelism
 from tests.support.builds import write
 
@@ -54,15 +55,15 @@ def test_a_kill_with_one_job_is_a_failure(tmp_path):
 
 def test_shards_are_even_and_agree_on_generated_files():
     kernels = [f"/src/{number}.cu" for number in range(8)]
-    shares = Counter(launcher.shard_of(Path(name), kernels, 4) for name in kernels)
+    shares = Counter(launcher.choose_shard(Path(name), kernels, 4) for name in kernels)
     assert shares == {1: 2, 2: 2, 3: 2, 4: 2}
-    here, there = (launcher.shard_of(Path(top, "made.cu"), kernels, 4) for top in ("/a", "/b"))
+    here, there = (launcher.choose_shard(Path(top, "made.cu"), kernels, 4) for top in ("/a", "/b"))
     assert here == there
 
 
 def test_a_projects_choice_of_host_compiler_is_removed():
     words = ["-ccbin", "g++", "-O2", "--compiler-bindir=/x", "-ccbin=y", "a.cu"]
-    assert launcher.without_ccbin(words) == ["-O2", "a.cu"]
+    assert without_ccbin(words) == ["-O2", "a.cu"]
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,14 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline.build.inside.compilers import CCACHE_LOG
+from pipeline.build.inside.launcher import CacheResult, CompileRecord
 from pipeline.build.inside.spec import FOR_SCCACHE
 from pipeline.cache import cache_dir, cached_folder
 from pipeline.plan.job import Job
 from pipeline.supply.packages import conda_install
 
+_SLOWEST_FILES_SHOWN = 5
 _EXPORT_MARKER = "shard.json"
 # The variables that choose a remote store, and the credentials that such a store reads.
 _S3, _GITHUB = r"AWS_\w+", r"ACTIONS_(RESULTS_URL|RUNTIME_TOKEN|CACHE_\w+)"
@@ -128,20 +131,29 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def read_report(results: Path) -> CompileReport:
-    units = [json.loads(line) for line in _lines(results / "units.jsonl")]
-    seconds: dict[str, float] = {}
-    for unit in units:
-        seconds[unit["name"]] = seconds.get(unit["name"], 0) + unit["seconds"]
-    counts = Counter(unit["cache"] for unit in units)
+    """Sum up the records that the launcher left in a build's results folder."""
+    records = CompileRecord.read_all(results)
+    counts = Counter(record.cache for record in records)
+    nvcc_records = [record for record in records if record.is_nvcc]
     return CompileReport(
-        hits=counts["hit"],
-        misses=counts["miss"],
-        kernels_compiled=sum(unit["nvcc"] and unit["cache"] != "hit" for unit in units),
-        uncached=counts["uncacheable"],
-        slowest=tuple(sorted(seconds.items(), key=lambda each: -each[1])[:5]),
-        ccache=any(re.search(rb"Command line: .*nvcc", x) for x in _lines(results / "ccache.log")),
+        hits=counts[CacheResult.HIT],
+        misses=counts[CacheResult.MISS],
+        kernels_compiled=sum(record.cache is not CacheResult.HIT for record in nvcc_records),
+        uncached=counts[CacheResult.UNCACHEABLE],
+        slowest=_slowest_files(records),
+        ccache=_ccache_ran_nvcc(results / CCACHE_LOG),
     )
 
 
-def _lines(path: Path) -> list[bytes]:
-    return path.read_bytes().splitlines() if path.exists() else []
+def _slowest_files(records: list[CompileRecord]) -> tuple[tuple[str, float], ...]:
+    seconds_by_file: dict[str, float] = {}
+    for record in records:
+        seconds_by_file[record.name] = seconds_by_file.get(record.name, 0) + record.seconds
+    slowest_first = sorted(seconds_by_file.items(), key=lambda item: item[1], reverse=True)
+    return tuple(slowest_first[:_SLOWEST_FILES_SHOWN])
+
+
+def _ccache_ran_nvcc(log: Path) -> bool:
+    if not log.exists():
+        return False
+    return any(re.search(rb"Command line: .*nvcc", line) for line in log.read_bytes().splitlines())

@@ -1,4 +1,8 @@
-"""Putting our launcher in front of every compiler, with no change to the project."""
+"""Put the launcher in front of every compiler, without changing the project.
+
+Each compiler gets a wrapper script that starts the launcher. The scripts' paths and text are part
+of the cache keys, so a change to them makes every user compile again.
+"""
 
 import hashlib
 import json
@@ -14,89 +18,93 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .launcher import COMPILED_VARIABLE, FLAG_VARIABLE, Settings
+from .launcher import COMPILED_VARIABLE, FLAG_VARIABLE, LAUNCHED_VARIABLE, SETTINGS_FILE, Settings
 from .spec import Spec
-from .store import COURIER_SCRIPT
+from .store import FAKE_COMPILE_LINE
 from .trace import build_tracer
 
+CCACHE_LOG = "ccache.log"
+"""ccache writes this file in the results folder. It shows whether the project called ccache."""
+
 _HOST_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
-_NOTE_A_COMPILE = f'case " $* " in *" -c "*) : > "${{{COMPILED_VARIABLE}:-/dev/null}}";; esac'
+# If the command has -c, this shell line creates the file that COMPILED_VARIABLE names.
+_MARK_COMPILE_LINE = f'case " $* " in *" -c "*) : > "${{{COMPILED_VARIABLE}:-/dev/null}}";; esac'
 
 
 def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
-    """`env`, in which PATH, CC, CXX, CUDACXX and CUDA_HOME all lead to the launcher.
+    """Return a copy of `env` in which PATH, CC, CXX, CUDACXX and CUDA_HOME lead to the launcher.
 
-    Every build system finds its compilers by one of these, while each has its own way, or none,
-    to be given a launcher.
+    Every build system finds its compilers through one of these variables. In contrast, there is
+    no common way to give a build system a compiler launcher, and some have no way at all.
     """
-    env = dict(env)
     folder = Path(spec.scratch, "compilers")
     folder.mkdir(exist_ok=True)
-    found = {name: _which(name, env) for name in _HOST_COMPILERS}
-    c_compiler = found["cc"] or found["gcc"]
-    linker = _which(env.get("CXX", "c++"), env) or found["c++"]
-    chosen = {name: _which(env.get(name, ""), env) for name in ("CC", "CXX")}
-    for variable, real in chosen.items():
-        if real:
-            (folder / variable).mkdir(exist_ok=True)
-            env[variable] = str(_launcher(folder / variable / Path(real).name, real, spec))
-    for name, real in found.items():
-        if real:
-            _launcher(folder / name, real, spec)
-    front, tracer, takes_seed = [str(folder)], None, False
-    compilers = [*found.values(), *chosen.values()]
-    if sys.platform == "linux":  # clang on a Mac assembles by itself
-        compilers.append(_which("as", env))
+    on_path = {name: _find_program(name, env) for name in _HOST_COMPILERS}
+    in_variables = {name: _find_program(env.get(name, ""), env) for name in ("CC", "CXX")}
+    c_compiler = on_path["cc"] or on_path["gcc"]
+    linker = _find_program(env.get("CXX", "c++"), env) or on_path["c++"]
 
+    wrapped_env = dict(env)
+    for variable, compiler in in_variables.items():
+        if compiler:
+            wrapper = _write_wrapper(folder / variable / Path(compiler).name, compiler, spec)
+            wrapped_env[variable] = str(wrapper)
+    for name, compiler in on_path.items():
+        if compiler:
+            _write_wrapper(folder / name, compiler, spec)
+    wrapper_folders = [str(folder)]
+    toolchain = [*on_path.values(), *in_variables.values()]
+    if sys.platform == "linux":  # On a Mac, clang has a built-in assembler.
+        toolchain.append(_find_program("as", env))
+
+    tracer = None
+    nvcc_takes_seed = False
     if env["PIPELINE_FLAVOR"] == "linux-cuda":
-        real_home = Path(env["CUDA_HOME"])
-        home = _toolkit_view(real_home, Path(spec.scratch, "cuda"))
-        nvcc = _launcher(home / "bin" / "nvcc", str(real_home / "bin" / "nvcc"), spec)
-        env |= {"CUDA_HOME": str(home), "CUDA_PATH": str(home), "CUDACXX": str(nvcc)}
-        front.append(str(nvcc.parent))
-        compilers += [str(real_home / "bin" / "nvcc"), spec.nvcc_host]
+        cuda_home = Path(env["CUDA_HOME"])
+        nvcc = cuda_home / "bin" / "nvcc"
+        wrapped_env |= _wrap_nvcc(cuda_home, spec)
+        wrapper_folders.append(str(Path(wrapped_env["CUDACXX"]).parent))
+        toolchain += [str(nvcc), spec.nvcc_host]
         tracer = build_tracer(c_compiler, folder / "trace.so")
-        usage = subprocess.run([real_home / "bin" / "nvcc", "--help"], capture_output=True).stdout
-        takes_seed = b"--frandom-seed" in usage
-        # ccache looks at one arch's pass alone, and so serves stale kernels. Its log tells us
-        # whether the project tried.
-        env |= {"CCACHE_DISABLE": "1", "CCACHE_LOGFILE": str(Path(spec.results, "ccache.log"))}
+        nvcc_takes_seed = _takes_random_seed(nvcc)
+        # Turn ccache off. It checks the compiler pass of only one arch, so it serves stale kernels.
+        wrapped_env["CCACHE_DISABLE"] = "1"
+        wrapped_env["CCACHE_LOGFILE"] = str(Path(spec.results, CCACHE_LOG))
 
     settings = Settings(
         results=spec.results,
         source=spec.source,
-        jobs=_count(env, "MAX_JOBS"),
-        threads=_count(env, "NVCC_THREADS"),
-        toolchain=_identity(compilers),
-        ccbin=spec.nvcc_host and str(_ccbin(folder / "nvcc-host" / "g++", spec, linker)),
+        jobs=_number_or_one(env, "MAX_JOBS"),
+        threads=_number_or_one(env, "NVCC_THREADS"),
+        toolchain=_hash_toolchain(toolchain),
+        ccbin=_write_ccbin(folder / "nvcc-host" / "g++", spec, linker),
         shard=spec.shard,
         store=spec.sccache_env["SCCACHE_DIR"],
         sccache=spec.sccache,
         tracer=tracer,
-        nvcc_takes_seed=takes_seed,
-        remote=_remote(folder / "courier" / "cc", c_compiler, spec),
+        nvcc_takes_seed=nvcc_takes_seed,
+        remote=_remote_store_command(folder / "courier" / "cc", c_compiler, spec),
     )
-    Path(spec.scratch, "launcher.json").write_text(json.dumps(settings._asdict()), encoding="utf-8")
-    env["PATH"] = ":".join((*front, env["PATH"]))
-    return env
+    Path(spec.scratch, SETTINGS_FILE).write_text(json.dumps(settings._asdict()), encoding="utf-8")
+    wrapped_env["PATH"] = ":".join([*wrapper_folders, env["PATH"]])
+    return wrapped_env
 
 
 @contextmanager
-def cache_server(spec: Spec, users_settings: dict[str, str]) -> Iterator[None]:
-    """An sccache server of this build's own."""
+def cache_server(spec: Spec, user_variables: dict[str, str]) -> Iterator[None]:
+    """Run a private sccache server during the `with` block, unless the cache is off."""
     if not spec.sccache:
         yield
         return
-    # In /tmp, since a socket's path may have about a hundred bytes.
+    # Use /tmp, because the path of a socket can be only about a hundred bytes long.
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        address = os.environ["SCCACHE_SERVER_UDS"] = f"{folder}/socket"
-        foreground = {"SCCACHE_START_SERVER": "1", "SCCACHE_NO_DAEMON": "1"}
-        foreground["PIPELINE_LAUNCHED"] = "1"
-        server = subprocess.Popen(
-            [spec.sccache], env=os.environ | users_settings | spec.sccache_env | foreground
-        )
+        address = f"{folder}/socket"
+        os.environ["SCCACHE_SERVER_UDS"] = address
+        env = os.environ | user_variables | spec.sccache_env
+        env |= {"SCCACHE_START_SERVER": "1", "SCCACHE_NO_DAEMON": "1", LAUNCHED_VARIABLE: "1"}
+        server = subprocess.Popen([spec.sccache], env=env)
         try:
-            _wait_for(server, address)
+            _wait_until_listening(server, address)
             yield
         finally:
             if server.poll() is None:
@@ -104,107 +112,137 @@ def cache_server(spec: Spec, users_settings: dict[str, str]) -> Iterator[None]:
                 server.wait()
 
 
-def _count(env: dict[str, str], name: str) -> int:
-    return int(env[name]) if env.get(name, "").isdecimal() else 1
-
-
-def _which(name: str, env: dict[str, str]) -> str | None:
-    """Never ccache under a compiler's name: it and our launcher would call each other."""
-    found = filter(None, (shutil.which(name, path=folder) for folder in env["PATH"].split(":")))
-    return next((path for path in found if "ccache" not in Path(path).resolve().name), None)
-
-
-def _wait_for(server: subprocess.Popen[bytes], address: str) -> None:
-    while server.poll() is None:
-        with socket.socket(socket.AF_UNIX) as probe:
-            if probe.connect_ex(address) == 0:
-                return
-        time.sleep(0.01)
-    raise SystemExit("sccache did not start: check its SCCACHE_* variables, or give --no-cache")
-
-
-def _script(path: Path, text: str) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # CMake and ninja would compile everything again after a compiler's time changed.
-    if not path.exists() or path.read_text(encoding="utf-8") != f"#!/bin/sh\n{text}\n":
-        path.write_text(f"#!/bin/sh\n{text}\n", encoding="utf-8")
-        path.chmod(0o755)
-    return path
+def kernels_by_size(spec: Spec) -> list[str]:
+    """List the source's `.cu` files, largest first. Shared out in this order, shards are even."""
+    files = [path for path in Path(spec.source).rglob("*.cu") if path.is_file()]
+    files.sort(key=lambda path: (-path.stat().st_size, path))
+    return [str(path.resolve()) for path in files]
 
 
 def launcher_command(python: Path) -> list[str]:
-    """Isolated, since it runs in the project's folders and with the project's variables."""
-    depth = __package__.count(".") + 1
+    """Return the command that starts the launcher.
+
+    Python runs in isolated mode, because it starts in the project's folders and environment.
+    """
+    package_depth = __package__.count(".") + 1
+    import_root = str(Path(__file__).parents[package_depth])
     code = (
-        f"import sys; sys.path.append({str(Path(__file__).parents[depth])!r}); "
+        f"import sys; sys.path.append({import_root!r}); "
         f"from {__package__}.launcher import main; sys.exit(main())"
     )
     return [str(python), "-IS", "-c", code]
 
 
-def _launcher(path: Path, real: str, spec: Spec) -> Path:
-    launch = (*launcher_command(spec.venv / "bin" / "python"), spec.scratch, str(path), real)
-    # A compiler that sccache or another compiler started needs no launcher.
-    lines = [
-        f'[ -n "$PIPELINE_LAUNCHED" ] || exec {shlex.join(launch)} "$@"',
-        _NOTE_A_COMPILE,
-        f'[ -z "${FLAG_VARIABLE}" ] || set -- "$@" "${FLAG_VARIABLE}"',
-        _without_credentials(real, spec),
-    ]
-    return _script(path, "\n".join(lines))
+def _wait_until_listening(server: subprocess.Popen[bytes], address: str) -> None:
+    while server.poll() is None:
+        with socket.socket(socket.AF_UNIX) as client:
+            if client.connect_ex(address) == 0:
+                return
+        time.sleep(0.01)
+    raise SystemExit("sccache did not start: check your SCCACHE_* variables, or pass --no-cache")
 
 
-def _remote(path: Path, compiler: str | None, spec: Spec) -> list[str] | None:
-    if not (spec.sccache and spec.has_remote_store and compiler):
-        return None
-    courier = _script(path, f"{COURIER_SCRIPT}\n{_without_credentials(compiler, spec)}")
-    return [spec.sccache, str(courier)]
+def _number_or_one(env: dict[str, str], name: str) -> int:
+    value = env.get(name, "")
+    return int(value) if value.isdecimal() else 1
 
 
-def _without_credentials(compiler: str, spec: Spec) -> str:
-    """sccache hands its own variables to a compiler that it tries, which may be the project's."""
-    unset = f"unset {' '.join(spec.sccache_only)}\n" if spec.sccache_only else ""
-    return f'{unset}exec {shlex.quote(compiler)} "$@"'
+def _find_program(name: str, env: dict[str, str]) -> str | None:
+    """Find a program on PATH. Skip links to ccache: it and the launcher would call each other."""
+    for folder in env["PATH"].split(":"):
+        path = shutil.which(name, path=folder)
+        if path and "ccache" not in Path(path).resolve().name:
+            return path
+    return None
 
 
-def _identity(compilers: list[str | None]) -> str:
-    """Which compilers these are, by their bytes and what they say. Their times differ by runner."""
+def _takes_random_seed(nvcc: Path) -> bool:
+    return b"--frandom-seed" in subprocess.run([nvcc, "--help"], capture_output=True).stdout
+
+
+def _hash_toolchain(programs: list[str | None]) -> str:
+    """Hash each program's path, version and bytes. File times would differ between runners."""
     total = hashlib.sha256()
-    for path in dict.fromkeys(filter(None, compilers)):
-        version = subprocess.run([path, "--version"], capture_output=True).stdout
-        total.update(os.fsencode(path) + version + Path(path).read_bytes())
+    for path in dict.fromkeys(programs):
+        if path:
+            version = subprocess.run([path, "--version"], capture_output=True).stdout
+            total.update(os.fsencode(path) + version + Path(path).read_bytes())
     return total.hexdigest()
 
 
-def _ccbin(path: Path, spec: Spec, linker: str | None) -> Path:
-    """A fetched GCC has headers and a libstdc++ of its own, and looks for no others.
+def _wrap_nvcc(cuda_home: Path, spec: Spec) -> dict[str, str]:
+    """Make a toolkit folder whose nvcc is a wrapper. Return the variables that point to it."""
+    wrapped_home = Path(spec.scratch, "cuda")
+    real_bin = cuda_home / "bin"
+    real_nvcc = real_bin / "nvcc"
+    if not wrapped_home.exists():
+        (wrapped_home / "bin").mkdir(parents=True)
+        for path in (*cuda_home.iterdir(), *real_bin.iterdir()):
+            if path not in (real_bin, real_nvcc):
+                (wrapped_home / path.relative_to(cuda_home)).symlink_to(path)
+    wrapper = _write_wrapper(wrapped_home / "bin" / "nvcc", str(real_nvcc), spec)
+    return {"CUDA_HOME": str(wrapped_home), "CUDA_PATH": str(wrapped_home), "CUDACXX": str(wrapper)}
 
-    Where it only stands in for a newer one, that one still links, so that the wheel's platform
-    tag is what the machine or image would have earned.
+
+def _write_wrapper(path: Path, compiler: str, spec: Spec) -> Path:
+    """Write the script that the build system runs instead of `compiler`."""
+    launch = [*launcher_command(spec.venv / "bin" / "python"), spec.scratch, str(path), compiler]
+    lines = [
+        # Skip the launcher if sccache or another compiler started this script.
+        f'[ -n "${LAUNCHED_VARIABLE}" ] || exec {shlex.join(launch)} "$@"',
+        _MARK_COMPILE_LINE,
+        f'[ -z "${FLAG_VARIABLE}" ] || set -- "$@" "${FLAG_VARIABLE}"',
+        *_exec_without_credentials(compiler, spec),
+    ]
+    return _write_script(path, lines)
+
+
+def _write_ccbin(path: Path, spec: Spec, linker: str | None) -> str | None:
+    """Write the script that nvcc uses as its host compiler. Return None if no GCC was downloaded.
+
+    A downloaded GCC has its own headers and libstdc++, and does not look for the system's.
+    If it was downloaded only because the installed GCC is too new for nvcc, the installed GCC
+    still links. The wheel then gets the platform tag that the machine or image normally gives.
     """
-    compile_ = f'exec {shlex.quote(spec.nvcc_host or "")} "$@" -idirafter /usr/include'
+    if not spec.nvcc_host:
+        return None
+    run_downloaded_gcc = f'exec {shlex.quote(spec.nvcc_host)} "$@" -idirafter /usr/include'
     if spec.nvcc_host_links or not linker:
-        return _script(path, compile_)
-    compiling = "-c|-E|-S|-M|-MM|--version|-dumpversion"
-    return _script(
-        path,
-        f"for word; do case $word in {compiling}) {compile_};; esac; done\n"
-        f'exec {shlex.quote(linker)} "$@"',
-    )
+        lines = [run_downloaded_gcc]
+    else:
+        not_linking = "-c|-E|-S|-M|-MM|--version|-dumpversion"
+        lines = [
+            f"for word; do case $word in {not_linking}) {run_downloaded_gcc};; esac; done",
+            f'exec {shlex.quote(linker)} "$@"',
+        ]
+    return str(_write_script(path, lines))
 
 
-def _toolkit_view(real: Path, view: Path) -> Path:
-    """The toolkit by links, all but nvcc."""
-    if not view.exists():
-        (view / "bin").mkdir(parents=True)
-        for path in (*real.iterdir(), *(real / "bin").iterdir()):
-            if path not in (real / "bin", real / "bin" / "nvcc"):
-                (view / path.relative_to(real)).symlink_to(path)
-    return view
+def _remote_store_command(path: Path, compiler: str | None, spec: Spec) -> list[str] | None:
+    """Write the fake compiler that `Store` needs, and return the command for `Store`'s `remote`."""
+    if not (spec.sccache and spec.has_remote_store and compiler):
+        return None
+    script = _write_script(path, [FAKE_COMPILE_LINE, *_exec_without_credentials(compiler, spec)])
+    return [spec.sccache, str(script)]
 
 
-def kernels_by_size(spec: Spec) -> list[str]:
-    """Dealt out in this order, the shards come out about even."""
-    files = [path for path in Path(spec.source).rglob("*.cu") if path.is_file()]
-    files.sort(key=lambda path: (-path.stat().st_size, path))
-    return [str(path.resolve()) for path in files]
+def _exec_without_credentials(compiler: str, spec: Spec) -> list[str]:
+    """Return the shell lines that remove sccache's variables and then run the compiler.
+
+    sccache passes its own variables to a compiler that it tests. That may be the project's script.
+    """
+    lines = []
+    if spec.sccache_only:
+        lines.append(f"unset {' '.join(spec.sccache_only)}")
+    lines.append(f'exec {shlex.quote(compiler)} "$@"')
+    return lines
+
+
+def _write_script(path: Path, lines: list[str]) -> Path:
+    text = "\n".join(["#!/bin/sh", *lines]) + "\n"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Do not touch an unchanged script. If its time changes, CMake and ninja compile everything.
+    if not path.exists() or path.read_text(encoding="utf-8") != text:
+        path.write_text(text, encoding="utf-8")
+        path.chmod(0o755)
+    return path

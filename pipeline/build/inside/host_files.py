@@ -1,7 +1,8 @@
-"""Tell sccache what it would overlook in a C or C++ compile, or that it must not cache one.
+"""Add to sccache's key the inputs of a C or C++ compile that sccache does not see.
 
-sccache goes by the preprocessed text with no line numbers. That misses a moved line, which changes
-debug information, and all that the assembler or the compiler proper reads.
+sccache hashes the preprocessed text, without line numbers. So it does not notice a moved line,
+which changes the debug information. It also does not notice the files that the compiler or the
+assembler reads after preprocessing. A compile that may read such files is not cached.
 """
 
 from __future__ import annotations
@@ -15,77 +16,109 @@ from pathlib import Path
 from .store import digest
 
 KEY_VARIABLE = "SCCACHE_C_CUSTOM_CACHE_BUSTER"
-"""sccache adds its value to the key."""
+"""sccache adds this variable's value to its key."""
 
-# Flags that lead to files which the preprocessor does not read, or that depend on the machine.
-_HIDES_INPUTS = re.compile(
+# These flags depend on the machine, or name files that the preprocessor does not read.
+_UNCACHEABLE_FLAG = re.compile(
     r"@|-Wa,(?!--noexecstack$)|-Wp,-M|-Xassembler|-Xclang|--?(specs|config|coverage|wrapper)"
     r"|-m\w+=native|-include-pch|-ivfsoverlay|-mllvm|-f[\w-]*(profile|coverage|plugin|module|list=)"
 )
-_DROPPED = {"-c", "-P", "-MD", "-MMD", "-MP"}
-_DROPPED_WITH_VALUE = ("-o", "-MF", "-MT", "-MQ")
+_OUTPUT_FLAGS = {"-c", "-P", "-MD", "-MMD", "-MP"}
+_OUTPUT_FLAGS_WITH_VALUE = ("-o", "-MF", "-MT", "-MQ")
+
+# These patterns are matched against the preprocessor's output.
 _LINE_MARKER = re.compile(rb'\n# \d+ "((?:[^"\\\n]|\\.)*)"')
-_CURRENT_FOLDER = re.compile(rb'\n# \d+ ".*//"')
-_PRECOMPILED = b"#pragma GCC pch_preprocess"
-_BETWEEN_LITERALS = re.compile(rb'"(?:\s|(?<=\n)# \d+ .*)*"')
-_ASSEMBLER_READS = re.compile(rb'\.(?i:incbin\b|include(?:\s|\\t)*\\?")')
+_CURRENT_FOLDER_MARKER = re.compile(rb'\n# \d+ ".*//"')
+_PRECOMPILED_HEADER = b"#pragma GCC pch_preprocess"
+_GAP_BETWEEN_STRINGS = re.compile(rb'"(?:\s|(?<=\n)# \d+ .*)*"')
+_ASSEMBLER_READS_FILE = re.compile(rb'\.(?i:incbin\b|include(?:\s|\\t)*\\?")')
 
 
-def extra_key(
-    compiler: str, arguments: list[str], toolchain: str, names_folder: bool
-) -> str | None:
-    """None if the object may depend on more than the files that the preprocessor reads.
+def extra_key(compiler: str, arguments: list[str], toolchain: str, embeds_cwd: bool) -> str | None:
+    """Return the hash to add to sccache's key, or None if the compile must not be cached.
 
-    `names_folder` says that the object will hold the name of the current folder.
+    `embeds_cwd` says that the object will contain the path of the current folder.
     """
-    if any(map(_HIDES_INPUTS.match, arguments)):
+    if any(_UNCACHEABLE_FLAG.match(word) for word in arguments):
         return None
-    command = [compiler, *_for_preprocessor(arguments), "-E", "-fpch-preprocess", "-w"]
-    done = subprocess.run(command, capture_output=True)
-    text = _CURRENT_FOLDER.sub(b"", b"\n" + done.stdout, count=1)
-    if done.returncode or _PRECOMPILED in text:
+    text = _preprocess(compiler, arguments)
+    if text is None or _has_hidden_inputs(text):
         return None
-    if _ASSEMBLER_READS.search(_BETWEEN_LITERALS.sub(b"", text)):
-        return None
-    # The text has lost the files' spacing, and debug information holds columns.
-    files = []
-    for marker in set(_LINE_MARKER.findall(text)):
-        name = os.fsdecode(marker.decode("unicode_escape").encode("latin-1"))
-        if any(os.access(name + suffix, os.F_OK) for suffix in (".gch", ".pch")):
-            return None  # clang would read that in place of the header
-        files.append(Path(name))
-    for folder in _folders_of_programs(arguments):
+
+    names = _preprocessed_files(text)
+    if any(_has_precompiled_header(name) for name in names):
+        return None  # clang would read the precompiled file instead of the header.
+    files = [Path(name) for name in names]
+    for folder in _program_folders(arguments):
         if not folder.is_dir():
-            return None  # the start of some programs' names
+            return None  # Then -B gives a prefix for program names, not a folder.
         files += folder.iterdir()
-    contents = {str(path): _sha256(path.read_bytes()) for path in files if path.is_file()}
-    here = str(Path.cwd()) if names_folder else None
-    return digest([toolchain, here, _own_flags(compiler), _sha256(text), sorted(contents.items())])
+
+    # Hash the files too. Debug information has column numbers, and preprocessing changes spacing.
+    file_hashes = {str(path): _sha256(path.read_bytes()) for path in files if path.is_file()}
+    cwd = str(Path.cwd()) if embeds_cwd else None
+    implicit_flags = _implicit_flags(compiler)
+    return digest([toolchain, cwd, implicit_flags, _sha256(text), sorted(file_hashes.items())])
 
 
-def _own_flags(compiler: str) -> list[str]:
-    """What the compiler would run for an empty file. A wrapper's flags and variables show there."""
+def _preprocess(compiler: str, arguments: list[str]) -> bytes | None:
+    """Return the preprocessor's output without the current folder's name, or None if it fails."""
+    command = [compiler, *_without_output_flags(arguments), "-E", "-fpch-preprocess", "-w"]
+    result = subprocess.run(command, capture_output=True)
+    if result.returncode != 0:
+        return None
+    return _CURRENT_FOLDER_MARKER.sub(b"", b"\n" + result.stdout, count=1)
+
+
+def _without_output_flags(arguments: list[str]) -> list[str]:
+    kept = []
+    words = iter(arguments)
+    for word in words:
+        if word in _OUTPUT_FLAGS_WITH_VALUE:
+            next(words, None)
+        elif word not in _OUTPUT_FLAGS and not word.startswith(_OUTPUT_FLAGS_WITH_VALUE):
+            kept.append(word)
+    return kept
+
+
+def _has_hidden_inputs(text: bytes) -> bool:
+    """Return whether the text uses a precompiled header, or makes the assembler read a file."""
+    if _PRECOMPILED_HEADER in text:
+        return True
+    # A directive may be split over adjacent strings, as in ".inc" "bin".
+    joined = _GAP_BETWEEN_STRINGS.sub(b"", text)
+    return bool(_ASSEMBLER_READS_FILE.search(joined))
+
+
+def _preprocessed_files(text: bytes) -> list[str]:
+    """List the files that the line markers name. A marker has the escapes of a C string."""
+    escaped_names = set(_LINE_MARKER.findall(text))
+    return [os.fsdecode(name.decode("unicode_escape").encode("latin-1")) for name in escaped_names]
+
+
+def _has_precompiled_header(header: str) -> bool:
+    return os.access(f"{header}.gch", os.F_OK) or os.access(f"{header}.pch", os.F_OK)
+
+
+def _program_folders(arguments: list[str]) -> list[Path]:
+    """List the folders that -B names. conda's Pythons have -B in their flags for extensions."""
+    folders = []
+    for word, next_word in zip(arguments, [*arguments[1:], ""], strict=True):
+        if word.startswith("-B"):
+            folders.append(Path(word.removeprefix("-B") or next_word))
+    return folders
+
+
+def _implicit_flags(compiler: str) -> list[str]:
+    """Return the commands that the compiler would run for an empty file.
+
+    If the compiler is a wrapper script, they show the flags and variables that the script adds.
+    """
     command = [compiler, "-###", "-S", "-x", "c", os.devnull, "-o", os.devnull]
-    said = os.fsdecode(subprocess.run(command, capture_output=True).stderr)
-    lines = said.replace(f"={Path.cwd()}", "=.").splitlines()  # clang names the current folder
-    return [line for line in lines if not line.startswith("LIBRARY_PATH=")]
+    output = os.fsdecode(subprocess.run(command, capture_output=True).stderr)
+    output = output.replace(f"={Path.cwd()}", "=.")  # clang prints the current folder.
+    return [line for line in output.splitlines() if not line.startswith("LIBRARY_PATH=")]
 
 
 def _sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
-
-
-def _folders_of_programs(arguments: list[str]) -> list[Path]:
-    """Those that -B names, as conda's Pythons do in their flags for extensions."""
-    pairs = zip(arguments, [*arguments[1:], ""], strict=True)
-    return [Path(word[2:] or after) for word, after in pairs if word.startswith("-B")]
-
-
-def _for_preprocessor(arguments: list[str]) -> list[str]:
-    kept, words = [], iter(arguments)
-    for word in words:
-        if word in _DROPPED_WITH_VALUE:
-            next(words, None)
-        elif word not in _DROPPED and not word.startswith(_DROPPED_WITH_VALUE):
-            kept.append(word)
-    return kept

@@ -1,8 +1,10 @@
-"""Stands in front of each compiler.
+"""Run one compiler command of a build. Every compiler's wrapper script starts this program.
 
-It sends a compile through the cache, keeps to the number of jobs, tries again with fewer after a
-kill for memory, skips what belongs to another shard, and notes how long it took. It starts once
-for every compile, so it imports little.
+The launcher looks in the cache first, limits how many compilers run at once, and retries with
+fewer after an out-of-memory kill. It skips the files of other shards, and records each compile.
+
+It starts once for every compile, so it must import few modules. It uses NamedTuple because
+`dataclasses` is slow to import.
 """
 
 import fcntl
@@ -13,216 +15,324 @@ import subprocess
 import sys
 import time
 import zlib
+from enum import Enum
 from io import BufferedWriter
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from . import host_files, objects, trace
-from .build_folder import hide_build_folder
-from .nvcc_command import NvccCommand
+from .build_folder import flag_to_hide_build_folder
+from .nvcc_command import NvccCommand, without_ccbin
 from .store import Store
 
+LAUNCHED_VARIABLE = "PIPELINE_LAUNCHED"
+"""When this is set, a wrapper script runs the real compiler and skips the launcher."""
 COMPILED_VARIABLE = "PIPELINE_COMPILED"
-"""Names a file that a compiler's script makes when sccache has to compile."""
+"""This names a file that a wrapper script creates if sccache really runs the compiler."""
 FLAG_VARIABLE = "PIPELINE_LAST_FLAG"
-"""A flag that a compiler's script adds, so that it is no part of sccache's key."""
+"""This holds a flag that a wrapper script adds, so that the flag stays out of sccache's key."""
 
-_COMPILES = {"-c", "--compile", "-dc", "--device-c"}
+SETTINGS_FILE = "launcher.json"
+"""This file in the scratch folder holds the `Settings`."""
+RECORDS_FILE = "units.jsonl"
+"""This file in the results folder holds one `CompileRecord` on each line."""
+
+_COMPILE_ONLY_FLAGS = {"-c", "--compile", "-dc", "--device-c"}
 _SOURCE = re.compile(r"[^-].*\.(cu|c|cc|cpp|cxx|c\+\+|C|m|mm)")
-# Build systems try the compiler in folders with random names, which would only fill the cache.
-_PROBE = re.compile(r"CMakeTmp|CMakeScratch|CompilerId|meson-private|conftest\.c")
-_KILLED = re.compile(
+# Build systems test the compiler in folders with random names. Those tests would never hit.
+_COMPILER_TEST = re.compile(r"CMakeTmp|CMakeScratch|CompilerId|meson-private|conftest\.c")
+_SIGKILL_EXIT_CODES = (-9, 137)
+_OUT_OF_MEMORY = re.compile(
     rb"(?m)Killed signal terminated program|^Killed$|died due to signal 9|killed by signal 9"
     rb"|signal: 9|cc1(plus)?: out of memory|virtual memory exhausted|LLVM ERROR: out of memory"
 )
 
 
 class Settings(NamedTuple):
+    """These are the same for every compile of a build. `wrap_compilers` writes them."""
+
     results: str
     source: str
     jobs: int
+    """At most this many compilers run at once."""
     threads: int = 1
+    """Each nvcc command may use this many threads."""
     toolchain: str = ""
-    """Which compilers these are."""
+    """This hash identifies the build's compilers."""
     ccbin: str | None = None
+    """nvcc must use this host compiler, whichever one the project asks for."""
     shard: list[int] | None = None
+    """This is `[K, N]` for `--shard K/N`."""
     store: str = ""
     sccache: str | None = None
-    """None without the cache."""
+    """This is None if the cache is off."""
     tracer: str | None = None
+    """This is the library built from trace.c, or None if there is no such library."""
     nvcc_takes_seed: bool = False
     remote: list[str] | None = None
-    """The command that reaches a remote store."""
+    """This command reads and writes the remote storage. See `Store`."""
+
+
+class CacheResult(str, Enum):
+    HIT = "hit"
+    MISS = "miss"
+    UNCACHEABLE = "uncacheable"
+
+
+class CompileRecord(NamedTuple):
+    """The launcher reports one of these to the host for each command that compiles a source."""
+
+    name: str
+    """This is the file's path in the source folder, or just its name if it is outside."""
+    is_nvcc: bool
+    exit_code: int
+    seconds: float
+    cache: CacheResult
+
+    def append_to(self, results: Path) -> None:
+        with (results / RECORDS_FILE).open("a", encoding="utf-8") as file:
+            print(json.dumps(self._asdict()), file=file)
+
+    @classmethod
+    def read_all(cls, results: Path) -> list["CompileRecord"]:
+        """Read the records in a build's results folder. A build may have compiled nothing."""
+        path = results / RECORDS_FILE
+        if not path.exists():
+            return []
+        records = []
+        for line in path.read_bytes().splitlines():
+            fields = json.loads(line)
+            fields["cache"] = CacheResult(fields["cache"])
+            records.append(cls(**fields))
+        return records
+
+
+class _Call(NamedTuple):
+    """This is one call of a compiler by the build system."""
+
+    script: str
+    """The build system ran this wrapper script."""
+    compiler: str
+    arguments: list[str]
+    sources: list[str]
+    scratch: Path
+    settings: Settings
+
+    @property
+    def compiles_one_file(self) -> bool:
+        """Return whether the call compiles exactly one source, and does not link."""
+        return len(self.sources) == 1 and not _COMPILE_ONLY_FLAGS.isdisjoint(self.arguments)
 
 
 class _Outcome(NamedTuple):
-    code: int
+    exit_code: int
     seconds: float
-    cache: Literal["hit", "miss", "uncacheable"]
+    cache: CacheResult
 
 
 def main() -> int:
-    """Its arguments are SCRATCH, the script that started it, the real compiler, and the rest."""
-    scratch, script, compiler, arguments = Path(sys.argv[1]), sys.argv[2], sys.argv[3], sys.argv[4:]
-    settings = Settings(**json.loads((scratch / "launcher.json").read_bytes()))
-    os.environ["PIPELINE_LAUNCHED"] = "1"
+    """Run `launcher SCRATCH SCRIPT COMPILER ARGUMENT...`, and return the compiler's exit code."""
+    scratch = Path(sys.argv[1])
+    script, compiler, *arguments = sys.argv[2:]
+    settings = Settings(**json.loads((scratch / SETTINGS_FILE).read_bytes()))
+    os.environ[LAUNCHED_VARIABLE] = "1"
+
     is_nvcc = Path(compiler).name == "nvcc"
     if is_nvcc and settings.ccbin:
         arguments = ["-ccbin", settings.ccbin, *without_ccbin(arguments)]
-    sources = [word for word in arguments if _SOURCE.fullmatch(word)]
     nvcc = NvccCommand(arguments) if is_nvcc else None
-    inputs = sources or (nvcc.inputs if nvcc else [])
-    if not inputs or _PROBE.search(f"{Path.cwd()} {inputs[0]}") or "-E" in arguments:
+    sources = [word for word in arguments if _SOURCE.fullmatch(word)]
+    inputs = sources
+    if nvcc and not sources:
+        inputs = nvcc.inputs  # A device link has only objects, but must be reproducible too.
+    if not inputs or _is_compiler_test(inputs[0]) or "-E" in arguments:
         os.execv(compiler, [compiler, *arguments])
 
+    call = _Call(script, compiler, arguments, sources, scratch, settings)
     source = Path(inputs[0]).resolve()
-    is_one_compile = len(sources) == 1 and not _COMPILES.isdisjoint(arguments)
-    if nvcc and is_one_compile and settings.shard:
-        own, count = settings.shard
-        if shard_of(source, json.loads((scratch / "kernels.json").read_bytes()), count) != own:
-            # An empty object lets the build system go on to the files that are ours.
-            output = nvcc.named.get("output", f"{source.stem}.o")
-            return subprocess.call(["cc", "-c", "-x", "c", os.devnull, "-o", output])
+    if nvcc and call.compiles_one_file and _belongs_to_another_shard(source, call):
+        # An empty object lets the build system continue to this shard's files.
+        output = nvcc.output or f"{source.stem}.o"
+        return subprocess.call(["cc", "-c", "-x", "c", os.devnull, "-o", output])
 
     with TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
         temporary = Path(folder)
-        if nvcc:
-            outcome = _run_nvcc(compiler, nvcc, is_one_compile, settings, temporary)
-        else:
-            outcome = _run_host(script, compiler, arguments, is_one_compile, settings, temporary)
+        outcome = _run_nvcc(call, nvcc, temporary) if nvcc else _run_host_compiler(call, temporary)
     if sources:
-        name = os.path.relpath(source, settings.source)
-        unit = {"name": source.name if name.startswith("..") else name, "nvcc": is_nvcc}
-        with Path(settings.results, "units.jsonl").open("a", encoding="utf-8") as units:
-            print(json.dumps(unit | outcome._asdict()), file=units)
-    return outcome.code
+        name = _name_in_report(source, settings)
+        record = CompileRecord(name, is_nvcc, outcome.exit_code, outcome.seconds, outcome.cache)
+        record.append_to(Path(settings.results))
+    return outcome.exit_code
 
 
-def _run_nvcc(
-    nvcc: str, command: NvccCommand, is_one_compile: bool, settings: Settings, temporary: Path
-) -> _Outcome:
+def _is_compiler_test(first_input: str) -> bool:
+    return bool(_COMPILER_TEST.search(f"{Path.cwd()} {first_input}"))
+
+
+def _name_in_report(source: Path, settings: Settings) -> str:
+    relative = os.path.relpath(source, settings.source)
+    return source.name if relative.startswith("..") else relative
+
+
+def _belongs_to_another_shard(source: Path, call: _Call) -> bool:
+    if not call.settings.shard:
+        return False
+    this_shard, shard_count = call.settings.shard
+    kernels = json.loads((call.scratch / "kernels.json").read_bytes())
+    return choose_shard(source, kernels, shard_count) != this_shard
+
+
+def choose_shard(source: Path, kernels: list[str], shard_count: int) -> int:
+    """Return the shard that compiles `source`, counted from 1. `kernels` is sorted by size."""
+    if str(source) in kernels:
+        position = kernels.index(str(source))
+    else:
+        # A generated file is not in the list. Every runner gets the same hash from its name.
+        position = zlib.crc32(os.fsencode(source.name))
+    # Go 1, 2, 3, 3, 2, 1, so that the first shard does not get the largest file of every round.
+    round_number, offset = divmod(position, shard_count)
+    return shard_count - offset if round_number % 2 else offset + 1
+
+
+def _run_nvcc(call: _Call, command: NvccCommand, temporary: Path) -> _Outcome:
+    """Restore the object from the cache, or run nvcc under the tracer and save the object."""
+    settings = call.settings
     store = Store(Path(settings.store), settings.remote)
     key = objects.command_key(command, settings.toolchain)
-    caches = (
-        settings.sccache and settings.tracer and is_one_compile and objects.can_be_kept(command)
-    )
-    if caches and objects.restore(command, key, store):
-        return _Outcome(0, 0, "hit")
+    cache_is_on = bool(settings.sccache and settings.tracer)
+    uses_cache = cache_is_on and call.compiles_one_file and objects.is_cacheable(command)
+    if uses_cache and objects.restore(command, key, store):
+        return _Outcome(0, 0, CacheResult.HIT)
 
-    flags = command.steady_flags(temporary, settings.nvcc_takes_seed)
-    if is_one_compile and "threads" not in command.named and settings.threads > 1:
-        # Or the longest file runs on one core while the others stand idle.
+    flags = command.reproducible_flags(temporary, settings.nvcc_takes_seed)
+    if call.compiles_one_file and not command.sets_threads and settings.threads > 1:
+        # Without threads, the slowest file runs on one core while the other cores are idle.
         flags.append(f"--threads={settings.threads}")
     env = {"TMPDIR": str(temporary)}
     if settings.tracer:
-        env |= trace.preload(settings.tracer)
-    if caches:
+        env |= trace.preload_variable(settings.tracer)
+    if uses_cache:
         env |= trace.start(temporary)
-    code, seconds = _compile([nvcc, *flags, *command.arguments], env, temporary.parent, settings)
-    outputs = {command.named.get(role, "") for role in ("output", "depfile")}
-    inputs = trace.read_inputs(temporary, outputs) if code == 0 else None
-    is_kept = inputs is not None and objects.keep(command, key, inputs, store)
-    return _Outcome(code, seconds, "miss" if is_kept else "uncacheable")
+    exit_code, seconds = _compile([call.compiler, *flags, *command.arguments], env, call)
+
+    if uses_cache and exit_code == 0:
+        outputs = {path for path in (command.output, command.depfile) if path}
+        inputs = trace.read_inputs(temporary, outputs)
+        if inputs is not None and objects.save(command, key, inputs, store):
+            return _Outcome(exit_code, seconds, CacheResult.MISS)
+    return _Outcome(exit_code, seconds, CacheResult.UNCACHEABLE)
 
 
-def _run_host(
-    script: str,
-    compiler: str,
-    arguments: list[str],
-    is_one_compile: bool,
-    settings: Settings,
-    temporary: Path,
-) -> _Outcome:
-    scratch = temporary.parent
-    sources = [word for word in arguments if _SOURCE.fullmatch(word)]
-    has_debug_information = any(word.startswith("-g") for word in arguments)
-    hiding = hide_build_folder(sources) if has_debug_information else None
-    if settings.sccache and is_one_compile:
-        names_folder = has_debug_information and not hiding
-        key = host_files.extra_key(compiler, arguments, settings.toolchain, names_folder)
+def _run_host_compiler(call: _Call, temporary: Path) -> _Outcome:
+    """Compile C or C++ through sccache where that is safe, and otherwise directly."""
+    settings = call.settings
+    has_debug_info = any(word.startswith("-g") for word in call.arguments)
+    hiding_flag = flag_to_hide_build_folder(call.sources) if has_debug_info else None
+
+    if settings.sccache and call.compiles_one_file:
+        embeds_cwd = has_debug_info and not hiding_flag
+        key = host_files.extra_key(call.compiler, call.arguments, settings.toolchain, embeds_cwd)
         if key:
-            env = {host_files.KEY_VARIABLE: key, FLAG_VARIABLE: hiding or ""}
-            env[COMPILED_VARIABLE] = str(temporary / "compiled")
-            # sccache gets the script, which keeps the remote store's credentials from the compiler.
-            command = [settings.sccache, script, *arguments]
-            code, seconds = _compile(command, env, scratch, settings, quiet_if_it_fails=True)
-            if code == 0:
-                return _Outcome(0, seconds, "miss" if (temporary / "compiled").exists() else "hit")
-    # sccache fails on some flags. Only the compiler's own verdict may fail a build.
-    command = [compiler, *arguments, *([hiding] if hiding else [])]
-    return _Outcome(*_compile(command, {}, scratch, settings), "uncacheable")
+            compiled_marker = temporary / "compiled"
+            env = {
+                host_files.KEY_VARIABLE: key,
+                FLAG_VARIABLE: hiding_flag or "",
+                COMPILED_VARIABLE: str(compiled_marker),
+            }
+            # sccache runs the script, which hides the storage's credentials from the compiler.
+            command = [settings.sccache, call.script, *call.arguments]
+            exit_code, seconds = _compile(command, env, call, hide_errors=True)
+            if exit_code == 0:
+                cache = CacheResult.MISS if compiled_marker.exists() else CacheResult.HIT
+                return _Outcome(exit_code, seconds, cache)
 
-
-def without_ccbin(arguments: list[str]) -> list[str]:
-    kept, words = [], iter(arguments)
-    for word in words:
-        if word in ("-ccbin", "--compiler-bindir"):
-            next(words, None)
-        elif not word.startswith(("-ccbin=", "--compiler-bindir=")):
-            kept.append(word)
-    return kept
-
-
-def shard_of(source: Path, kernels: list[str], count: int) -> int:
-    """From 1. A generated file is in no list, and goes by its name."""
-    known = str(source) in kernels
-    place = kernels.index(str(source)) if known else zlib.crc32(os.fsencode(source.name))
-    # Back and forth, so that the first shard does not get the largest file of every round.
-    turn, seat = divmod(place, count)
-    return count - seat if turn % 2 else seat + 1
+    # This also runs if sccache fails, as it does on some flags. Only a compiler may fail a build.
+    command = [call.compiler, *call.arguments]
+    if hiding_flag:
+        command.append(hiding_flag)
+    exit_code, seconds = _compile(command, {}, call)
+    return _Outcome(exit_code, seconds, CacheResult.UNCACHEABLE)
 
 
 def _compile(
-    command: list[str],
-    env: dict[str, str],
-    scratch: Path,
-    settings: Settings,
-    quiet_if_it_fails: bool = False,
+    command: list[str], env: dict[str, str], call: _Call, hide_errors: bool = False
 ) -> tuple[int, float]:
-    """Run it when a job is free, and return its exit code and seconds."""
+    """Run the command when a job slot is free, and return its exit code and seconds.
+
+    If the command runs out of memory, run it again with half the jobs and without nvcc threads.
+    """
     while True:
-        slot, allowed = _take_slot(scratch, settings.jobs)
+        slot, job_limit = _wait_for_slot(call.scratch, call.settings.jobs)
         with slot:
             started = time.monotonic()
-            done = subprocess.run(command, env=os.environ | env, stderr=subprocess.PIPE)
-        code = done.returncode
-        killed = code in (-9, 137) or (code and _KILLED.search(done.stderr))
-        lean = [word for word in command if not word.startswith("--threads=")]
-        if killed and (allowed > 1 or lean != command):
-            command, allowed = lean, max(allowed, 2)
-            (scratch / f"at-most-{allowed // 2}").touch()
-            print(f"short of memory: going on with {allowed // 2} jobs", file=sys.stderr)
-            continue
-        if code == 0 or not quiet_if_it_fails:
-            sys.stderr.buffer.write(done.stderr)
-            if killed:
-                print("Killed: out of memory, with one job at a time", file=sys.stderr)
-        return code, time.monotonic() - started
+            result = subprocess.run(command, env=os.environ | env, stderr=subprocess.PIPE)
+        out_of_memory = _ran_out_of_memory(result)
+        single_threaded = [word for word in command if not word.startswith("--threads=")]
+        can_use_less_memory = job_limit > 1 or single_threaded != command
+        if not (out_of_memory and can_use_less_memory):
+            break
+        command = single_threaded
+        job_limit = max(job_limit // 2, 1)
+        _lower_job_limit(call.scratch, job_limit)
+        print(f"short of memory: going on with {job_limit} jobs", file=sys.stderr)
+
+    if result.returncode == 0 or not hide_errors:
+        sys.stderr.buffer.write(result.stderr)
+        if out_of_memory:
+            print("Killed: out of memory, with one job at a time", file=sys.stderr)
+    return result.returncode, time.monotonic() - started
 
 
-def _take_slot(scratch: Path, jobs: int) -> tuple[BufferedWriter, int]:
-    """One of the locks that bound how many compilers run, and how many there are now."""
+def _ran_out_of_memory(result: subprocess.CompletedProcess[bytes]) -> bool:
+    if result.returncode in _SIGKILL_EXIT_CODES:
+        return True
+    return result.returncode != 0 and bool(_OUT_OF_MEMORY.search(result.stderr))
+
+
+def _lower_job_limit(scratch: Path, job_limit: int) -> None:
+    """Tell every launcher of this build to run at most `job_limit` compilers."""
+    (scratch / f"at-most-{job_limit}").touch()
+
+
+def _current_job_limit(scratch: Path, jobs: int) -> int:
+    lowered = [int(path.name.removeprefix("at-most-")) for path in scratch.glob("at-most-*")]
+    return min([jobs, *lowered])
+
+
+def _wait_for_slot(scratch: Path, jobs: int) -> tuple[BufferedWriter, int]:
+    """Wait until another compiler may run. Return its slot, and the current limit on jobs.
+
+    A slot is a locked file. Closing the file frees the slot.
+    """
+    jobs = max(jobs, 1)
     while True:
-        lowered = (int(mark.name.rpartition("-")[2]) for mark in scratch.glob("at-most-*"))
-        allowed = min((max(jobs, 1), *lowered))
-        # Those that started under a higher bound count too.
-        with (scratch / "slots").open("wb") as door:
-            fcntl.flock(door, fcntl.LOCK_EX)
-            free = [slot for number in range(max(jobs, 1)) if (slot := _try_lock(scratch, number))]
-            mine = free.pop() if max(jobs, 1) - len(free) < allowed else None
-            for slot in free:
-                slot.close()
-        if mine:
-            return mine, allowed
+        job_limit = _current_job_limit(scratch, jobs)
+        slot = _try_to_take_slot(scratch, jobs, job_limit)
+        if slot:
+            return slot, job_limit
         time.sleep(0.05)
 
 
-def _try_lock(scratch: Path, number: int) -> BufferedWriter | None:
-    slot = (scratch / f"slot-{number}").open("wb")
+def _try_to_take_slot(scratch: Path, jobs: int, job_limit: int) -> BufferedWriter | None:
+    # Only one launcher at a time may count the slots, because counting locks the free ones.
+    with (scratch / "slots").open("wb") as counting_lock:
+        fcntl.flock(counting_lock, fcntl.LOCK_EX)
+        # Check all the slots: compilers that started before the limit was lowered count too.
+        attempts = [_try_lock(scratch / f"slot-{number}") for number in range(jobs)]
+        free_slots = [slot for slot in attempts if slot]
+        running = jobs - len(free_slots)
+        taken = free_slots.pop() if running < job_limit else None
+        for slot in free_slots:
+            slot.close()
+    return taken
+
+
+def _try_lock(path: Path) -> BufferedWriter | None:
+    file = path.open("wb")
     try:
-        fcntl.flock(slot, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        slot.close()
+        file.close()
         return None
-    return slot
+    return file

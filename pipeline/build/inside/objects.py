@@ -1,9 +1,14 @@
-"""Keep a kernel file's object, and find it again without running any part of nvcc.
+"""Cache nvcc's objects, and restore them without running any part of nvcc.
 
-An object is kept with all that its compile asked the system for: each file that was read, each
-that was looked for, each program and each variable. It is used again only while all of those give
-the same answers. The include folders may differ, as they do from one Python to the next, provided
-that every header's name still leads to the same files.
+The tracer lists a compile's inputs: each file that it read or looked for, each program that it
+ran, and each variable that it read. A cached object is used only if none of these has changed.
+The include folders may differ, as they do between Python versions, if every header name still
+leads to the same files.
+
+The store holds two kinds of entry:
+
+- The *command key* is a hash of the command. Its entry has the lists of inputs seen so far.
+- The *object key* is a hash of the command key and the inputs' contents. Its entry is the object.
 """
 
 from __future__ import annotations
@@ -13,26 +18,28 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from .nvcc_command import NvccCommand
+from .nvcc_command import IncludeFolder, NvccCommand
 from .store import Store, digest
 from .trace import Inputs
 
 _FORMAT = 3
-# One command has several sets of inputs if it reads Python.h: one for each Python.
-_MOST_SETS_OF_INPUTS = 12
+# A command that reads Python.h has one list of inputs for each Python version.
+_MAX_INPUT_LISTS = 12
 _LARGEST_PROGRAM_TO_HASH = 4 << 20
-# A file's time and the machine's processor reach the compiler by no path and no variable.
-_FILE_TIME = b"__TIMESTAMP__"
-_THIS_MACHINE = re.compile(r"[= ]native\b")
+# The tracer cannot see these inputs: a file's modification time, and this machine's CPU or GPU.
+_TIMESTAMP_MACRO = b"__TIMESTAMP__"
+_NATIVE_ARCH = re.compile(r"[= ]native\b")
 
 
-def can_be_kept(command: NvccCommand) -> bool:
-    unseen = _THIS_MACHINE.search(command.flags) or _FILE_TIME.decode() in command.flags
-    return "output" in command.named and not unseen
+def is_cacheable(command: NvccCommand) -> bool:
+    """Return whether the command names its output, and has no flag with an untraceable input."""
+    if _NATIVE_ARCH.search(command.flags) or _TIMESTAMP_MACRO.decode() in command.flags:
+        return False
+    return bool(command.output)
 
 
 def command_key(command: NvccCommand, toolchain: str) -> str:
@@ -40,71 +47,92 @@ def command_key(command: NvccCommand, toolchain: str) -> str:
 
 
 def restore(command: NvccCommand, key: str, store: Store) -> bool:
-    """Write the object, and the dependency file, if they are in the store."""
-    for inputs in _known_inputs(key, store):
-        state = _state(command, key, inputs)
-        content = store.load(state) if state else None
-        if content is not None:
-            Path(command.named["output"]).write_bytes(content)
-            if "depfile" in command.named:
-                _write_depfile(command, inputs)
-            return True
+    """Write the cached object and its dependency file. Return False on a miss."""
+    assert command.output
+    for inputs in _load_input_lists(key, store):
+        object_key = _object_key(command, key, inputs)
+        content = store.load(object_key) if object_key else None
+        if content is None:
+            continue
+        Path(command.output).write_bytes(content)
+        if command.depfile:
+            _write_depfile(Path(command.depfile), command.depfile_target or command.output, inputs)
+        return True
     return False
 
 
-def keep(command: NvccCommand, key: str, inputs: Inputs, store: Store) -> bool:
-    state = _state(command, key, inputs)
-    output = Path(command.named["output"])
-    if not state or not output.is_file():
+def save(command: NvccCommand, key: str, inputs: Inputs, store: Store) -> bool:
+    """Cache the object that nvcc has just written. Return False if it cannot be cached."""
+    assert command.output
+    object_key = _object_key(command, key, inputs)
+    output = Path(command.output)
+    if not object_key or not output.is_file():
         return False
-    store.save(state, output.read_bytes())
-    others = [each for each in _known_inputs(key, store) if each != inputs]
-    store.save(key, json.dumps([inputs, *others][:_MOST_SETS_OF_INPUTS]).encode())
+    store.save(object_key, output.read_bytes())
+    older_lists = [older for older in _load_input_lists(key, store) if older != inputs]
+    input_lists = [inputs, *older_lists][:_MAX_INPUT_LISTS]
+    store.save(key, json.dumps(input_lists).encode())
     return True
 
 
-def _known_inputs(key: str, store: Store) -> list[Inputs]:
-    """The newest first."""
-    return [Inputs(*each) for each in json.loads(store.load(key) or b"[]")]
+def _load_input_lists(key: str, store: Store) -> list[Inputs]:
+    """Return the inputs of the command's earlier compiles, newest first."""
+    stored = json.loads(store.load(key) or b"[]")
+    return [Inputs(*fields) for fields in stored]
 
 
-def _write_depfile(command: NvccCommand, inputs: Inputs) -> None:
-    names = [command.named.get("target", command.named["output"])]
-    names += [path for path in inputs.read if os.access(path, os.F_OK)]
-    target, *files = (re.sub(r"[ #]", r"\\\g<0>", name).replace("$", "$$") for name in names)
-    Path(command.named["depfile"]).write_bytes(os.fsencode(f"{target}: {' '.join(files)}\n"))
+def _write_depfile(depfile: Path, target: str, inputs: Inputs) -> None:
+    files = [_escape_for_make(path) for path in inputs.read if os.access(path, os.F_OK)]
+    rule = f"{_escape_for_make(target)}: {' '.join(files)}\n"
+    depfile.write_bytes(os.fsencode(rule))
 
 
-def _state(command: NvccCommand, key: str, inputs: Inputs) -> str | None:
-    """A digest of what the inputs are now. None if something else decides the object too."""
-    # GCC asks for this only to expand __DATE__ or __TIME__, and without it reads the clock.
+def _escape_for_make(path: str) -> str:
+    return path.replace(" ", "\\ ").replace("#", "\\#").replace("$", "$$")
+
+
+def _object_key(command: NvccCommand, key: str, inputs: Inputs) -> str | None:
+    """Hash the current state of the inputs. Return None if the object also depends on a time."""
+    # GCC reads this variable only for __DATE__ or __TIME__. If it is unset, GCC uses the clock.
     if "SOURCE_DATE_EPOCH" in inputs.variables and "SOURCE_DATE_EPOCH" not in os.environ:
         return None
-    contents = {}
+    file_hashes = {}
     for path in inputs.read:
         with suppress(OSError), open(path, "rb") as file:  # noqa: PTH123 (Path drops a `./`)
             data = file.read()
-            if _FILE_TIME in data:
+            if _TIMESTAMP_MACRO in data:
                 return None
-            contents[path] = hashlib.sha256(data).hexdigest()
-    found = {path: os.path.realpath(path) for path in inputs.looked_for if os.access(path, os.F_OK)}
-    programs = list(map(_program, inputs.programs))
+            file_hashes[path] = hashlib.sha256(data).hexdigest()
+    existing = [path for path in inputs.looked_for if os.access(path, os.F_OK)]
+    real_paths = {path: os.path.realpath(path) for path in existing}
+    programs = [_identify_program(program) for program in inputs.programs]
     variables = {name: os.environ.get(name) for name in inputs.variables}
-    findable = list(_findable(command.folders, _names([*inputs.read, *inputs.looked_for])))
-    return digest([key, contents, found, programs, variables, findable])
+    header_names = _possible_include_names([*inputs.read, *inputs.looked_for])
+    headers = _find_headers(command.include_folders, header_names)
+    return digest([key, file_hashes, real_paths, programs, variables, headers])
 
 
-def _program(name: str) -> list[object]:
-    """A large one is a part of a compiler, whose version is in the key."""
-    path = Path(name)
-    size = path.stat().st_size if path.is_file() else None
-    is_small = size is not None and size <= _LARGEST_PROGRAM_TO_HASH
-    content = hashlib.sha256(path.read_bytes()).hexdigest() if is_small else size
-    return [name, content, shutil.which(path.name.rpartition("-")[2] or path.name)]
+def _identify_program(program: str) -> list[object]:
+    """Return a program's path, its hash, and the program that PATH gives for its short name.
+
+    A large program gets its size instead of a hash. It is part of a compiler, and the compiler's
+    version is in the command key.
+    """
+    path = Path(program)
+    content: str | int | None = None
+    if path.is_file():
+        content = path.stat().st_size
+        if content <= _LARGEST_PROGRAM_TO_HASH:
+            content = hashlib.sha256(path.read_bytes()).hexdigest()
+    short_name = path.name.rpartition("-")[2] or path.name  # `as` for `x86_64-linux-gnu-as`
+    return [program, content, shutil.which(short_name)]
 
 
-def _names(paths: list[str]) -> set[str]:
-    """Every way in which the source may have spelt one of these paths."""
+def _possible_include_names(paths: list[str]) -> set[str]:
+    """Return every name by which a source may have included one of these paths.
+
+    For `/usr/a.h`, the names are `/usr/a.h`, `usr/a.h` and `a.h`.
+    """
     names: set[str] = set()
     for name in paths:
         while name and name not in names:
@@ -113,17 +141,31 @@ def _names(paths: list[str]) -> set[str]:
     return names
 
 
-def _findable(folders: list[tuple[str, str]], names: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each file that one of the names could lead to, in the order of the search.
+def _find_headers(folders: list[IncludeFolder], names: Iterable[str]) -> list[tuple[str, str]]:
+    """List each file that one of the names could lead to, with its folder's origin.
 
-    A folder that has none leaves no trace, and so another Python's `-I` changes nothing.
+    The files are in search order. A folder with no such file adds nothing to the list. So the `-I`
+    for another Python version does not change the key.
     """
-    by_first_part: dict[str, list[str]] = {}
+    names_by_first_part: dict[str, list[str]] = {}
     for name in names:
-        by_first_part.setdefault(name.partition("/")[0], []).append(name)
-    for kind, folder in folders:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            entries = {".", "..", *(entry.name for entry in os.scandir(folder))}
-            for first in sorted(entries & by_first_part.keys()):
-                paths = (f"{folder}/{name}" for name in sorted(by_first_part[first]))
-                yield from ((kind, path) for path in paths if os.path.isfile(path))  # noqa: PTH113
+        first_part = name.partition("/")[0]
+        names_by_first_part.setdefault(first_part, []).append(name)
+
+    headers = []
+    for origin, folder in folders:
+        for first_part in sorted(_list_folder(folder) & names_by_first_part.keys()):
+            for name in sorted(names_by_first_part[first_part]):
+                path = f"{folder}/{name}"
+                if os.path.isfile(path):  # noqa: PTH113
+                    headers.append((origin, path))
+    return headers
+
+
+def _list_folder(folder: str) -> set[str]:
+    """Return the names in a folder, with `.` and `..`. A missing folder has no names."""
+    try:
+        names = {entry.name for entry in os.scandir(folder)}
+    except (FileNotFoundError, NotADirectoryError):
+        return set()
+    return names | {".", ".."}

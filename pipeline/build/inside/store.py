@@ -1,4 +1,4 @@
-"""Keep bytes under a key: in the job's folder, and in sccache's remote store if there is one."""
+"""Save and load cache entries, in the job's cache folder and in sccache's remote storage."""
 
 from __future__ import annotations
 
@@ -10,60 +10,71 @@ import tempfile
 import zlib
 from pathlib import Path
 
-COURIER_SCRIPT = """\
+FAKE_COMPILE_LINE = """\
 case " $* " in *" -c "*) exec cp entry.in entry.o 2>/dev/null;; esac"""
-"""sccache stores only what a compiler makes. A compiler with this line makes the entry's bytes."""
+"""This shell line makes a compiler script copy `entry.in` to `entry.o` instead of compiling.
+
+sccache stores only the output of a compiler. With this line, that output can be any bytes.
+"""
 
 
 class Store:
     def __init__(self, folder: Path, remote: list[str] | None = None) -> None:
-        """`remote` is sccache, and a C compiler that starts with COURIER_SCRIPT."""
+        """`remote` is sccache, followed by a C compiler script that has FAKE_COMPILE_LINE."""
         self._folder = folder
         self._remote = remote
 
     def load(self, key: str) -> bytes | None:
-        """A damaged entry is a miss."""
+        """Return the entry's bytes, or None if the entry is missing or damaged."""
         path = self._path(key)
         try:
-            if not path.exists() and (fetched := self._through_sccache(key)):
-                self._write(key, fetched)
+            if not path.exists():
+                downloaded = self._call_remote(key)
+                if downloaded:
+                    self._write(key, downloaded)
             data = zlib.decompress(path.read_bytes())
         except (OSError, zlib.error):
             return None
-        os.utime(path)
+        os.utime(path)  # The size limit and the shards go by when an entry was last used.
         return data
 
     def save(self, key: str, data: bytes) -> None:
-        packed = zlib.compress(data, 1)
-        self._write(key, packed)
-        self._through_sccache(key, packed)
+        compressed = zlib.compress(data, 1)
+        self._write(key, compressed)
+        self._call_remote(key, upload=compressed)
 
     def _path(self, key: str) -> Path:
-        # Laid out as sccache's own entries are, so that the size limit and shards cover both.
+        # sccache uses the same layout, so the size limit and the shards cover both kinds of entry.
         return self._folder / key[0] / key[1] / key
 
-    def _write(self, key: str, packed: bytes) -> None:
+    def _write(self, key: str, compressed: bytes) -> None:
         path = self._path(key)
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}")
-        partial.write_bytes(packed)
+        partial.write_bytes(compressed)
         partial.replace(path)
 
-    def _through_sccache(self, key: str, packed: bytes | None = None) -> bytes | None:
-        """Store `packed`, or else fetch. On a miss there is nothing to copy, so nothing is kept."""
+    def _call_remote(self, key: str, upload: bytes | None = None) -> bytes | None:
+        """Upload an entry through sccache. Without `upload`, download the entry and return it.
+
+        If a download misses, the fake compile fails for lack of `entry.in`. So sccache stores
+        nothing, and the result is None.
+        """
         if not self._remote:
             return None
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "entry.c").write_text(f'char key[] = "{key}";\n', encoding="utf-8")
             env = dict(os.environ)
-            if packed:
-                Path(folder, "entry.in").write_bytes(packed)
+            if upload:
+                Path(folder, "entry.in").write_bytes(upload)
                 env["SCCACHE_RECACHE"] = "1"
             command = [*self._remote, "-c", "entry.c", "-o", "entry.o"]
-            done = subprocess.run(command, cwd=folder, env=env, capture_output=True)
-            return None if done.returncode else Path(folder, "entry.o").read_bytes()
+            result = subprocess.run(command, cwd=folder, env=env, capture_output=True)
+            if result.returncode != 0:
+                return None
+            return Path(folder, "entry.o").read_bytes()
 
 
 def digest(value: object) -> str:
-    """A key for JSON-like data."""
+    """Hash JSON-like data, for use as a key."""
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()

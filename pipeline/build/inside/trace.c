@@ -1,7 +1,10 @@
-/* Preloaded into nvcc and all that it starts. It notes each input that they ask the system for.
+/* Record every input of nvcc and of the programs that it starts. LD_PRELOAD loads this library.
  *
- * A note is one letter, a path or a name, and a NUL; trace.py gives the letters. The functions are
- * declared here and not by glibc's headers, which rename some of them.
+ * The notes go to the file that PIPELINE_TRACE names. Each note is one letter, then a path or a
+ * variable's name, then a NUL byte. trace.py reads the notes, and uses the same letters.
+ *
+ * This file does not include glibc's headers for the functions that it replaces, because those
+ * headers rename some of the functions.
  */
 #define _GNU_SOURCE
 #include <asm/stat.h>
@@ -15,53 +18,68 @@
 long syscall(long number, ...);
 extern char **environ;
 
-static char *variable(const char *name) {
+enum {
+    READ = 'r',
+    LOOKED_FOR = 'l',
+    PROGRAM = 'x',
+    VARIABLE = 'v',
+    WRITTEN = 'w',
+    UNTRACEABLE = '?', /* The trace may be incomplete, so the object must not be cached. */
+};
+
+static char *find_variable(const char *name) {
     size_t length = strlen(name);
-    for (char **each = environ; each && *each; each++)
-        if (!strncmp(*each, name, length) && (*each)[length] == '=') return *each + length + 1;
+    for (char **entry = environ; entry && *entry; entry++)
+        if (!strncmp(*entry, name, length) && (*entry)[length] == '=') return *entry + length + 1;
     return 0;
 }
 
 static void note(char kind, const char *text) {
-    const char *trace = variable("PIPELINE_TRACE");
+    const char *trace = find_variable("PIPELINE_TRACE");
     if (!trace || !text || !*text) return;
     int earlier_error = errno;
     size_t size = strlen(text) + 2;
     char line[size];
     line[0] = kind;
     memcpy(line + 1, text, size - 1);
-    /* One write, so that the notes of passes that run at once do not mix. */
+    /* Use a single write, so that the notes of parallel compiler passes do not mix. */
     long file = syscall(SYS_openat, AT_FDCWD, trace, O_WRONLY | O_APPEND | O_CLOEXEC);
     if (file < 0 || syscall(SYS_write, file, line, size) != (long)size)
-        syscall(SYS_unlinkat, AT_FDCWD, trace, 0); /* half a trace is worse than none */
+        syscall(SYS_unlinkat, AT_FDCWD, trace, 0); /* Nobody may use an incomplete trace. */
     if (file >= 0) syscall(SYS_close, file);
     errno = earlier_error;
 }
 
 static void note_at(char kind, int folder, const char *path) {
-    note(folder == AT_FDCWD || !path || *path == '/' ? kind : '?', path);
+    /* A path that is relative to an open folder cannot be checked again later. */
+    int is_relative_to_folder = folder != AT_FDCWD && path && *path != '/';
+    note(is_relative_to_folder ? UNTRACEABLE : kind, path);
 }
 
 __attribute__((constructor)) static void note_program(void) {
     char path[4096] = "";
     long length = syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", path, sizeof path - 1);
-    note(length > 0 ? 'x' : '?', length > 0 ? path : "a program with no name");
+    if (length > 0)
+        note(PROGRAM, path);
+    else
+        note(UNTRACEABLE, "a program with no name");
 }
 
 char *getenv(const char *name) {
-    note('v', name);
-    return variable(name);
+    note(VARIABLE, name);
+    return find_variable(name);
 }
 
 char *secure_getenv(const char *name) { return getenv(name); }
 
+/* After this call, the relative paths in the trace would mean other files. */
 int chdir(const char *path) {
-    note('?', path);
+    note(UNTRACEABLE, path);
     return syscall(SYS_chdir, path);
 }
 
 static int open_file(int folder, const char *path, int flags, int mode) {
-    note_at((flags & O_ACCMODE) == O_RDONLY ? 'r' : 'w', folder, path);
+    note_at((flags & O_ACCMODE) == O_RDONLY ? READ : WRITTEN, folder, path);
     return syscall(SYS_openat, folder, path, flags, mode);
 }
 
@@ -83,17 +101,18 @@ OPEN(openat64, folder, int folder, const char *path)
 #define FOPEN(name)                                                          \
     void *name(const char *path, const char *mode) {                         \
         void *(*real)(const char *, const char *) = dlsym(RTLD_NEXT, #name); \
-        note(*mode == 'r' && !strchr(mode, '+') ? 'r' : 'w', path);          \
+        note(*mode == 'r' && !strchr(mode, '+') ? READ : WRITTEN, path);     \
         return real(path, mode);                                             \
     }
 FOPEN(fopen)
 FOPEN(fopen64)
 
-/* On x86_64 and aarch64, glibc's struct stat is the kernel's. */
-static int look_at(const char *path, struct stat *status, int flags) {
-    note('l', path);
+/* On x86_64 and aarch64, glibc's struct stat is the same as the kernel's. */
+static int stat_file(const char *path, struct stat *status, int flags) {
+    note(LOOKED_FOR, path);
     int result = syscall(SYS_newfstatat, AT_FDCWD, path, status, flags);
-    /* With -lineinfo these write each source's time into the cubin. In DWARF, 0 is "unknown". */
+    /* With -lineinfo, cicc and ptxas write each source's modification time into the cubin.
+     * Give them 0, which means "unknown" in DWARF. */
     const char *program = program_invocation_short_name;
     if (result == 0 && (!strcmp(program, "cicc") || !strcmp(program, "ptxas")))
         status->st_mtime = status->st_mtime_nsec = 0;
@@ -101,7 +120,7 @@ static int look_at(const char *path, struct stat *status, int flags) {
 }
 
 #define STAT(name, flags, ...) \
-    int name(__VA_ARGS__, struct stat *status) { return look_at(path, status, flags); }
+    int name(__VA_ARGS__, struct stat *status) { return stat_file(path, status, flags); }
 STAT(stat, 0, const char *path)
 STAT(stat64, 0, const char *path)
 STAT(lstat, AT_SYMLINK_NOFOLLOW, const char *path)
@@ -112,14 +131,14 @@ STAT(__lxstat, AT_SYMLINK_NOFOLLOW, int version, const char *path)
 STAT(__lxstat64, AT_SYMLINK_NOFOLLOW, int version, const char *path)
 
 int access(const char *path, int mode) {
-    note('l', path);
+    note(LOOKED_FOR, path);
     return syscall(SYS_faccessat, AT_FDCWD, path, mode);
 }
 
-/* GCC opens a system header by its real path, so the links on the way show only here. */
+/* GCC opens a system header by its real path. So only this call shows the path with its links. */
 char *realpath(const char *path, char *resolved) {
     char *(*real)(const char *, char *, size_t) = dlsym(RTLD_NEXT, "__realpath_chk");
-    note('l', path);
+    note(LOOKED_FOR, path);
     return real(path, resolved, 4096);
 }
 

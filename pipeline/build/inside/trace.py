@@ -1,4 +1,4 @@
-"""Learn every input of a compile, from the notes that trace.c makes while it runs."""
+"""List every input of an nvcc compile, from the notes that trace.c writes during the compile."""
 
 from __future__ import annotations
 
@@ -8,65 +8,89 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-_NO_FILES = ("/proc/", "/sys/", "/dev/")
-# These are read, and do not change the object. The search paths are covered by what they lead to.
-_HARMLESS = re.compile(
+_TRACE_FILE = "trace"
+
+# Each note starts with one of these letters. trace.c uses the same letters.
+_READ = "r"
+_LOOKED_FOR = "l"
+_PROGRAM = "x"
+_VARIABLE = "v"
+_WRITTEN = "w"
+_UNTRACEABLE = "?"
+_NOTE_KINDS = (_READ, _LOOKED_FOR, _PROGRAM, _VARIABLE, _WRITTEN, _UNTRACEABLE)
+
+_VIRTUAL_FOLDERS = ("/proc/", "/sys/", "/dev/")
+# Compilers read these variables, but the values do not change the object. A search path matters
+# only through the files that it leads to, and those files are in the key.
+_HARMLESS_VARIABLES = re.compile(
     r"PATH|(LD_)?LIBRARY_PATH|CPATH|C(PLUS)?_INCLUDE_PATH|PWD|HOME|TE?MP(DIR)?|MAKEFLAGS"
     r"|LANG(UAGE)?|LC_\w+|TERM(_URLS)?|COLORTERM|COLUMNS|GCC_(COLORS|URLS)|NO_?COLOR"
 )
 
 
 class Inputs(NamedTuple):
+    """These are the names of everything that one compile asked the system for."""
+
     read: list[str]
-    """Files that were opened, or that would have been if they were there."""
+    """The compile opened these files, or tried to."""
     looked_for: list[str]
+    """The compile checked whether these files exist, or resolved their links."""
     programs: list[str]
     variables: list[str]
 
 
 def build_tracer(compiler: str | None, library: Path) -> str | None:
-    """Compile trace.c with the build's own C compiler. None where that fails."""
+    """Compile trace.c with the build's C compiler. Return the library, or None if that fails."""
     if compiler and not library.exists():
         source = Path(__file__).with_name("trace.c")
         subprocess.run([compiler, "-shared", "-fPIC", "-O1", "-o", library, source, "-ldl"])
     return str(library) if library.exists() else None
 
 
-def preload(tracer: str) -> dict[str, str]:
-    """Return the variable that loads it. That alone keeps the files' times out of cubins."""
+def preload_variable(tracer: str) -> dict[str, str]:
+    """Return the variable that loads the tracer.
+
+    The tracer is useful even without `start`: it keeps the sources' times out of cubins.
+    """
     return {"LD_PRELOAD": f"{tracer} {os.environ.get('LD_PRELOAD', '')}".strip()}
 
 
 def start(folder: Path) -> dict[str, str]:
-    """Return the variable with which a command leaves its notes in `folder`."""
-    (folder / "trace").write_bytes(b"")
-    return {"PIPELINE_TRACE": str(folder / "trace")}
+    """Create an empty trace in `folder`. Return the variable that makes the tracer write to it."""
+    trace_file = folder / _TRACE_FILE
+    trace_file.write_bytes(b"")
+    return {"PIPELINE_TRACE": str(trace_file)}
 
 
 def read_inputs(folder: Path, outputs: set[str]) -> Inputs | None:
-    """`folder` also holds the compile's temporary files.
+    """Read the trace in `folder`. The other files there are temporary, and are not inputs.
 
-    Return None if the notes are not the whole story, or if it wrote more than the `outputs`.
+    Return None if the trace is incomplete, or if the compile wrote a file that is not in `outputs`.
     """
-    if not (folder / "trace").exists():
+    trace_file = folder / _TRACE_FILE
+    if not trace_file.exists():  # trace.c deletes the trace if it cannot write a note.
         return None
-    notes: dict[str, set[str]] = {letter: set() for letter in "rlxvw?"}
-    for note in os.fsdecode((folder / "trace").read_bytes()).split("\0")[:-1]:
-        letter, text = note[0], note[1:]
-        if text not in outputs and not text.startswith((f"{folder}/", *_NO_FILES)):
-            notes[letter].add(text)
-    # Every kernel file includes this. If nobody was seen reading it, the preprocessor is static.
-    saw_preprocessor = any(path.endswith("/cuda_runtime.h") for path in notes["r"])
-    if notes["w"] or notes["?"] or not saw_preprocessor:
+    ignored_folders = (f"{folder}/", *_VIRTUAL_FOLDERS)
+    notes: dict[str, set[str]] = {kind: set() for kind in _NOTE_KINDS}
+    for note in os.fsdecode(trace_file.read_bytes()).split("\0")[:-1]:
+        kind, text = note[0], note[1:]
+        if text not in outputs and not text.startswith(ignored_folders):
+            notes[kind].add(text)
+
+    # Every kernel file includes this header. If the trace lacks it, the preprocessor is statically
+    # linked, and the tracer was not loaded into it.
+    saw_preprocessor = any(path.endswith("/cuda_runtime.h") for path in notes[_READ])
+    if notes[_WRITTEN] or notes[_UNTRACEABLE] or not saw_preprocessor:
         return None
+    variables = [name for name in notes[_VARIABLE] if not _HARMLESS_VARIABLES.fullmatch(name)]
     return Inputs(
-        read=_without_folders(notes["r"]),
-        looked_for=_without_folders(notes["l"]),
-        programs=sorted(notes["x"]),
-        variables=sorted(name for name in notes["v"] if not _HARMLESS.fullmatch(name)),
+        read=_without_folders(notes[_READ]),
+        looked_for=_without_folders(notes[_LOOKED_FOR]),
+        programs=sorted(notes[_PROGRAM]),
+        variables=sorted(variables),
     )
 
 
 def _without_folders(paths: set[str]) -> list[str]:
-    """A folder matters only through the files in it, and a build's may have a random name."""
+    """Drop the folders. Only their files matter, and a build folder may have a random name."""
     return sorted(path for path in paths if not Path(path).is_dir())
