@@ -266,3 +266,10 @@ def test_nvcc_gives_the_same_bytes_twice(compilers, kernel, command):
     first = compilers.run(f"{NVCC} -Iinc {command}", False, **libraries)
     compilers.change("touch -d 2020-01-01 k.cu inc/*")
     assert compilers.run(f"{NVCC} -Iinc {command}", False, **libraries) == first
+
+
+@pytest.mark.parametrize("name", ["k.cpp", "k.C", "k.c++"])
+def test_nvcc_gets_a_fixed_seed_for_every_source_suffix(compilers, name):
+    write(compilers.source, {name: NAMELESS})
+    command = f"{NVCC} -x cu -c {name}"
+    assert compilers.run(command, cache=False) == compilers.run(command, cache=False)

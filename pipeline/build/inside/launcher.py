@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 from . import host_files, objects, trace
 from .build_folder import flag_to_hide_build_folder
-from .nvcc_command import NvccCommand, without_ccbin
+from .nvcc_command import NvccCommand, list_sources, without_ccbin
 from .store import Store
 
 LAUNCHED_VARIABLE = "PIPELINE_LAUNCHED"
@@ -39,7 +39,6 @@ RECORDS_FILE = "units.jsonl"
 """This file in the results folder holds one `CompileRecord` on each line."""
 
 _COMPILE_ONLY_FLAGS = {"-c", "--compile", "-dc", "--device-c"}
-_SOURCE = re.compile(r"[^-].*\.(cu|c|cc|cpp|cxx|c\+\+|C|m|mm)")
 # Build systems test the compiler in folders with random names. Those tests would never hit.
 _COMPILER_TEST = re.compile(r"CMakeTmp|CMakeScratch|CompilerId|meson-private|conftest\.c")
 _SIGKILL_EXIT_CODES = (-9, 137)
@@ -142,10 +141,10 @@ def main() -> int:
     if is_nvcc and settings.ccbin:
         arguments = ["-ccbin", settings.ccbin, *without_ccbin(arguments)]
     nvcc = NvccCommand(arguments) if is_nvcc else None
-    sources = [word for word in arguments if _SOURCE.fullmatch(word)]
+    sources = list_sources(arguments)
     inputs = sources
     if nvcc and not sources:
-        inputs = nvcc.inputs  # A device link has only objects, but must be reproducible too.
+        inputs = nvcc.objects  # A device link has only objects, but must be reproducible too.
     if not inputs or _is_compiler_test(inputs[0]) or "-E" in arguments:
         os.execv(compiler, [compiler, *arguments])
 

@@ -33,7 +33,8 @@ _CONTROLS_TEMPORARY_FILES = re.compile(
     r"(^|\s)--?(keep|save-temps|objdir-as-tempdir|objtemp|clean|dryrun)"
 )
 _DEVICE_DEBUG = re.compile(r"(^|\s)(-G|--device-debug)\b")
-_INPUT = re.compile(r"[^-].*\.(cu|c|cc|cpp|cxx|o|a)")
+_SOURCE = re.compile(r"[^-].*\.(cu|c|cc|cpp|cxx|c\+\+|C|m|mm)")
+_OBJECT_OR_ARCHIVE = re.compile(r"[^-].*\.(o|a)")
 
 
 class IncludeFolder(NamedTuple):
@@ -60,8 +61,8 @@ class NvccCommand:
         flags_from_variables = [os.environ.get(name, "") for name in _FLAG_VARIABLES]
         self.flags = " ".join([*self.key_arguments, *flags_from_variables])
         """This text has the key arguments, and the flags that nvcc reads from variables."""
-        self.inputs = [word for word in self.key_arguments if _INPUT.fullmatch(word)]
-        self.sources = [word for word in self.inputs if not word.endswith((".o", ".a"))]
+        self.sources = list_sources(self.key_arguments)
+        self.objects = [word for word in self.key_arguments if _OBJECT_OR_ARCHIVE.fullmatch(word)]
 
     @property
     def identity(self) -> list[object]:
@@ -100,6 +101,11 @@ class NvccCommand:
             seed = int(digest(self.identity)[:7], 16)
             flags.append(f"--frandom-seed={seed}")
         return flags
+
+
+def list_sources(arguments: list[str]) -> list[str]:
+    """List the source files among the arguments of nvcc or of a host compiler."""
+    return [word for word in arguments if _SOURCE.fullmatch(word)]
 
 
 def without_ccbin(arguments: list[str]) -> list[str]:
