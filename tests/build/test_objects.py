@@ -34,7 +34,7 @@ class Compilers:
         (scratch / "venv/bin").mkdir(parents=True)
         (scratch / "venv/bin/python").symlink_to(sys.executable)
         return SimpleNamespace(
-            **dict.fromkeys(("nvcc_host", "shard", "sccache_only", "has_remote_store")),
+            **dict.fromkeys(("nvcc_host", "selected_shard", "sccache_only", "has_remote_store")),
             **dict.fromkeys(("scratch", "results"), str(scratch)),
             source=str(self.source),
             venv=scratch / "venv",

@@ -71,6 +71,7 @@ def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
         wrapped_env["CCACHE_DISABLE"] = "1"
         wrapped_env["CCACHE_LOGFILE"] = str(Path(spec.results, CCACHE_LOG))
 
+    shard = spec.selected_shard
     settings = Settings(
         results=spec.results,
         source=spec.source,
@@ -78,7 +79,7 @@ def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
         threads=_number_or_one(env, "NVCC_THREADS"),
         toolchain=_hash_toolchain(toolchain),
         ccbin=_write_ccbin(folder / "nvcc-host" / "g++", spec, linker),
-        shard=spec.shard,
+        shard=[shard.number, shard.total] if shard else None,
         store=spec.sccache_env["SCCACHE_DIR"],
         sccache=spec.sccache,
         tracer=tracer,
