@@ -1,122 +1,87 @@
-"""Write .github/workflows/<name>.yml for each recipe, and list its jobs.
+"""Write .github/workflows/<name>.yml for each recipe, and list the recipe's jobs.
 
-The workflow plans, builds, tests on the GPU runners and publishes. Its text depends on the recipe
-alone: change the recipe's `workflow` key, never the file. A workflow that this command did not
-write is never replaced.
+The workflow builds the wheels, tests them on your GPU runners and publishes a release. Do not edit
+it. To change it, edit the recipe (see its `workflow` key) and run this command again. This command
+never replaces a workflow that it did not write.
 
 examples:
-  pipeline gen-matrix                          every recipe in matrix/
+  pipeline gen-matrix                          write a workflow for every recipe in matrix/
   pipeline gen-matrix matrix/demo.yml --check  exit 1 if the workflow is out of date
-  pipeline gen-matrix matrix/demo.yml --json   the jobs, as a strategy.matrix
+  pipeline gen-matrix matrix/demo.yml --json   print the jobs as a strategy.matrix; write nothing
 """
 
 from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.cli import output
-from pipeline.errors import PipelineError, UsageError
+from pipeline.errors import PipelineError
 
 if TYPE_CHECKING:
     from pipeline.plan.job import Plan
     from pipeline.workflow.files import WorkflowFile
 
-_DIFF_LINES = 40
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "recipes", metavar="RECIPE", nargs="*", type=Path, help="default: matrix/*.yml"
+        "recipes",
+        metavar="RECIPE",
+        nargs="*",
+        type=Path,
+        help="the recipe files (default: every recipe in matrix/)",
     )
     parser.add_argument(
-        "--check", action="store_true", help="write nothing; fail if a workflow is out of date"
+        "--check",
+        action="store_true",
+        help="write nothing, and exit 1 if a workflow is missing or out of date",
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.plan.jobs import make_plan
-    from pipeline.recipe.load import load_recipe
-    from pipeline.workflow import files
-    from pipeline.workflow.checks import warnings
+    from pipeline.workflow.command import GenMatrixOptions, Outcome, gen_matrix
 
-    plans = [make_plan(load_recipe(path)) for path in args.recipes or files.default_recipes()]
-    workflows = files.workflow_files(plans)
-    plans = [workflow.plan for workflow in workflows]
-    progress = output.Stderr()
-    for plan in plans:
-        for note in (*plan.notes, *warnings(plan)):
-            progress.warn(note)
-    for note in files.unseen(workflows):
-        progress.warn(note)
-    if args.json:
-        print(json.dumps({"include": _matrix(plans)}, indent=2))
-        if not args.check:
-            return 0
-    leftovers = list(files.leftovers(workflows))
-    if args.check and not args.recipes:
-        return _check(workflows, leftovers, quiet=args.json)
-    for note in leftovers:
-        progress.warn(note)
-    if args.check:
-        return _check(workflows, [], quiet=args.json)
+    options = GenMatrixOptions(recipes=tuple(args.recipes), check=args.check, list_jobs=args.json)
+    result = gen_matrix(options, output.Stderr(), _Printer(json_only=args.json))
+    if result.outcome is not Outcome.OUT_OF_DATE:
+        return 0
+    # With --json, raising the error would print a second JSON document after the matrix.
+    fix = "run pipeline gen-matrix with the version that the recipe's tool key names, then commit"
+    output.print_error(PipelineError("\n".join(result.problems), fix))
+    return 1
 
-    for workflow in workflows:
-        files.refuse_foreign(workflow)
-    for workflow in workflows:
-        if not workflow.current:
-            workflow.write()
-        print(f"{'unchanged' if workflow.current else 'wrote'} {workflow.path}")
-        print_jobs(workflow.plan)
-        if workflow is not workflows[-1]:
+
+class _Printer:
+    """Prints the results of `gen_matrix` on stdout."""
+
+    def __init__(self, json_only: bool) -> None:
+        self._json_only = json_only
+        self._has_printed_jobs = False
+
+    def show_matrix(self, entries: list[dict[str, object]]) -> None:
+        print(json.dumps({"include": entries}, indent=2))
+
+    def show_up_to_date(self, workflow: WorkflowFile) -> None:
+        if not self._json_only:
+            print(f"{workflow.path} is up to date")
+
+    def show_written(self, workflow: WorkflowFile) -> None:
+        if self._has_printed_jobs:
             print()
-    return 0
+        print("unchanged" if workflow.is_unchanged else "wrote", workflow.path)
+        print_jobs(workflow.plan)
+        self._has_printed_jobs = True
 
 
 def print_jobs(plan: Plan) -> None:
-    rows = [
-        (
-            job.id,
-            " ".join(map(str, job.python)),
-            ",".join(job.runner) + f" ({job.settings.shards} shards)" * (job.settings.shards > 1),
-            ",".join(job.gpu_runner or "-"),
-        )
-        for job in plan.jobs
-    ]
+    rows = []
+    for job in plan.jobs:
+        pythons = " ".join(map(str, job.python))
+        runner = ",".join(job.runner)
+        if job.settings.shards > 1:
+            runner += f" ({job.settings.shards} shards)"
+        gpu_runner = ",".join(job.gpu_runner) if job.gpu_runner else "-"
+        rows.append((job.id, pythons, runner, gpu_runner))
     output.print_table(("job", "python", "runner", "GPU test"), rows)
-
-
-def _matrix(plans: Sequence[Plan]) -> list[dict[str, object]]:
-    from pipeline.workflow.checks import MAX_JOBS
-
-    # Two recipes can have jobs of the same id.
-    entries = [
-        job.matrix_entry() | ({"recipe": str(plan.file.path)} if len(plans) > 1 else {})
-        for plan in plans
-        for job in plan.jobs
-    ]
-    if len(entries) > MAX_JOBS:
-        message = f"{len(entries)} jobs, and GitHub runs at most {MAX_JOBS} in a matrix"
-        raise UsageError(message, "name fewer recipes")
-    return entries
-
-
-def _check(workflows: Sequence[WorkflowFile], problems: list[str], quiet: bool) -> int:
-    progress = output.Stderr()
-    for workflow in workflows:
-        if workflow.found is None:
-            problems.append(f"{workflow.path} is missing")
-        elif not workflow.current:
-            lines = workflow.diff()
-            progress.step("\n".join(lines[:_DIFF_LINES] + ["..."] * (len(lines) > _DIFF_LINES)))
-            problems.append(f"{workflow.path} does not match {workflow.plan.file.path}")
-        elif not quiet:
-            print(f"{workflow.path} is up to date")
-    if problems:
-        # Not raised: with --json, the matrix is already on stdout.
-        fix = "run pipeline gen-matrix, from the version that the recipe's tool names, and commit"
-        output.print_error(PipelineError("\n".join(problems), fix))
-    return 1 if problems else 0

@@ -1,64 +1,76 @@
-"""Look at a project, and write its recipe (matrix/<name>.yml) and its workflow.
+"""Inspect a project, and write its recipe (matrix/<name>.yml) and its GitHub Actions workflow.
 
-It finds the build backend, CUDA sources, the use of torch and the supported Pythons, and runs none
-of the project's code. It overwrites nothing.
+This command detects the build backend, the supported Python versions, and whether the project uses
+CUDA or torch. It does not run the project's code, and it does not overwrite any file.
 
 examples:
   pipeline init
   pipeline init python/ --name kernels
 """
 
+from __future__ import annotations
+
 import argparse
 import os
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pipeline.cli import output
 from pipeline.cli.gen_matrix import print_jobs
 
+if TYPE_CHECKING:
+    from pipeline.init.project import Project
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "folder", metavar="DIR", nargs="?", type=Path, default=Path(), help="the project (.)"
+        "folder",
+        metavar="DIR",
+        nargs="?",
+        type=Path,
+        default=Path(),
+        help="the project's folder (default: the current folder)",
     )
-    parser.add_argument("--name", help="names the recipe, its workflow and tags (the project's)")
+    parser.add_argument(
+        "--name",
+        help="the name for the recipe, its workflow and its tags (default: the project's name)",
+    )
     parser.add_argument(
         "--tool",
         metavar="REQUIREMENT",
-        help="where the workflow installs pipeline from (where this copy came from)",
+        help="where the workflow installs pipeline from (default: where this copy came from)",
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.init.create import create
-    from pipeline.init.survey import survey
-    from pipeline.workflow.checks import warnings
-    from pipeline.workflow.tool import installed_from
+    from pipeline.init.command import InitOptions, init_project
 
-    found = survey(args.folder)
-    workflow = create(found, args.name, args.tool or installed_from())
-    plan, recipe = workflow.plan, os.path.relpath(workflow.plan.file.path)
-    progress = output.Stderr()
-    if not found.native:
-        progress.warn("no native source was found, and the gate refuses a wheel with no binary")
-    for note in (*plan.notes, *warnings(plan)):
-        progress.warn(note)
+    result = init_project(InitOptions(args.folder, args.name, args.tool), output.Stderr())
+    plan = result.workflow.plan
+    recipe = os.path.relpath(plan.file.path)
     if args.json:
         output.print_json(
             {
                 "recipe": recipe,
-                "workflow": str(workflow.path),
-                "backend": found.metadata.backend,
+                "workflow": str(result.workflow.path),
+                "backend": result.project.metadata.backend,
                 "tool": plan.recipe.tool,
                 "jobs": [job.matrix_entry() for job in plan.jobs],
             }
         )
         return 0
-    cuda = f"CUDA ({found.cuda_files} .cu)" if found.cuda else "no CUDA"
-    print(
-        f"found {found.metadata.name}: {found.metadata.backend}, {cuda}" + ", torch" * found.torch
-    )
-    print(f"wrote {recipe}\nwrote {workflow.path}")
+    print(f"found {_describe(result.project)}")
+    print(f"wrote {recipe}")
+    print(f"wrote {result.workflow.path}")
     print_jobs(plan)
     print(f"\nnext: pipeline build {shlex.quote(recipe)}")
     return 0
+
+
+def _describe(project: Project) -> str:
+    facts = [project.metadata.backend]
+    facts.append(f"CUDA ({project.cu_file_count} .cu)" if project.uses_cuda else "no CUDA")
+    if project.builds_with_torch:
+        facts.append("torch")
+    return f"{project.metadata.name}: {', '.join(facts)}"

@@ -1,9 +1,8 @@
-"""What a project declares of itself. Its `setup.py` is read, and never run."""
+"""Read a project's metadata from `pyproject.toml`, `setup.py`, `setup.cfg` and `PKG-INFO`."""
 
-import ast
 import configparser
 import tomllib
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from email.parser import HeaderParser
 from pathlib import Path
@@ -11,150 +10,139 @@ from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
 from pipeline.errors import UsageError
+from pipeline.init.setup_py import SetupPy, parse_setup_py
 
-_BACKENDS = {
+_BACKEND_BY_MODULE = {
     "scikit_build_core": "scikit-build-core",
     "mesonpy": "meson-python",
     "py_build_cmake": "py-build-cmake",
 }
+_FIX_BAD_FILE = "correct the file, then run pipeline init again"
 
 
 @dataclass(frozen=True)
 class Metadata:
+    """The facts that a project declares in its packaging files."""
+
     name: str
     backend: str
     requires_python: SpecifierSet
     classifiers: tuple[str, ...]
     build_requires: tuple[Requirement, ...]
     requires: tuple[Requirement, ...]
-    setup_imports: frozenset[str]
-    """The top-level modules that `setup.py` imports."""
-    extensions: tuple[str, ...]
-    """The extension modules that `setup.py` names."""
+    setup_py: SetupPy
+
+    @property
+    def build_requirement_names(self) -> set[str]:
+        return {canonicalize_name(requirement.name) for requirement in self.build_requires}
 
 
 def is_project(folder: Path) -> bool:
-    """A `pyproject.toml` that only configures linters makes none."""
-    tables = _pyproject(folder).keys()
-    return (folder / "setup.py").is_file() or bool(tables & {"project", "build-system"})
+    """Return whether the folder is a Python project.
+
+    A `pyproject.toml` that only configures tools, such as linters, does not count.
+    """
+    pyproject = _read_pyproject(folder)
+    return (folder / "setup.py").is_file() or "project" in pyproject or "build-system" in pyproject
 
 
 def read_text(path: Path) -> str:
+    """Return the file's text, or an empty string if there is no such file."""
     return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
 
 
 def read_metadata(folder: Path) -> Metadata:
-    pyproject = _pyproject(folder)
-    project, system = (_table(pyproject, name) for name in ("project", "build-system"))
-    config = _setup_cfg(folder)
-    tree = _setup_py(folder)
-    setup = dict(_setup_arguments(tree))
-    sdist = HeaderParser().parsestr(read_text(folder / "PKG-INFO"))
+    pyproject = _read_pyproject(folder)
+    project_table = _get_table(pyproject, "project")
+    build_system = _get_table(pyproject, "build-system")
+    setup_cfg = _read_setup_cfg(folder)
+    setup_py = parse_setup_py(read_text(folder / "setup.py"))
+    pkg_info = HeaderParser().parsestr(read_text(folder / "PKG-INFO"))
 
-    def declared(modern: str, legacy: str, header: str) -> list[str]:
-        """A field's values, from the first place that has it."""
-        value = project.get(modern) or setup.get(legacy) or config.get(legacy)
-        value = value or sdist.get_all(header)
-        values = value.splitlines() if isinstance(value, str) else value
-        listed = values if isinstance(values, list | tuple) else []
-        return [each.strip() for each in listed if isinstance(each, str) and each.strip()]
+    def read_field(pyproject_key: str, setuptools_key: str, pkg_info_key: str) -> list[str]:
+        """Return a field's values from the first file that sets it."""
+        return _to_strings(
+            project_table.get(pyproject_key)
+            or setup_py.arguments.get(setuptools_key)
+            or setup_cfg.get(setuptools_key)
+            or pkg_info.get_all(pkg_info_key)
+        )
 
-    pythons = "".join(declared("requires-python", "python_requires", "Requires-Python"))
-    try:
-        requires_python = SpecifierSet(pythons)
-    except InvalidSpecifier:
-        message = f"{folder} requires Python {pythons!r}, which is no version specifier"
-        raise UsageError(message, "write one such as >=3.10") from None
-    backend = str(system.get("build-backend", "setuptools")).partition(".")[0].partition(":")[0]
+    names = read_field("name", "name", "Name")
+    requires_python = "".join(read_field("requires-python", "python_requires", "Requires-Python"))
+    dependencies = read_field("dependencies", "install_requires", "Requires-Dist")
     return Metadata(
-        name=next(iter(declared("name", "name", "Name")), folder.resolve().name),
-        backend=_BACKENDS.get(backend, backend),
-        requires_python=requires_python,
-        classifiers=tuple(declared("classifiers", "classifiers", "Classifier")),
-        build_requires=tuple(_requirements(system.get("requires"))),
-        requires=tuple(
-            _requirements(declared("dependencies", "install_requires", "Requires-Dist"))
-        ),
-        setup_imports=frozenset(name.partition(".")[0] for name in _imports(tree)),
-        extensions=tuple(_extensions(tree)),
+        name=names[0] if names else folder.resolve().name,
+        backend=_backend_name(build_system),
+        requires_python=_parse_requires_python(requires_python, folder),
+        classifiers=tuple(read_field("classifiers", "classifiers", "Classifier")),
+        build_requires=_parse_requirements(build_system.get("requires")),
+        requires=_parse_requirements(dependencies),
+        setup_py=setup_py,
     )
 
 
-def _table(document: dict[str, Any], name: str) -> dict[str, Any]:
-    table = document.get(name)
-    return table if isinstance(table, dict) else {}
-
-
-def _pyproject(folder: Path) -> dict[str, Any]:
+def _read_pyproject(folder: Path) -> dict[str, Any]:
     path = folder / "pyproject.toml"
     try:
         return tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path}: {error}", "correct it, then run pipeline init again") from None
+        raise UsageError(f"{path}: {error}", _FIX_BAD_FILE) from None
 
 
-def _setup_cfg(folder: Path) -> dict[str, str]:
+def _get_table(document: dict[str, Any], name: str) -> dict[str, Any]:
+    table = document.get(name)
+    return table if isinstance(table, dict) else {}
+
+
+def _read_setup_cfg(folder: Path) -> dict[str, str]:
+    """Return the keys of the `metadata` and `options` sections together."""
+    path = folder / "setup.cfg"
     parser = configparser.ConfigParser(interpolation=None)
     try:
-        parser.read_string(read_text(folder / "setup.cfg"), str(folder / "setup.cfg"))
+        parser.read_string(read_text(path), str(path))
     except configparser.Error as error:
-        raise UsageError(str(error), "correct it, then run pipeline init again") from None
-    sections = (parser[name] for name in ("metadata", "options") if name in parser)
-    return {name: value for section in sections for name, value in section.items()}
+        raise UsageError(str(error), _FIX_BAD_FILE) from None
+    values: dict[str, str] = {}
+    for section in ("metadata", "options"):
+        if section in parser:
+            values.update(parser[section])
+    return values
 
 
-def _setup_py(folder: Path) -> ast.Module:
+def _to_strings(value: object) -> list[str]:
+    """Convert a list, or text with one item on each line, to a list of non-empty strings."""
+    if isinstance(value, str):
+        value = value.splitlines()
+    if not isinstance(value, list | tuple):
+        return []
+    stripped = [item.strip() for item in value if isinstance(item, str)]
+    return [item for item in stripped if item]
+
+
+def _backend_name(build_system: dict[str, Any]) -> str:
+    entry_point = str(build_system.get("build-backend", "setuptools"))
+    module = entry_point.partition(":")[0].partition(".")[0]
+    return _BACKEND_BY_MODULE.get(module, module)
+
+
+def _parse_requires_python(text: str, folder: Path) -> SpecifierSet:
     try:
-        return ast.parse(read_text(folder / "setup.py"))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        # It may be written for a newer Python than the one that this runs on.
-        return ast.parse("")
+        return SpecifierSet(text)
+    except InvalidSpecifier:
+        message = f"{folder} requires Python {text!r}, which is no version specifier"
+        raise UsageError(message, "write a specifier such as >=3.10") from None
 
 
-def _calls(tree: ast.Module, ending: str) -> Iterator[ast.Call]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(ending):
-            yield node
-
-
-def _constant(tree: ast.Module, node: ast.expr) -> object:
-    """The value of a literal, or of a name that the top of the file gives one."""
-    for statement in tree.body:
-        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == getattr(
-            node, "id", None
-        ):
-            node = statement.value
-    try:
-        return ast.literal_eval(node)
-    except (ValueError, TypeError):
-        return None
-
-
-def _setup_arguments(tree: ast.Module) -> Iterator[tuple[str | None, object]]:
-    for call in _calls(tree, "setup"):
-        yield from ((each.arg, _constant(tree, each.value)) for each in call.keywords)
-
-
-def _extensions(tree: ast.Module) -> Iterator[str]:
-    for call in _calls(tree, "Extension"):
-        for node in [*call.args[:1], *(each.value for each in call.keywords if each.arg == "name")]:
-            if isinstance(name := _constant(tree, node), str):
-                yield name
-
-
-def _imports(tree: ast.Module) -> Iterator[str]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield node.module
-
-
-def _requirements(texts: object) -> Iterator[Requirement]:
-    for text in texts if isinstance(texts, list) else []:
-        try:
-            yield Requirement(str(text))
-        except InvalidRequirement:
-            continue  # the project's own backend reports it
+def _parse_requirements(texts: object) -> tuple[Requirement, ...]:
+    if not isinstance(texts, list):
+        return ()
+    requirements = []
+    for text in texts:
+        # Skip an invalid requirement. The project's build backend will report it.
+        with suppress(InvalidRequirement):
+            requirements.append(Requirement(str(text)))
+    return tuple(requirements)

@@ -1,1 +1,1 @@
-"""From a plan to GitHub Actions YAML."""
+"""Generate the GitHub Actions workflow for a plan, and keep its file up to date."""

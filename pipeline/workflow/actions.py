@@ -1,9 +1,10 @@
-"""The actions that a workflow uses, each pinned by commit."""
+"""List the GitHub actions that a workflow uses. Each one is pinned to a commit."""
 
 from pipeline.errors import suggest
 from pipeline.recipe.load import RecipeFile
-from pipeline.workflow.text import Remarked
+from pipeline.workflow.yaml_writer import Commented
 
+# The commit of each action, and the version tag that points to it.
 PINS = {
     "actions/attest": ("1e69f48acb82d1966a394da916b4c1698aa569d6", "v4.2.2"),
     "actions/cache": ("27d5ce7f107fe9357f9df03efb73ab90386fccae", "v5.0.5"),
@@ -18,17 +19,20 @@ PINS = {
 
 
 def check_pins(file: RecipeFile) -> None:
+    """Raise RecipeError if `workflow.pins` names an action that no workflow uses."""
     for action in file.recipe.workflow.pins:
         if action not in PINS:
             where = ("workflow", "pins", action)
             raise file.error(where, "the workflow uses no such action", suggest(action, PINS))
 
 
-def pinned(file: RecipeFile, action: str, folder: str = "") -> str | Remarked:
-    """The `uses` of an action, or of the one in that folder of its repository."""
-    folder = folder and f"/{folder}"
-    if override := file.recipe.workflow.pins.get(action):
-        mirror, _, commit = override.rpartition("@")
-        return f"{mirror or action}{folder}@{commit}"
+def pinned_action(file: RecipeFile, action: str, folder: str = "") -> str | Commented:
+    """Return a step's `uses` value. `folder` selects an action inside the action's repository."""
+    subpath = f"/{folder}" if folder else ""
+    recipe_pin = file.recipe.workflow.pins.get(action)
+    if recipe_pin:
+        # The recipe gives COMMIT, or MIRROR@COMMIT.
+        mirror, _, commit = recipe_pin.rpartition("@")
+        return f"{mirror or action}{subpath}@{commit}"
     commit, tag = PINS[action]
-    return Remarked(f"{action}{folder}@{commit}", tag)
+    return Commented(f"{action}{subpath}@{commit}", tag)

@@ -1,62 +1,77 @@
-"""From a plan to its workflow's text. Nothing but the recipe goes into it."""
+"""Generate the text of a plan's workflow. The text depends only on the recipe."""
 
 import re
 import shlex
 
 from pipeline.plan.job import Plan
-from pipeline.workflow import building
+from pipeline.workflow.build_jobs import build_job, gpu_test_job, shards_job
 from pipeline.workflow.checks import check_plan
-from pipeline.workflow.paths import recipe_path
-from pipeline.workflow.planning import plan_job, required_job
-from pipeline.workflow.publishing import publish_job
-from pipeline.workflow.runners import groups
+from pipeline.workflow.paths import recipe_argument
+from pipeline.workflow.plan_job import plan_job
+from pipeline.workflow.publish_job import publish_job
+from pipeline.workflow.required_job import required_job
+from pipeline.workflow.runners import group_jobs
 from pipeline.workflow.steps import Block
-from pipeline.workflow.text import Inline, dump
 from pipeline.workflow.tool import backend_lock
 from pipeline.workflow.triggers import concurrency, triggers
+from pipeline.workflow.yaml_writer import Inline, dump
 
 _HEADER = "# Generated; do not edit. Change the recipe, then run: pipeline gen-matrix "
 
 
 def generate(plan: Plan) -> str:
-    """Raises RecipeError for what no workflow can do."""
+    """Return the workflow's text. Raise RecipeError if no workflow can run the plan."""
     check_plan(plan)
-    tool = plan.recipe.tool
+    env = None
+    if plan.recipe.tool:
+        env = {"PIPELINE_TOOL": plan.recipe.tool, "PIPELINE_TOOL_BACKEND": backend_lock()}
     document = {
         "name": plan.recipe.name,
         "on": triggers(plan),
         "permissions": {},
         "concurrency": concurrency(plan),
         "defaults": Inline({"run": {"shell": "bash"}}),
-        "env": tool and {"PIPELINE_TOOL": tool, "PIPELINE_TOOL_BACKEND": backend_lock()},
-        "jobs": _jobs(plan),
+        "env": env,
+        "jobs": _workflow_jobs(plan),
     }
-    recipe = re.sub("^-", "./-", str(recipe_path(plan.file)))
-    return f"{_HEADER}{shlex.quote(recipe)}\n{dump(document)}"
+    recipe = shlex.quote(recipe_argument(plan.file))
+    return f"{_HEADER}{recipe}\n{dump(document)}"
 
 
-def generated_from(text: str) -> str | None:
-    """The recipe that a workflow's text says it came from; None for any other text."""
-    found = re.search(f"^{re.escape(_HEADER)}(.+)", text, re.MULTILINE)
-    return found and found[1].strip().removeprefix("'").removesuffix("'").replace("'\"'\"'", "'")
+def recipe_in_header(text: str) -> str | None:
+    """Return the recipe path in a generated workflow's header, or None if it has no header."""
+    match = re.search(f"^{re.escape(_HEADER)}(.+)", text, re.MULTILINE)
+    if not match:
+        return None
+    # Undo shlex.quote().
+    quoted = match[1].strip()
+    return quoted.removeprefix("'").removesuffix("'").replace("'\"'\"'", "'")
 
 
-def _jobs(plan: Plan) -> dict[str, Block]:
+def _workflow_jobs(plan: Plan) -> dict[str, Block]:
     jobs = {"plan": plan_job(plan)}
-    builds = groups(plan)
-    for group in builds:
+    publish_needs = ["plan"]
+
+    groups = group_jobs(plan)
+    for group in groups:
         if group.sharded:
-            jobs[group.shards_name] = building.shards_job(plan, group)
-        jobs[group.name] = building.build_job(plan, group)
-    needs = ["plan", *(group.name for group in builds)]
-    if tested := [job for job in plan.jobs if job.gpu_runner]:
-        first = [group.name for group in builds if any(job.gpu_runner for job in group.jobs)]
-        jobs["gpu-test"] = building.gpu_test_job(plan, tested, first)
-        needs.append("gpu-test")
+            jobs[group.shards_name] = shards_job(plan, group)
+        jobs[group.name] = build_job(plan, group)
+        publish_needs.append(group.name)
+
+    gpu_tested = [job for job in plan.jobs if job.gpu_runner]
+    if gpu_tested:
+        build_job_names = [group.name for group in groups if group.has_gpu_test]
+        jobs["gpu-test"] = gpu_test_job(plan, gpu_tested, build_job_names)
+        publish_needs.append("gpu-test")
+
     for name, job in plan.recipe.workflow.jobs.items():
-        if name.lower() in {"gpu-test", "publish", *map(str.lower, jobs)}:
-            where = ("workflow", "jobs", name)
-            raise plan.file.error(where, "the workflow has a job of that name", "choose another")
+        taken_names = {"gpu-test", "publish", *map(str.lower, jobs)}
+        if name.lower() in taken_names:
+            message = "the workflow already has a job of that name"
+            raise plan.file.error(("workflow", "jobs", name), message, "choose another name")
         jobs[name] = required_job(plan, job)
-        needs.append(name)
-    return jobs | {"publish": publish_job(plan, needs)}
+        publish_needs.append(name)
+
+    jobs["publish"] = publish_job(plan, publish_needs)
+    return jobs

@@ -1,4 +1,4 @@
-"""Where a recipe and its workflow lie in their repository."""
+"""Return the paths of a recipe and its workflow, relative to the root of their repository."""
 
 import os
 import re
@@ -10,20 +10,30 @@ from pipeline.recipe.load import RecipeFile
 WORKFLOWS = PurePosixPath(".github/workflows")
 
 
+def workflow_path(file: RecipeFile) -> PurePosixPath:
+    return WORKFLOWS / f"{file.recipe.name}.yml"
+
+
 def recipe_path(file: RecipeFile) -> PurePosixPath:
+    """Return the recipe's path. Raise UsageError if it is not safe to write into a workflow."""
     name = file.path.name
     if "${{" in name or not name.isprintable():
-        raise UsageError(f"a workflow cannot name the file {name!r}", "rename the recipe")
+        raise UsageError(
+            f"the file name {name!r} cannot be used in a workflow", "rename the recipe"
+        )
     return PurePosixPath(os.path.relpath(file.path, file.root))
 
 
-def recipe_word(file: RecipeFile) -> str:
-    """The recipe's path as one word of a shell command."""
-    path = re.sub("^-", "./-", str(recipe_path(file)))
+def recipe_argument(file: RecipeFile) -> str:
+    """Return the recipe's path in a form that a command does not mistake for a flag."""
+    path = str(recipe_path(file))
+    return f"./{path}" if path.startswith("-") else path
+
+
+def quoted_recipe(file: RecipeFile) -> str:
+    """Return the recipe's path as one word of a shell command."""
+    path = recipe_argument(file)
     if re.fullmatch(r"[\w./+-]+", path, re.ASCII):
         return path
-    return '"' + re.sub(r'["$`\\]', r"\\\g<0>", path) + '"'
-
-
-def workflow_path(file: RecipeFile) -> PurePosixPath:
-    return WORKFLOWS / f"{file.recipe.name}.yml"
+    escaped = re.sub(r'["$`\\]', r"\\\g<0>", path)
+    return f'"{escaped}"'

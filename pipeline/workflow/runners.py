@@ -1,53 +1,73 @@
-"""Which runners are GitHub's own, and which of a plan's jobs can share a matrix."""
+"""Tell GitHub's runners from self-hosted ones, and group the jobs that can share a matrix."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pipeline.plan.axes import Flavor
 from pipeline.plan.job import Job, Plan
 
 UBUNTU = "ubuntu-24.04"
-_HOSTED_MINUTES = 360
-_STANDARD = re.compile(r"(ubuntu|macos)-(latest|slim|[0-9.]+)(-arm|-intel|-large|-xlarge)?")
+_MAX_HOSTED_MINUTES = 360
+_HOSTED_LABEL = re.compile(r"(ubuntu|macos)-(latest|slim|[0-9.]+)(-arm|-intel|-large|-xlarge)?")
 
 
 def is_hosted(labels: Sequence[str]) -> bool:
-    """Any other label may be a machine that keeps its files, with or without `self-hosted`."""
-    return len(labels) == 1 and bool(_STANDARD.fullmatch(labels[0]))
+    """Return whether the labels name one of GitHub's standard runners.
+
+    Any other runner may keep its files between jobs, even if it has no `self-hosted` label.
+    """
+    return len(labels) == 1 and bool(_HOSTED_LABEL.fullmatch(labels[0]))
+
+
+def timeout_minutes(plan: Plan, hosted: bool) -> int:
+    minutes = plan.recipe.workflow.timeout_minutes
+    return min(minutes, _MAX_HOSTED_MINUTES) if hosted else minutes
 
 
 @dataclass(frozen=True)
-class Group:
-    """One job of the workflow. Its `if` cannot see its matrix, so the legs must agree on these."""
+class JobGroup:
+    """Jobs of the plan that run as the matrix of one GitHub job.
 
-    flavor: str
+    A GitHub job's `if` cannot read its matrix, so they must agree on the first three fields.
+    """
+
+    flavor: Flavor
     hosted: bool
     sharded: bool
     jobs: tuple[Job, ...]
 
     @property
     def name(self) -> str:
-        return self.flavor + "-self-hosted" * (not self.hosted) + "-link" * self.sharded
+        """The name of the GitHub job that builds the wheels."""
+        return f"{self._base_name}-link" if self.sharded else self._base_name
 
     @property
     def shards_name(self) -> str:
-        return f"{self.name.removesuffix('-link')}-shards"
+        """The name of the GitHub job that compiles the shards."""
+        return f"{self._base_name}-shards"
+
+    @property
+    def has_gpu_test(self) -> bool:
+        return any(job.gpu_runner for job in self.jobs)
+
+    @property
+    def _base_name(self) -> str:
+        return str(self.flavor) if self.hosted else f"{self.flavor}-self-hosted"
 
 
-def groups(plan: Plan) -> list[Group]:
-    alike: dict[tuple[str, bool, bool], list[Job]] = {}
+def group_jobs(plan: Plan) -> list[JobGroup]:
+    jobs_by_kind: dict[tuple[Flavor, bool, bool], list[Job]] = {}
     for job in plan.jobs:
         kind = (job.flavor, is_hosted(job.runner), job.settings.shards > 1)
-        alike.setdefault(kind, []).append(job)
-    return [Group(*kind, tuple(jobs)) for kind, jobs in alike.items()]
+        jobs_by_kind.setdefault(kind, []).append(job)
+    return [
+        JobGroup(flavor, hosted, sharded, tuple(jobs))
+        for (flavor, hosted, sharded), jobs in jobs_by_kind.items()
+    ]
 
 
-def is_cached(plan: Plan, group: Group) -> bool:
-    """Whether the group's compile cache goes through `actions/cache`."""
+def uses_actions_cache(plan: Plan, group: JobGroup) -> bool:
+    """Return whether the group saves and restores its compile cache with `actions/cache`."""
     choice = plan.recipe.workflow.cache
     return choice == "all" or (choice == "hosted" and group.hosted)
-
-
-def time_limit(plan: Plan, hosted: bool) -> int:
-    minutes = plan.recipe.workflow.timeout_minutes
-    return min(minutes, _HOSTED_MINUTES) if hosted else minutes

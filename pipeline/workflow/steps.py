@@ -1,26 +1,28 @@
-"""The steps that several jobs have."""
+"""Build the steps that several jobs of a workflow share."""
 
 import re
 from collections.abc import Iterable, Mapping
 
 from pipeline.recipe.load import RecipeFile
 from pipeline.recipe.workflow import Step
-from pipeline.workflow.actions import pinned
-from pipeline.workflow.tool import DEPENDENCIES, TEMPLATE, uv_version
+from pipeline.workflow.actions import pinned_action
+from pipeline.workflow.expressions import expression
+from pipeline.workflow.tool import DEPENDENCIES_LOCK, TOOL_TEMPLATE, uv_version
+from pipeline.workflow.yaml_writer import Inline
 
 Block = dict[str, object]
-"""A step or a job."""
+"""The YAML of a step or a job. A key whose value is None is not written."""
 
-# Outside the checkout, so that no artifact can replace a file of it or make it dirty.
+READ_ONLY = Inline({"contents": "read"})
+"""The permissions of every job except `publish`."""
+
+# Wheels stay outside the checkout, so that an artifact cannot replace its files or make it dirty.
 DIST = "${{ runner.temp }}/dist"
-OUT = '--out "$RUNNER_TEMP/dist"'
+OUT_FLAG = '--out "$RUNNER_TEMP/dist"'
+
+# These two pieces of bash turn the list in $FLAVORS into one --flavor flag for each name.
 READ_FLAVORS = 'read -ra flavors <<< "${FLAVORS//,/ }"'
 FLAVOR_FLAGS = '"${flavors[@]/#/--flavor=}"'
-
-
-def expression(*conditions: str | None) -> str:
-    """An `if` that holds when all of the conditions do."""
-    return "${{ " + " && ".join(filter(None, conditions)) + " }}"
 
 
 def script(*lines: str) -> str:
@@ -28,12 +30,16 @@ def script(*lines: str) -> str:
 
 
 def checkout(
-    file: RecipeFile, *, planned: bool = True, history: bool = False, submodules: bool = False
+    file: RecipeFile,
+    *,
+    planned_commit: bool = True,
+    history: bool = False,
+    submodules: bool = False,
 ) -> Block:
     return {
-        "uses": pinned(file, "actions/checkout"),
+        "uses": pinned_action(file, "actions/checkout"),
         "with": {
-            "ref": "${{ needs.plan.outputs.commit }}" if planned else None,
+            "ref": "${{ needs.plan.outputs.commit }}" if planned_commit else None,
             "fetch-depth": 0 if history else None,
             "submodules": "recursive" if submodules else None,
             "persist-credentials": False,
@@ -41,14 +47,16 @@ def checkout(
     }
 
 
-def install(file: RecipeFile) -> list[Block]:
-    """Puts `pipeline`, and nothing else of its environment, on PATH."""
+def install_tool(file: RecipeFile) -> list[Block]:
+    """Return the steps that install `pipeline`. They add no other program to PATH."""
     if file.recipe.tool is None:
-        message = f"The recipe has no tool. Add 'tool: {TEMPLATE}' and run pipeline gen-matrix."
+        message = (
+            f"The recipe has no tool. Add 'tool: {TOOL_TEMPLATE}' and run pipeline gen-matrix."
+        )
         return [{"name": "Install pipeline", "run": script(f'echo "::error::{message}"', "exit 1")}]
     return [
         {
-            "uses": pinned(file, "astral-sh/setup-uv"),
+            "uses": pinned_action(file, "astral-sh/setup-uv"),
             "with": {"version": uv_version(), "enable-cache": False},
         },
         {
@@ -58,7 +66,7 @@ def install(file: RecipeFile) -> list[Block]:
                 'uv venv --no-project --python 3.12 "$VIRTUAL_ENV"',
                 'uv pip install --require-hashes -r - <<< "$PIPELINE_TOOL_BACKEND"',
                 'uv pip install --no-deps --no-build-isolation "$PIPELINE_TOOL"',
-                f'uv pip install --require-hashes -r "$VIRTUAL_ENV"/lib/*/*/{DEPENDENCIES}',
+                f'uv pip install --require-hashes -r "$VIRTUAL_ENV"/lib/*/*/{DEPENDENCIES_LOCK}',
                 'ln -s venv/bin/pipeline "$RUNNER_TEMP/tool/"',
                 'echo "$RUNNER_TEMP/tool" >> "$GITHUB_PATH"',
             ),
@@ -66,29 +74,25 @@ def install(file: RecipeFile) -> list[Block]:
     ]
 
 
-def on_own_runner(steps: Iterable[Block]) -> list[Block]:
-    """The steps between two that empty the workspace.
-
-    It is moved aside first, because the runner's user may not delete what root left in it.
-    """
-    empty: Block = {
-        "run": script(
-            'mv "$GITHUB_WORKSPACE" "$(mktemp -d "$GITHUB_WORKSPACE.old.XXXXXX")"',
-            'mkdir "$GITHUB_WORKSPACE"',
-            'rm -rf "$GITHUB_WORKSPACE".old.* || echo "::warning::Old files need root to delete."',
-        )
-    }
+def with_clean_workspace(steps: Iterable[Block]) -> list[Block]:
+    """Add a first and a last step that empty the workspace. Self-hosted runners need them."""
+    # Move the workspace aside first, because the runner's user cannot always delete root's files.
+    empty_workspace = script(
+        'mv "$GITHUB_WORKSPACE" "$(mktemp -d "$GITHUB_WORKSPACE.old.XXXXXX")"',
+        'mkdir "$GITHUB_WORKSPACE"',
+        'rm -rf "$GITHUB_WORKSPACE".old.* || echo "::warning::Old files need root to delete."',
+    )
     return [
-        {"name": "Start with an empty workspace"} | empty,
+        {"name": "Start with an empty workspace", "run": empty_workspace},
         *steps,
-        {"name": "Leave an empty workspace", "if": expression("always()")} | empty,
+        {"name": "Leave an empty workspace", "if": expression("always()"), "run": empty_workspace},
     ]
 
 
 def upload(file: RecipeFile, name: str, path: str, days: int = 30) -> Block:
-    """By default the artifact is kept for as long as GitHub lets a run be repeated."""
+    """Return a step that uploads an artifact. 30 days is how long GitHub lets you rerun a run."""
     return {
-        "uses": pinned(file, "actions/upload-artifact"),
+        "uses": pinned_action(file, "actions/upload-artifact"),
         "with": {
             "name": name,
             "path": path,
@@ -101,22 +105,31 @@ def upload(file: RecipeFile, name: str, path: str, days: int = 30) -> Block:
 
 
 def download(file: RecipeFile, inputs: Mapping[str, object]) -> Block:
-    return {"uses": pinned(file, "actions/download-artifact"), "with": inputs}
+    return {"uses": pinned_action(file, "actions/download-artifact"), "with": inputs}
 
 
-def own_steps(steps: Iterable[Step]) -> list[Block]:
-    """The recipe's steps, as they were written."""
-    return [
-        step.model_dump(by_alias=True, exclude_defaults=True)
-        | ({"with": typed(step.with_)} if step.with_ else {})
-        for step in steps
-    ]
+def from_recipe(steps: Iterable[Step]) -> list[Block]:
+    """Return steps that the user wrote in the recipe, with no changes."""
+    blocks = []
+    for step in steps:
+        block = step.model_dump(by_alias=True, exclude_defaults=True)
+        if step.with_:
+            block["with"] = convert_inputs(step.with_)
+        blocks.append(block)
+    return blocks
 
 
-def typed(inputs: Mapping[str, str]) -> Block:
-    """Inputs with their switches and counts as such: a called workflow takes no text for them."""
-    switches = {"true": True, "false": False}
-    return {
-        name: int(text) if re.fullmatch("0|[1-9][0-9]{0,8}", text) else switches.get(text, text)
-        for name, text in inputs.items()
-    }
+def convert_inputs(inputs: Mapping[str, str]) -> Block:
+    """Convert the booleans and whole numbers in a `with` mapping from text to their own types.
+
+    A called workflow does not accept text for a boolean or number input.
+    """
+    converted: Block = {}
+    for name, text in inputs.items():
+        if text in ("true", "false"):
+            converted[name] = text == "true"
+        elif re.fullmatch("0|[1-9][0-9]{0,8}", text):
+            converted[name] = int(text)
+        else:
+            converted[name] = text
+    return converted

@@ -1,10 +1,10 @@
-"""What `init` makes of projects as people lay them out."""
+"""Check the recipe that `init` writes for common project layouts."""
 
 import pytest
 
 from pipeline.errors import UsageError
-from pipeline.init.create import create
-from pipeline.init.survey import survey
+from pipeline.init.command import create_files
+from pipeline.init.project import inspect_project
 from tests.support.command import commit_all, git
 from tests.support.workflows import TOOL
 
@@ -31,8 +31,8 @@ def write(folder, files):
     return folder
 
 
-def job_of(folder):
-    [job] = create(survey(folder), None, TOOL).plan.jobs
+def init_job(folder):
+    [job] = create_files(inspect_project(folder), None, TOOL).plan.jobs
     return job
 
 
@@ -44,7 +44,7 @@ def test_scikit_build_core(tmp_path):
         "src/other/__init__.py": "",
         "third_party/cutlass/a.h": "#include <cudnn.h>",
     }
-    job = job_of(write(tmp_path, files))
+    job = init_job(write(tmp_path, files))
     assert (job.id, job.python_list) == ("linux-cuda-x86_64-cu130", "3.11, 3.12, 3.13")
     assert job.settings.cuda_libs == ("cublas", "nccl")
     assert job.settings.test == ('python -c "import my_kernels"',)
@@ -63,7 +63,9 @@ def test_scikit_build_core(tmp_path):
     ],
 )
 def test_cuda_is_found_in_the_projects_own_files(tmp_path, files, flavor):
-    assert job_of(write(tmp_path, {"pyproject.toml": SCIKIT, "a.cpp": ""} | files)).flavor == flavor
+    assert (
+        init_job(write(tmp_path, {"pyproject.toml": SCIKIT, "a.cpp": ""} | files)).flavor == flavor
+    )
 
 
 @pytest.mark.parametrize(
@@ -78,7 +80,7 @@ def test_cuda_is_found_in_the_projects_own_files(tmp_path, files, flavor):
     ],
 )
 def test_a_torch_extension_gets_a_torch_that_it_takes(tmp_path, arguments, torch, cuda):
-    job = job_of(write(tmp_path, {"setup.py": TORCH % arguments, "a.cu": ""}))
+    job = init_job(write(tmp_path, {"setup.py": TORCH % arguments, "a.cu": ""}))
     assert (str(job.torch), str(job.cuda)) == (torch, cuda)
     assert job.settings.build_requires == ("numpy",)
     assert job.settings.test == ('python -c "import torch, fused_cuda"',)
@@ -96,12 +98,12 @@ def test_a_torch_extension_gets_a_torch_that_it_takes(tmp_path, arguments, torch
     ],
 )
 def test_the_module_to_import_is_named_only_when_it_is_clear(tmp_path, files, module):
-    assert survey(write(tmp_path, {"pyproject.toml": SCIKIT} | files)).module == module
+    assert inspect_project(write(tmp_path, {"pyproject.toml": SCIKIT} | files)).module == module
 
 
 def test_torch_at_run_time_alone_binds_nothing(tmp_path):
     files = {"pyproject.toml": f'{SCIKIT}dependencies = ["torch"]', "a.cu": ""}
-    assert job_of(write(tmp_path, files)).torch is None
+    assert init_job(write(tmp_path, files)).torch is None
 
 
 def test_setup_cfg_and_its_classifiers(tmp_path):
@@ -110,7 +112,7 @@ def test_setup_cfg_and_its_classifiers(tmp_path):
     )
     config = f"[metadata]\nname = a\nclassifiers ={listed}\n[options]\npython_requires = !=3.11.*"
     files = {"setup.py": "raise SystemExit('was run')", "setup.cfg": config, "a.c": ""}
-    assert job_of(write(tmp_path, files)).python_list == "3.10, 3.12"
+    assert init_job(write(tmp_path, files)).python_list == "3.10, 3.12"
 
 
 @pytest.mark.parametrize("start", [".", "python: bindings"])
@@ -119,7 +121,7 @@ def test_a_package_below_the_top_of_its_repository(tmp_path, start):
     files["python: bindings/CMakeLists.txt"] = "add_subdirectory(.. core)"
     commit_all(write(tmp_path, files | {"src/a.cu": "", "python: bindings/glue.cpp": ""}))
     git(tmp_path, "branch", "-m", "master")
-    plan = create(survey(tmp_path / start), None, TOOL).plan
+    plan = create_files(inspect_project(tmp_path / start), None, TOOL).plan
     assert plan.file.root == tmp_path
     assert (plan.jobs[0].flavor, plan.recipe.package_dir) == ("linux-cuda", "python: bindings")
     assert plan.recipe.workflow.branches == ("master",)
@@ -127,17 +129,20 @@ def test_a_package_below_the_top_of_its_repository(tmp_path, start):
 
 def test_a_package_that_stands_alone_is_not_judged_by_its_neighbours(tmp_path):
     commit_all(write(tmp_path, {"a/pyproject.toml": SCIKIT, "a/a.c": "", "b/b.cu": ""}))
-    assert job_of(tmp_path / "a").flavor == "linux-cpu"
+    assert init_job(tmp_path / "a").flavor == "linux-cpu"
 
 
 def test_a_project_unpacked_inside_another_repository_keeps_to_itself(tmp_path):
     commit_all(tmp_path)
-    assert survey(write(tmp_path / "a", {"pyproject.toml": SCIKIT})).root == tmp_path / "a"
+    assert inspect_project(write(tmp_path / "a", {"pyproject.toml": SCIKIT})).root == tmp_path / "a"
 
 
 def test_an_existing_pages_site_is_not_replaced(tmp_path):
     files = {"pyproject.toml": SCIKIT, ".github/workflows/docs.yml": "run: mkdocs gh-deploy"}
-    assert "deploy-pages" not in create(survey(write(tmp_path, files)), None, TOOL).wanted
+    assert (
+        "deploy-pages"
+        not in create_files(inspect_project(write(tmp_path, files)), None, TOOL).new_text
+    )
 
 
 @pytest.mark.parametrize(
@@ -156,5 +161,5 @@ def test_an_existing_pages_site_is_not_replaced(tmp_path):
 def test_a_refusal_leaves_nothing(tmp_path, files, tool, message):
     before = sorted(write(tmp_path, files).rglob("*"))
     with pytest.raises(UsageError, match=message):
-        create(survey(tmp_path), None, tool)
+        create_files(inspect_project(tmp_path), None, tool)
     assert sorted(tmp_path.rglob("*")) == before

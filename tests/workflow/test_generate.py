@@ -6,15 +6,15 @@ import pytest
 from pipeline.errors import RecipeError
 from pipeline.plan.jobs import make_plan
 from pipeline.recipe.load import load_recipe
-from pipeline.workflow.checks import warnings
-from pipeline.workflow.generate import generated_from
+from pipeline.workflow.checks import list_warnings
+from pipeline.workflow.generate import recipe_in_header
 from tests.support.workflows import text_of, workflow_of, write_recipe
 
 COMMIT = "a" * 40
 
 
 def selected(patterns, name):
-    """Whether GitHub's filter takes the name: the last pattern that matches decides."""
+    """Return whether GitHub's filter accepts the name. The last matching pattern decides."""
     marks = {"**": ".*", "*": "[^/]*", "?": "?", "+": "+"}
     taken = False
     for pattern in patterns:
@@ -78,7 +78,7 @@ def test_a_recipe_file_of_any_name_reaches_the_command_as_it_is(tmp_path, name):
     shell = ["bash", "-c", f'pipeline() {{ printf %s "$2"; }}; {check}']
     given = subprocess.run(shell, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     assert not given.startswith("-")
-    assert tmp_path / given == recipe == tmp_path / generated_from(text_of(recipe))
+    assert tmp_path / given == recipe == tmp_path / recipe_in_header(text_of(recipe))
 
 
 def test_the_workspace_step_empties_it(tmp_path):
@@ -169,5 +169,5 @@ def test_refusals_name_the_line(tmp_path, keys, message):
     ],
 )
 def test_warnings(tmp_path, keys, expected):
-    said = list(warnings(make_plan(load_recipe(write_recipe(tmp_path, **keys)))))
-    assert [expected in text for text in said] == ([True] if expected else [])
+    warnings = list_warnings(make_plan(load_recipe(write_recipe(tmp_path, **keys))))
+    assert [expected in text for text in warnings] == ([True] if expected else [])

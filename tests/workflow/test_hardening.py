@@ -1,4 +1,4 @@
-"""What must hold of every generated workflow, whatever its recipe."""
+"""Check the safety rules that every generated workflow must follow."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from pipeline.plan.jobs import make_plan
 from pipeline.recipe.load import load_recipe
 from tests.support.workflows import RECIPES, workflow_of
 
-GITHUBS = (["ubuntu-24.04"], ["ubuntu-24.04-arm"], ["macos-15"])
+HOSTED_RUNNERS = (["ubuntu-24.04"], ["ubuntu-24.04-arm"], ["macos-15"])
 NOT_PULL_REQUEST = "github.event_name != 'pull_request'"
 
 
@@ -30,10 +30,10 @@ def legs(job):
 def is_self_hosted(job):
     named = job.get("runs-on")
     runners = [leg["runner"] for leg in legs(job)] or [[named] if isinstance(named, str) else named]
-    return any(runner not in GITHUBS for runner in runners)
+    return any(runner not in HOSTED_RUNNERS for runner in runners)
 
 
-def steps_of(workflow):
+def all_steps(workflow):
     return [step for job in workflow["jobs"].values() for step in job.get("steps", [])]
 
 
@@ -92,7 +92,7 @@ def test_secrets_are_those_of_the_recipe(recipe, workflow):
 
 
 def test_pull_requests_write_no_cache(workflow):
-    for step in steps_of(workflow):
+    for step in all_steps(workflow):
         action = step.get("uses", "")
         assert "cache@" not in action
         assert "cache/save@" not in action or NOT_PULL_REQUEST in step["if"]
@@ -100,14 +100,14 @@ def test_pull_requests_write_no_cache(workflow):
 
 
 def test_steps_are_pinned_keep_no_credentials_and_hold_no_expression(workflow):
-    for step in steps_of(workflow):
+    for step in all_steps(workflow):
         assert "${{" not in step.get("run", "")
         assert "run" in step or re.fullmatch(r"[\w./-]+@[0-9a-f]{40}", step["uses"])
         assert "checkout@" not in step.get("uses", "") or not step["with"]["persist-credentials"]
 
 
 def test_all_but_the_tool_is_installed_by_hash(workflow):
-    lines = [line for step in steps_of(workflow) for line in step.get("run", "").splitlines()]
+    lines = [line for step in all_steps(workflow) for line in step.get("run", "").splitlines()]
     unhashed = {line for line in lines if "pip install" in line and "--require-hashes" not in line}
     assert unhashed <= {'uv pip install --no-deps --no-build-isolation "$PIPELINE_TOOL"'}
 

@@ -23,7 +23,7 @@ def test_every_workflow_passes(tmp_path, workflows):
 
 
 def test_actions_get_only_inputs_that_they_have(tmp_path, workflows):
-    """actionlint knows the inputs of an action's major version, and not those of a commit."""
+    """Replace commits with tags, because actionlint knows the inputs only of a major version."""
     keys = {"stamp": "build", "release": {"pypi": True}, "shards": 2}
     text = text_of(write_recipe(tmp_path, gpu_test="true", gpu_runner="spark", **keys))
     text = re.sub(r"@[0-9a-f]{40} # (v[0-9]+).*", r"@\1", text)

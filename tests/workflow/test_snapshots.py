@@ -1,4 +1,4 @@
-"""The text of the sample recipes' workflows. UPDATE_SNAPSHOTS=1 records it anew."""
+"""Compare the sample recipes' workflows with saved copies. UPDATE_SNAPSHOTS=1 saves new ones."""
 
 import os
 

@@ -9,7 +9,8 @@ from packaging.utils import canonicalize_name
 from pipeline.errors import RecipeError
 from pipeline.recipe.load import load_recipe
 from pipeline.supply.packages import uv
-from pipeline.workflow.tool import backend_lock, origin_of, tool_warning
+from pipeline.workflow.tool import backend_lock, tool_warning
+from pipeline.workflow.tool_origin import requirement_from_record
 from tests.support.command import ROOT, commit_all, git
 from tests.support.workflows import TOOL, text_of, workflow_of, write_recipe
 
@@ -42,7 +43,7 @@ def test_a_tool_that_could_be_a_strangers_or_leak_is_refused(tmp_path, tool):
 
 
 @pytest.mark.parametrize(
-    ("tool", "doubt"),
+    ("tool", "risk"),
     [
         (".", None),
         ("tools/pipeline", None),
@@ -60,11 +61,11 @@ def test_a_tool_that_could_be_a_strangers_or_leak_is_refused(tmp_path, tool):
         ("../pipeline", "cannot reach"),
     ],
 )
-def test_other_tools_are_installed_as_written(tmp_path, tool, doubt):
+def test_other_tools_are_installed_as_written(tmp_path, tool, risk):
     recipe = write_recipe(tmp_path, tool=tool)
     assert workflow_of(recipe)["env"]["PIPELINE_TOOL"] == tool
     warning = tool_warning(load_recipe(recipe))
-    assert doubt in warning if doubt else warning is None
+    assert risk in warning if risk else warning is None
 
 
 def test_without_a_tool_the_install_step_says_so_and_stops(tmp_path):
@@ -84,12 +85,12 @@ def test_without_a_tool_the_install_step_says_so_and_stops(tmp_path):
 )
 def test_origin_of_an_install_from_git(url, expected):
     record = {"url": url, "vcs_info": {"vcs": "git", "commit_id": COMMIT}, "subdirectory": "b"}
-    assert origin_of(record) == f"{expected}@{COMMIT}#subdirectory=b"
+    assert requirement_from_record(record) == f"{expected}@{COMMIT}#subdirectory=b"
 
 
 def test_origin_of_an_install_from_a_wheel():
     record = {"url": "https://example.org/a.whl", "archive_info": {"hashes": {"sha256": DIGEST}}}
-    assert origin_of(record) == f"https://example.org/a.whl#sha256={DIGEST}"
+    assert requirement_from_record(record) == f"https://example.org/a.whl#sha256={DIGEST}"
 
 
 def test_a_clone_stands_for_its_remote_once_that_has_the_commit(tmp_path):
@@ -99,18 +100,21 @@ def test_a_clone_stands_for_its_remote_once_that_has_the_commit(tmp_path):
     commit = commit_all(clone)
     git(clone, "remote", "add", "origin", "git@example.org:me/a.git")
     record = {"url": (clone / "tool").as_uri(), "dir_info": {"editable": True}}
-    assert origin_of(record) == f"git+{clone.as_uri()}@{commit}#subdirectory=tool"
+    assert requirement_from_record(record) == f"git+{clone.as_uri()}@{commit}#subdirectory=tool"
     git(clone, "update-ref", "refs/remotes/origin/main", commit)
-    assert origin_of(record) == f"git+https://example.org/me/a.git@{commit}#subdirectory=tool"
+    assert (
+        requirement_from_record(record)
+        == f"git+https://example.org/me/a.git@{commit}#subdirectory=tool"
+    )
 
     (clone / "unpacked").mkdir()
     (clone / "unpacked/pyproject.toml").touch()
     url = (clone / "unpacked").as_uri()
-    assert origin_of({"url": url, "dir_info": {}}) == url
+    assert requirement_from_record({"url": url, "dir_info": {}}) == url
 
 
 def pins(text):
-    """Each line must be one version with its hashes: no index, no URL."""
+    """Return a lock's versions. Each line must be a version with hashes, not an index or URL."""
     line = r"([\w.-]+)==(\S+)(?: ; [^\\\n]+?)?(?: (?:\\\n +)?--hash=sha256:[0-9a-f]{64})+\n"
     assert re.fullmatch(f"(?:{line})+", text)
     return dict(re.findall(line, text))

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from pipeline.workflow.text import Inline, Remarked, dump
+from pipeline.workflow.yaml_writer import Commented, Inline, dump
 
 TRAPS = ["on", "No", "~", "null", "3.10", "1e3", "0o7", "1_000", "12:30", "2026-01-01", "=", "<<"]
 TRAPS += [".inf", "a: b", "a #b", "a:", "- a", "*a", "!a", "a, b", " a\n", "a\n\n", "\x85", "_1"]
@@ -39,7 +39,7 @@ def test_text_stays_text(text):
 
 
 def test_layout():
-    step = {"uses": Remarked("a/b@c", "v1"), "if": None, "run": "one\n\n  two\n"}
+    step = {"uses": Commented("a/b@c", "v1"), "if": None, "run": "one\n\n  two\n"}
     document = {"name": "x", "env": None, "jobs": {"a": {"steps": [step]}, "b": {}}}
     assert dump(document) == (
         "name: x\n\njobs:\n  a:\n    steps:\n      - uses: a/b@c # v1\n"

@@ -1,0 +1,216 @@
+"""Inspect a project's files and repository, to find the facts that its recipe needs."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from packaging.utils import canonicalize_name
+
+from pipeline.errors import UsageError
+from pipeline.init.metadata import Metadata, is_project, read_metadata, read_text
+from pipeline.process import try_capture
+from pipeline.workflow.paths import WORKFLOWS
+
+_BUILD_FILES = ("CMakeLists.txt", "meson.build", "setup.py", "pyproject.toml", "Makefile")
+_NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".rs", ".f90")
+
+# The files in these folders are not the source of the wheel.
+_GENERATED_FOLDERS = {"build", "dist", "node_modules", "site-packages", "__pycache__"}
+_UNSHIPPED_FOLDERS = {"test", "tests", "doc", "docs", "example", "examples", "benchmarks"}
+# A folder that contains one of these is a Python environment or a CMake build folder.
+_GENERATED_FOLDER_MARKERS = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt")
+_VENDORED_FOLDERS = {"third_party", "third-party", "3rdparty", "extern", "external", "vendor"}
+
+_CUDA_LIBRARY_INCLUDE = (
+    r"(?m)^\s*#\s*include\s*[<\"](cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvjpeg|nvrtc)"
+)
+# These patterns are searched for in the text of the build files.
+_ENABLES_CUDA = (
+    r"(?i)(?:enable_language|project)\s*\((?:[^)]*[\s'])?cuda['\s)]|CUDAExtension|\bnvcc\b"
+)
+_FINDS_TORCH = r"find_package\s*\(\s*Torch\b"
+_ASKS_FOR_CXX17 = r"c\+\+17|_STANDARD\s+17\b"
+_EXTENSION_NAME = (
+    r"(?i)(?:python3?_add_library|bind(?:11)?_add_module|extension_module)\(\s*'?(\w+)"
+)
+_PARENT_FOLDER = r"(?<!\.)\.\.(?!\.)|\.parent\.parent|\.parents\[1"
+
+
+@dataclass(frozen=True)
+class Project:
+    """The facts about a project that `init` writes a recipe from."""
+
+    root: Path
+    """The folder that gets the recipe and the workflow.
+
+    It is the top of the repository, if there is one, because GitHub reads workflows only there.
+    """
+    package_dir: PurePosixPath
+    """The folder that has `pyproject.toml` or `setup.py`, relative to `root`."""
+    metadata: Metadata
+    has_native_sources: bool
+    uses_cuda: bool
+    cu_file_count: int
+    cuda_libs: tuple[str, ...]
+    """The NVIDIA libraries whose headers the sources include."""
+    builds_with_torch: bool
+    asks_for_cxx17: bool
+    module: str | None
+    """A module to import, to test that the wheel loads. None if there is no clear choice."""
+    default_branch: str
+    has_pages_site: bool
+    """Whether the repository already has a GitHub Pages site. It can have only one."""
+
+
+def inspect_project(folder: Path) -> Project:
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder", "give the folder of a Python project")
+    folder = folder.resolve()
+    package = _find_package(folder)
+    root = _find_root(folder, package)
+    metadata = read_metadata(package)
+
+    files = list(_walk_files(package))
+    if package != root and _uses_sources_above(package, files):
+        files = list(dict.fromkeys([*files, *_walk_files(root)]))
+    first_party_files = [path for path in files if not _is_vendored(path.relative_to(root))]
+    build_text = _read_build_files(first_party_files)
+    cuda_libs = _find_cuda_libs(first_party_files)
+    cu_file_count = sum(path.suffix == ".cu" for path in files)
+
+    return Project(
+        root=root,
+        package_dir=PurePosixPath(package.relative_to(root)),
+        metadata=metadata,
+        has_native_sources=_has_native_sources(files),
+        uses_cuda=bool(cu_file_count or cuda_libs or re.search(_ENABLES_CUDA, build_text)),
+        cu_file_count=cu_file_count,
+        cuda_libs=cuda_libs,
+        builds_with_torch=_builds_with_torch(metadata, build_text),
+        asks_for_cxx17=bool(re.search(_ASKS_FOR_CXX17, build_text)),
+        module=_choose_module(package, metadata, build_text),
+        default_branch=_guess_default_branch(root),
+        has_pages_site=_has_pages_site(root),
+    )
+
+
+def _find_package(folder: Path) -> Path:
+    """Return the folder, or the only project directly inside it, such as a library's python/."""
+    if is_project(folder):
+        return folder
+    subfolders = [path for path in sorted(folder.iterdir()) if _is_source_folder(path)]
+    projects = [path for path in subfolders if is_project(path)]
+    if len(projects) == 1:
+        return projects[0]
+    if projects:
+        fix = f"name one of these folders: {', '.join(path.name for path in projects)}"
+    else:
+        fix = "run this in a project that pip can build"
+    message = f"{folder} has no setup.py, and no pyproject.toml that describes a package"
+    raise UsageError(message, fix)
+
+
+def _find_root(folder: Path, package: Path) -> Path:
+    """Return the top of the git repository that tracks the package, or else `folder`."""
+    # A project can be inside a repository without being part of it.
+    if not try_capture("git", "-C", package, "ls-files", "pyproject.toml", "setup.py"):
+        return folder
+    top = try_capture("git", "-C", folder, "rev-parse", "--show-toplevel")
+    return Path(top) if top else folder
+
+
+def _is_source_folder(path: Path) -> bool:
+    if not path.is_dir() or path.name.startswith("."):
+        return False
+    if path.name in _GENERATED_FOLDERS or path.name in _UNSHIPPED_FOLDERS:
+        return False
+    return not any(os.path.lexists(path / marker) for marker in _GENERATED_FOLDER_MARKERS)
+
+
+def _is_vendored(relative_path: Path) -> bool:
+    return not _VENDORED_FOLDERS.isdisjoint(relative_path.parts)
+
+
+def _walk_files(folder: Path) -> Iterator[Path]:
+    for parent, subfolders, names in os.walk(folder):
+        subfolders[:] = sorted(name for name in subfolders if _is_source_folder(Path(parent, name)))
+        for name in sorted(names):
+            yield Path(parent, name)
+
+
+def _has_native_sources(files: Sequence[Path]) -> bool:
+    return any(path.suffix in _NATIVE_SUFFIXES for path in files)
+
+
+def _uses_sources_above(package: Path, files: Sequence[Path]) -> bool:
+    """Guess whether the package compiles files above its folder, as a library's bindings do."""
+    build_text = "\n".join(read_text(package / name) for name in _BUILD_FILES)
+    return bool(re.search(_PARENT_FOLDER, build_text)) or not _has_native_sources(files)
+
+
+def _read_build_files(files: Sequence[Path]) -> str:
+    """Return the text of all the build files together, without their comment lines."""
+    build_files = [path for path in files if path.name in _BUILD_FILES or path.suffix == ".cmake"]
+    text = "\n".join(read_text(path) for path in build_files)
+    return re.sub(r"(?m)^\s*#.*", "", text)
+
+
+def _find_cuda_libs(files: Sequence[Path]) -> tuple[str, ...]:
+    libraries: set[str] = set()
+    for path in files:
+        if path.suffix in _NATIVE_SUFFIXES:
+            libraries.update(re.findall(_CUDA_LIBRARY_INCLUDE, read_text(path)))
+    return tuple(sorted(libraries))
+
+
+def _builds_with_torch(metadata: Metadata, build_text: str) -> bool:
+    if "torch" in metadata.setup_py.imports or "torch" in metadata.build_requirement_names:
+        return True
+    return bool(re.search(_FINDS_TORCH, build_text))
+
+
+def _choose_module(package: Path, metadata: Metadata, build_text: str) -> str | None:
+    """Return a module to import, to test that the wheel loads. Return None if it is not clear."""
+    packages = _list_import_packages(package)
+    extensions = [name.partition(".")[0] for name in metadata.setup_py.extensions]
+    if not packages and not extensions:
+        # There is no package to install an extension into, so it must be a top-level module.
+        names = re.findall(_EXTENSION_NAME, build_text)
+        extensions = [name for name in names if not name.startswith("_")]
+
+    project_name = canonicalize_name(metadata.name)
+    same_name = [name for name in packages + extensions if canonicalize_name(name) == project_name]
+    only_package = packages if len(packages) == 1 else []
+    for name in same_name or extensions or only_package:
+        if name.isidentifier():
+            return name
+    return None
+
+
+def _list_import_packages(package: Path) -> list[str]:
+    names = []
+    for parent in (".", "src", "python"):
+        for init_file in sorted((package / parent).glob("*/__init__.py")):
+            folder = init_file.parent
+            if _is_source_folder(folder) and folder.name != "tools":
+                names.append(folder.name)
+    return names
+
+
+def _guess_default_branch(root: Path) -> str:
+    remote = try_capture("git", "-C", root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+    if remote:
+        return remote.removeprefix("origin/")
+    current = try_capture("git", "-C", root, "branch", "--show-current")
+    return current if current in ("master", "trunk", "develop") else "main"
+
+
+def _has_pages_site(root: Path) -> bool:
+    workflows = "\n".join(read_text(path) for path in (root / WORKFLOWS).glob("*"))
+    if re.search("deploy-pages|gh-pages|gh-deploy|github-pages", workflows):
+        return True
+    if try_capture("git", "-C", root, "branch", "--all", "--list", "*gh-pages"):
+        return True
+    return any((root / name).exists() for name in ("CNAME", "docs/CNAME", "docs/_config.yml"))

@@ -1,0 +1,246 @@
+"""Build the workflow jobs that run the project's code: builds, shards and GPU tests.
+
+None of these jobs has permission to write to the repository.
+"""
+
+from collections.abc import Sequence
+
+from pipeline.plan.axes import Flavor
+from pipeline.plan.job import Job, Plan
+from pipeline.workflow import steps
+from pipeline.workflow.actions import pinned_action
+from pipeline.workflow.expressions import NOT_PULL_REQUEST, all_of, expression
+from pipeline.workflow.paths import quoted_recipe
+from pipeline.workflow.runners import JobGroup, timeout_minutes, uses_actions_cache
+from pipeline.workflow.steps import DIST, OUT_FLAG, READ_ONLY, Block, script
+from pipeline.workflow.yaml_writer import Inline
+
+_MAX_STEP_MINUTES = 360
+_MINUTES_TO_SAVE_THE_CACHE = 20
+_CACHE_DIR = "~/.cache/cuda-wheel-pipeline"
+# By default, GitHub skips a job if any job that it depends on has failed.
+_EVEN_AFTER_FAILURES = "!cancelled() && needs.plan.result == 'success'"
+
+
+def build_job(plan: Plan, group: JobGroup) -> Block:
+    """Return the job that builds, gates and tests the group's wheels."""
+    file = plan.file
+    cached = uses_actions_cache(plan, group)
+    job_steps = _setup_steps(plan, group, check_gpu=any(map(_builds_on_gpu_runner, group.jobs)))
+
+    flags = ""
+    if group.sharded:
+        shards = {"pattern": "shard-*-of-${{ matrix.id }}", "path": "${{ runner.temp }}/shards"}
+        job_steps.append({"continue-on-error": True, **steps.download(file, shards)})
+        flags = ' --from-shards "$RUNNER_TEMP/shards"'
+    name = "Build, gate and test for Python ${{ join(matrix.python, ', ') }}"
+    job_steps.append(_build_step(plan, group, name, flags))
+    if cached:
+        job_steps.append(_save_cache_step(plan))
+    job_steps.append(steps.upload(file, "wheels-${{ matrix.id }}", DIST))
+    job_steps += steps.from_recipe(plan.recipe.workflow.steps.after_build)
+
+    conditions = _group_conditions(group)
+    if group.sharded:
+        conditions.insert(0, _EVEN_AFTER_FAILURES)
+    matrix = [_build_matrix_entry(job) for job in group.jobs]
+    return {
+        "name": "${{ matrix.id }}",
+        "needs": Inline(["plan", group.shards_name]) if group.sharded else "plan",
+        "if": all_of(*conditions),
+        **_matrix_job(plan, matrix, job_steps, hosted=group.hosted, cached=cached),
+    }
+
+
+def _build_matrix_entry(job: Job) -> Block:
+    entry: Block = {"id": job.id, "python": tuple(map(str, job.python)), "runner": job.runner}
+    # Check for the GPU first, so that a missing GPU is not found after hours of compiling.
+    if _builds_on_gpu_runner(job):
+        entry["gpu"] = True
+    return entry
+
+
+def _builds_on_gpu_runner(job: Job) -> bool:
+    return job.gpu_runner == job.runner
+
+
+def shards_job(plan: Plan, group: JobGroup) -> Block:
+    """Return the job that compiles the group's shards.
+
+    A shard is allowed to fail, because the build job compiles whatever is missing.
+    """
+    matrix: list[Block] = []
+    for job in group.jobs:
+        count = job.settings.shards
+        for shard in range(1, count + 1):
+            matrix.append({"id": job.id, "shard": shard, "of": count, "runner": job.runner})
+
+    env: Block = {"JOB_SHARD": "${{ matrix.shard }}/${{ matrix.of }}"}
+    artifact = "shard-${{ matrix.shard }}-of-${{ matrix.id }}"
+    upload = steps.upload(plan.file, artifact, f"{DIST}/shards", days=3)
+    job_steps = [
+        *_setup_steps(plan, group),
+        _build_step(plan, group, "Compile a share of the kernels", ' --shard "$JOB_SHARD"', env),
+        {"if": expression("!cancelled()"), **upload},
+    ]
+    cached = uses_actions_cache(plan, group)
+    return {
+        "name": "${{ matrix.id }} shard ${{ matrix.shard }}",
+        "needs": "plan",
+        "if": all_of(*_group_conditions(group)),
+        "continue-on-error": True,
+        **_matrix_job(plan, matrix, job_steps, hosted=group.hosted, cached=cached),
+    }
+
+
+def gpu_test_job(plan: Plan, jobs: Sequence[Job], build_job_names: Sequence[str]) -> Block:
+    """Return the job that runs `gpu-test` on the wheels of `jobs`."""
+    file = plan.file
+    recipe = quoted_recipe(file)
+    job_steps: list[Block] = [
+        steps.checkout(file, submodules=True),
+        *steps.install_tool(file),
+        *steps.from_recipe(plan.recipe.workflow.steps.before_gpu_test),
+        {
+            "name": "Check the machine",
+            "run": f'pipeline doctor {recipe} --job "$JOB_ID" --gpu-test',
+        },
+        steps.download(file, {"name": "wheels-${{ matrix.id }}", "path": DIST}),
+        {
+            "name": "Test the wheels on the GPU",
+            "env": _secrets_env(plan) or None,
+            "run": f'exec pipeline test {recipe} --job "$JOB_ID" --gpu {OUT_FLAG}',
+        },
+        # Upload only the build records, so that this runner cannot change a wheel by accident.
+        steps.upload(file, "tests-${{ matrix.id }}", f"{DIST}/**/*.build.json"),
+    ]
+    matrix: list[Block] = [{"id": job.id, "runner": job.gpu_runner} for job in jobs]
+    return {
+        "name": "${{ matrix.id }} on a GPU",
+        "needs": Inline(["plan", *build_job_names]),
+        "if": all_of(_EVEN_AFTER_FAILURES, NOT_PULL_REQUEST, _flavor_condition(Flavor.LINUX_CUDA)),
+        **_matrix_job(plan, matrix, job_steps, hosted=False, cached=False),
+    }
+
+
+def _matrix_job(
+    plan: Plan, matrix: Sequence[Block], job_steps: list[Block], *, hosted: bool, cached: bool
+) -> Block:
+    """Return the keys that the build, shard and GPU test jobs have in common."""
+    env = plan.recipe.workflow.env | {"JOB_ID": "${{ matrix.id }}"}
+    if cached:
+        env["PIPELINE_CACHE_DIR"] = _CACHE_DIR
+    if plan.recipe.source.git:
+        env["PIPELINE_SOURCE_COMMIT"] = "${{ needs.plan.outputs.source_commit }}"
+    entries = [Inline(entry) for entry in matrix]
+    return {
+        "strategy": {"fail-fast": False, "matrix": {"include": entries}},
+        "runs-on": "${{ matrix.runner }}",
+        "timeout-minutes": timeout_minutes(plan, hosted),
+        "permissions": READ_ONLY,
+        "env": env,
+        "steps": job_steps if hosted else steps.with_clean_workspace(job_steps),
+    }
+
+
+def _setup_steps(plan: Plan, group: JobGroup, check_gpu: bool = False) -> list[Block]:
+    """Return the steps that come before the compile, in a build or a shard."""
+    file = plan.file
+    doctor = f'pipeline doctor {quoted_recipe(file)} --job "$JOB_ID"{_engine_flag(plan, group)}'
+    if check_gpu:
+        doctor += " ${GPU:+--gpu-test}"
+    setup: list[Block] = [
+        # A project that takes its version from git tags needs the history.
+        steps.checkout(file, history=True, submodules=True),
+        *steps.install_tool(file),
+        *steps.from_recipe(plan.recipe.workflow.steps.before_build),
+        {
+            "name": "Check the machine",
+            "env": {"GPU": "${{ matrix.gpu }}"} if check_gpu else None,
+            "run": doctor,
+        },
+    ]
+    if uses_actions_cache(plan, group):
+        setup.append(_restore_cache_step(plan))
+    return setup
+
+
+def _restore_cache_step(plan: Plan) -> Block:
+    key_prefix = f"compile/{plan.recipe.name}/{expression('matrix.id')}/"
+    return {
+        "id": "compile-cache",
+        "uses": pinned_action(plan.file, "actions/cache", "restore"),
+        "with": {
+            "path": f"{_CACHE_DIR}/compile",
+            "key": key_prefix + "${{ github.run_id }}.${{ github.run_attempt }}",
+            "restore-keys": key_prefix,
+        },
+    }
+
+
+def _save_cache_step(plan: Plan) -> Block:
+    return {
+        "if": all_of("always()", NOT_PULL_REQUEST, "steps.compile-cache.outcome == 'success'"),
+        "uses": pinned_action(plan.file, "actions/cache", "save"),
+        "with": {
+            "path": f"{_CACHE_DIR}/compile",
+            "key": "${{ steps.compile-cache.outputs.cache-primary-key }}",
+        },
+    }
+
+
+def _build_step(
+    plan: Plan, group: JobGroup, name: str, flags: str, extra_env: Block | None = None
+) -> Block:
+    """Return the step that runs `pipeline build`. `flags` is empty or starts with a space."""
+    # A job that reaches its time limit cannot save the cache, so stop this step before that.
+    job_minutes = timeout_minutes(plan, group.hosted)
+    step_minutes = None
+    if uses_actions_cache(plan, group) and job_minutes <= _MAX_STEP_MINUTES:
+        step_minutes = job_minutes - _MINUTES_TO_SAVE_THE_CACHE
+
+    recipe = quoted_recipe(plan.file)
+    return {
+        "name": name,
+        "timeout-minutes": step_minutes,
+        "env": {
+            "RELEASE_DATE": "${{ needs.plan.outputs.date }}",
+            "RELEASE_BUILD": "${{ needs.plan.outputs.build }}",
+            **(extra_env or {}),
+            **_secrets_env(plan),
+        },
+        # With exec, a cancelled job's signal reaches the build, which then stops its container.
+        "run": script(
+            f'exec pipeline build {recipe} --job "$JOB_ID"{_engine_flag(plan, group)} \\',
+            f'  --date "$RELEASE_DATE" --build "$RELEASE_BUILD" {OUT_FLAG}{flags}',
+        ),
+    }
+
+
+def _secrets_env(plan: Plan) -> dict[str, str]:
+    """Return a variable for each of the recipe's secrets.
+
+    They are empty in a pull request. Otherwise it could write to a remote cache that releases read.
+    """
+    return {
+        name: all_of(NOT_PULL_REQUEST, f"secrets.{name} || ''")
+        for name in plan.recipe.workflow.secrets
+    }
+
+
+def _group_conditions(group: JobGroup) -> list[str]:
+    """List the conditions for running the group. Pull requests never use self-hosted runners."""
+    if group.hosted:
+        return [_flavor_condition(group.flavor)]
+    return [NOT_PULL_REQUEST, _flavor_condition(group.flavor)]
+
+
+def _flavor_condition(flavor: Flavor) -> str:
+    return f"contains(needs.plan.outputs.flavors, '{flavor}')"
+
+
+def _engine_flag(plan: Plan, group: JobGroup) -> str:
+    engine = plan.recipe.workflow.engine
+    if engine == "auto" or group.flavor is Flavor.MACOS:
+        return ""
+    return f" --engine {engine}"

@@ -1,0 +1,37 @@
+"""Build the `${{ ... }}` expressions that decide which jobs and steps run."""
+
+from pipeline.recipe.workflow import WorkflowSettings
+
+NOT_PULL_REQUEST = "github.event_name != 'pull_request'"
+HAS_FLAVORS = "needs.plan.outputs.flavors != ''"
+"""True if the plan job found something to build."""
+
+
+def expression(text: str) -> str:
+    return "${{ " + text + " }}"
+
+
+def all_of(*conditions: str) -> str:
+    """Return an expression that joins the conditions with `&&`."""
+    return expression(" && ".join(conditions))
+
+
+def publish_condition(settings: WorkflowSettings) -> str:
+    """Return a condition that is true if the run publishes a release."""
+    if settings.on_push == "prerelease":
+        return NOT_PULL_REQUEST
+    conditions = ["github.event_name == 'workflow_dispatch'"]
+    if settings.nightly:
+        conditions.append("github.event_name == 'schedule'")
+    conditions.append("github.ref_type == 'tag'")
+    return " || ".join(conditions)
+
+
+def prerelease_condition(settings: WorkflowSettings) -> str:
+    """Return a condition that is true if the run's release is a prerelease."""
+    conditions = ["inputs.prerelease"]
+    if settings.nightly:
+        conditions.append("github.event_name == 'schedule'")
+    if settings.on_push == "prerelease":
+        conditions.append("(github.event_name == 'push' && github.ref_type == 'branch')")
+    return " || ".join(conditions)

@@ -1,0 +1,181 @@
+"""Build the workflow's last job, which publishes the release.
+
+Only this job has write permission. It runs on GitHub's runner, and runs none of the project's code.
+"""
+
+from collections.abc import Sequence
+
+from pipeline.plan.job import Plan
+from pipeline.workflow import steps
+from pipeline.workflow.actions import pinned_action
+from pipeline.workflow.expressions import HAS_FLAVORS, all_of, publish_condition
+from pipeline.workflow.paths import quoted_recipe
+from pipeline.workflow.runners import UBUNTU
+from pipeline.workflow.steps import DIST, OUT_FLAG, Block, script
+from pipeline.workflow.yaml_writer import Commented, Inline
+
+_TOKEN_ENV = {"GH_TOKEN": "${{ github.token }}"}
+_OPTIONAL_FLAGS = "${PRERELEASE:+--prerelease} ${ACCEPT_LOSS:+--accept-loss}"
+_NOT_DRY_RUN = "!inputs.dry-run"
+
+
+def publish_job(plan: Plan, needs: Sequence[str]) -> Block:
+    """Return the publish job, which waits for the jobs that `needs` names."""
+    file = plan.file
+    release = plan.recipe.release
+    job_steps = [
+        steps.checkout(file, history=True),
+        *steps.install_tool(file),
+        _download_step(plan, "wheels-*"),
+    ]
+    if "gpu-test" in needs:
+        # These come second, so that the GPU tests' build records replace those from the builds.
+        job_steps.append(_download_step(plan, "tests-*"))
+    if release.attest:
+        # Sign before publishing, because no file can be added to a published release.
+        job_steps += _attest_steps(plan)
+    job_steps += [_publish_step(plan), _prune_step(plan)]
+    if release.pypi:
+        job_steps += _pypi_steps(plan)
+    if release.pages:
+        job_steps += _pages_steps(plan)
+
+    return {
+        "needs": Inline(needs),
+        # Flavors that were not requested are skipped, and that must not stop the release.
+        "if": all_of(
+            "!cancelled()",
+            "!contains(needs.*.result, 'failure')",
+            "!contains(needs.*.result, 'cancelled')",
+            f"({publish_condition(plan.recipe.workflow)})",
+            f"({HAS_FLAVORS} || inputs.index-only)" if release.pages else HAS_FLAVORS,
+        ),
+        "runs-on": UBUNTU,
+        "timeout-minutes": 120,
+        "environment": plan.recipe.workflow.environment,
+        "permissions": _permissions(plan),
+        "env": {
+            "FLAVORS": "${{ needs.plan.outputs.flavors }}",
+            "PRERELEASE": "${{ needs.plan.outputs.prerelease }}",
+            "ACCEPT_LOSS": "${{ inputs.accept-loss || '' }}",
+            "DRY_RUN": "${{ inputs.dry-run || '' }}",
+        },
+        "steps": job_steps,
+    }
+
+
+def _permissions(plan: Plan) -> dict[str, Commented]:
+    release = plan.recipe.release
+    permissions = {"contents": Commented("write", "the release and its tag")}
+    if release.attest or release.pages or release.pypi:
+        permissions["id-token"] = Commented("write", "proves which workflow this is")
+    if release.attest:
+        permissions["attestations"] = Commented("write", "the attestation")
+    if release.pages:
+        permissions["pages"] = Commented("write", "the index")
+    return permissions
+
+
+def _if_releasing(plan: Plan, *conditions: str) -> str | None:
+    """Return the `if` of a step that needs wheels, or None if the step always runs."""
+    if plan.recipe.release.pages:
+        # A run that only deploys the index has no flavors, and so no wheels.
+        return all_of("env.FLAVORS", *conditions)
+    return all_of(*conditions) if conditions else None
+
+
+def _download_step(plan: Plan, pattern: str) -> Block:
+    inputs = {"pattern": pattern, "merge-multiple": True, "path": DIST}
+    return {"if": _if_releasing(plan), **steps.download(plan.file, inputs)}
+
+
+def _release_script(plan: Plan, flags: str) -> str:
+    return script(
+        steps.READ_FLAVORS,
+        f"pipeline release {quoted_recipe(plan.file)} --to github --skip-build {OUT_FLAG} -y \\",
+        f"  {steps.FLAVOR_FLAGS} {_OPTIONAL_FLAGS} \\",
+        f"  {flags}",
+    )
+
+
+def _attest_steps(plan: Plan) -> list[Block]:
+    condition = _if_releasing(plan, _NOT_DRY_RUN)
+    return [
+        {
+            "name": "Check the release, and write its documents",
+            "if": condition,
+            "env": _TOKEN_ENV,
+            "run": _release_script(plan, '--stage "$RUNNER_TEMP/stage"'),
+        },
+        {
+            "id": "attest",
+            "if": condition,
+            "uses": pinned_action(plan.file, "actions/attest"),
+            "with": {"subject-checksums": "${{ runner.temp }}/stage/SHA256SUMS"},
+        },
+    ]
+
+
+def _publish_step(plan: Plan) -> Block:
+    env = dict(_TOKEN_ENV)
+    flags = "${DRY_RUN:+--dry-run}"
+    if plan.recipe.release.attest:
+        env["BUNDLE"] = "${{ steps.attest.outputs.bundle-path }}"
+        flags += ' --attestation "$BUNDLE"'
+    return {
+        "name": "Publish the release",
+        "if": _if_releasing(plan),
+        "env": env,
+        "run": _release_script(plan, flags),
+    }
+
+
+def _prune_step(plan: Plan) -> Block:
+    return {
+        "name": "Delete old prereleases",
+        "if": _if_releasing(plan, _NOT_DRY_RUN, "env.PRERELEASE"),
+        "env": _TOKEN_ENV,
+        "run": f"pipeline prune {quoted_recipe(plan.file)} --from github -y",
+    }
+
+
+def _pypi_steps(plan: Plan) -> list[Block]:
+    condition = _if_releasing(plan, _NOT_DRY_RUN, "!env.PRERELEASE")
+    # The action takes one flat folder, and runs in a container that can see only the workspace.
+    copy_wheels = script(
+        "mkdir pypi-upload",
+        """find "$RUNNER_TEMP/dist" -name '*.whl' -exec cp -t pypi-upload {} +""",
+    )
+    return [
+        {"name": "Gather the wheels for PyPI", "if": condition, "run": copy_wheels},
+        {
+            "if": condition,
+            "uses": pinned_action(plan.file, "pypa/gh-action-pypi-publish"),
+            "with": {"packages-dir": "pypi-upload", "skip-existing": True},
+        },
+    ]
+
+
+def _pages_steps(plan: Plan) -> list[Block]:
+    condition = all_of(_NOT_DRY_RUN)
+    recipe = quoted_recipe(plan.file)
+    # The deployment fails if an earlier attempt uploaded an artifact with the same name.
+    artifact = "site-${{ github.run_attempt }}"
+    return [
+        {
+            "name": "Write the index",
+            "if": condition,
+            "env": _TOKEN_ENV,
+            "run": f'pipeline index {recipe} --from github --out "$RUNNER_TEMP/site"',
+        },
+        {
+            "if": condition,
+            "uses": pinned_action(plan.file, "actions/upload-pages-artifact"),
+            "with": {"name": artifact, "path": "${{ runner.temp }}/site"},
+        },
+        {
+            "if": condition,
+            "uses": pinned_action(plan.file, "actions/deploy-pages"),
+            "with": {"artifact_name": artifact},
+        },
+    ]
