@@ -115,13 +115,6 @@ class Spec:
         return cls(**fields)
 
     @property
-    def shard(self) -> list[int] | None:
-        """The selected shard as `[number, total]`, which is how the compiler launcher takes it."""
-        if self.selected_shard is None:
-            return None
-        return [self.selected_shard.number, self.selected_shard.total]
-
-    @property
     def venv(self) -> Path:
         """Every Python uses this one path, so the compile cache sees the same include paths."""
         return Path(self.scratch, "venv")
