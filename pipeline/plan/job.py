@@ -23,6 +23,8 @@ class Job:
     machine: Machine
     cuda: CudaVersion | None
     torch: TorchVersion | None
+    uses_installed_torch: bool
+    """Whether the job is for `torch: installed`. It stays true after a build fills in `torch`."""
     python: tuple[PythonVersion, ...]
     """All the Python versions that the job builds for."""
     archs: Archs
@@ -34,11 +36,6 @@ class Job:
     """The labels of the runner for `gpu-test`. None if there is no such test or no GPU runner."""
     settings: Settings
     """The merged build keys. The CUDA keys are cleared unless the flavor is linux-cuda."""
-
-    @property
-    def uses_installed_torch(self) -> bool:
-        """Whether the recipe says `torch: installed`. It stays true once the version is known."""
-        return self.settings.torch == ("installed",)
 
     @property
     def python_list(self) -> str:

@@ -7,7 +7,7 @@ from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import TOOLKITS, CudaVersion
 from pipeline.errors import RecipeError
 from pipeline.plan import checks
-from pipeline.plan.axes import Flavor, Machine, PythonVersion
+from pipeline.plan.axes import INSTALLED_TORCH, Flavor, Machine, PythonVersion
 from pipeline.plan.combinations import Combination, Condition, list_combinations
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.layers import Layer, Layers
@@ -164,6 +164,7 @@ def _make_job(
         machine=combination.machine,
         cuda=combination.cuda,
         torch=combination.torch,
+        uses_installed_torch=combination.torch == INSTALLED_TORCH,
         python=pythons,
         archs=settings.archs or _default_archs(combination.cuda),
         label="",

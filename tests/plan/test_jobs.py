@@ -1,4 +1,5 @@
 import textwrap
+from dataclasses import replace
 
 import pytest
 
@@ -134,6 +135,12 @@ def test_torch_pairs_that_do_not_exist_are_dropped_with_a_note(plan_from):
 def test_a_minor_version_picks_its_patch_releases(plan_from):
     plan = plan_from("flavors: linux-cuda\ntorch: [2.10.0, 2.11.0]\nexclude: {torch: 2.11}")
     assert [str(job.torch) for job in plan.jobs] == ["2.10.0"]
+
+
+def test_installed_torch_can_be_one_of_several(plan_from):
+    fetched, installed = plan_from("flavors: linux-cuda\ntorch: [2.11, installed]").jobs
+    assert (fetched.uses_installed_torch, installed.uses_installed_torch) == (False, True)
+    assert replace(installed, torch=fetched.torch).uses_installed_torch
 
 
 def test_several_variants_for_pypi_get_a_warning(plan_from):

@@ -163,6 +163,7 @@ def test_refusals_name_the_line(tmp_path, keys, message):
         ({"gpu_test": "true", "gpu_runner": "ubuntu-24.04"}, "have no GPU"),
         ({"gpu_test": "true", "gpu_runner": "blackwell"}, None),
         ({"torch": "installed"}, "no installed torch"),
+        ({"torch": ["2.11", "installed"]}, "no installed torch"),
         ({"source": "../kernels"}, "outside the repository"),
         ({"workflow": {"secrets": "HF_TOKEN"}}, "add it to pass-env"),
         ({"workflow": {"secrets": "HF_TOKEN"}, "pass_env": "HF_TOKEN"}, None),
