@@ -52,12 +52,20 @@ def _row(wheel: Wheel) -> Html:
 
 def _cell(compatibility: Compatibility, gpu: Capability) -> Html:
     support = compatibility.gpus.get(gpu, UNSUPPORTED)
-    driver_note = None
+    special_driver = None
     if support.driver and support.driver != compatibility.min_driver:
-        driver_note = tag("small", f"driver {support.driver.major}")
+        special_driver = support.driver.major
+    return _render_cell(gpu, support.verdict, special_driver)
+
+
+# This is cached because a long list of releases repeats the same few cells.
+@cache
+def _render_cell(gpu: Capability, verdict: Verdict, special_driver: int | None) -> Html:
+    """`special_driver` is the driver branch for this GPU, if the row's minimum is too old."""
+    driver_note = None if special_driver is None else tag("small", f"driver {special_driver}")
     # A phone has no room for the header row, so there each cell shows its GPU's name.
-    gpu_name = None if support.verdict is Verdict.NONE else f"{_short_name(gpu)} ({gpu})"
-    return tag("td", _badge(support.verdict), driver_note, data_gpu=gpu_name)
+    gpu_name = None if verdict is Verdict.NONE else f"{_short_name(gpu)} ({gpu})"
+    return tag("td", _badge(verdict), driver_note, data_gpu=gpu_name)
 
 
 def _legend(wheels: Sequence[Wheel]) -> Html:
@@ -72,12 +80,10 @@ def _legend(wheels: Sequence[Wheel]) -> Html:
     return tag("p", *entries, class_="legend")
 
 
-@cache
 def _badge(verdict: Verdict) -> Html:
     return tag("span", _BADGE_TEXT[verdict], class_=f"verdict {verdict}")
 
 
-@cache
 def _short_name(gpu: Capability) -> str:
     """Return a name that fits in a narrow column, such as `RTX 40`, `H100` or `Spark`."""
     models = GPU_NAMES[gpu]
