@@ -3,14 +3,16 @@
 The gate makes it. The build record and the manifest store it. `diff`, the release's loss check,
 `install` and the front page read it.
 
-To add a fact, give `Compatibility` and `_Stored` a field, convert it in `to_json` and
-`from_json`, and fill it in `gate/compatibility.py`. It then appears in `verify --json`, in records
-and in manifests. Give it a default, because files that were stored earlier lack it.
+To add a fact:
+1. Give `Compatibility` and `_Stored` a field with a default, since older files lack the fact.
+2. Convert it in `to_json` and `from_json`.
+3. Work it out in `gate/compatibility.py`. It is now in `verify --json`, records and manifests.
+4. To show it on the front page, add it in `site/page_facts.py`.
 """
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -84,14 +86,15 @@ class Compatibility:
         verdicts = {}
         drivers = {}
         for gpu, support in self.gpus.items():
-            verdicts[str(gpu)] = support.verdict.value
+            name = str(gpu)
+            verdicts[name] = support.verdict.value
             if support.verdict is not Verdict.NONE:
-                drivers[str(gpu)] = spell_driver(support.driver) if support.driver else None
+                drivers[name] = _write_driver(support.driver)
         stored = _Stored(
             gpus=verdicts,
             cubin=[arch.name for arch in self.targets.cubin],
             ptx=[arch.name for arch in self.targets.ptx],
-            min_driver=spell_driver(self.min_driver) if self.min_driver else None,
+            min_driver=_write_driver(self.min_driver),
             drivers=drivers,
             cuda_major=self.cuda_major,
             glibc=str(self.glibc) if self.glibc else None,
@@ -100,7 +103,7 @@ class Compatibility:
             requires=list(self.requires),
             requires_python=self.requires_python,
         )
-        return asdict(stored)
+        return vars(stored)
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> Self:
@@ -108,12 +111,11 @@ class Compatibility:
         stored = _validator().validate_python(entry)
         gpus = {}
         for name, verdict in stored.gpus.items():
-            gpus[_parse("gpus", _capability, name)] = GpuSupport(
-                _parse("gpus", Verdict, verdict), _version("drivers", stored.drivers.get(name))
-            )
+            gpu, support = _read_gpu(name, verdict, stored.drivers.get(name))
+            gpus[gpu] = support
         return cls(
-            tags=_parse("file", _tags, str(entry["file"])) if "file" in entry else frozenset(),
-            targets=Archs(_archs("cubin", stored.cubin), _archs("ptx", stored.ptx)),
+            tags=_parse("file", _read_tags, str(entry["file"])) if "file" in entry else frozenset(),
+            targets=Archs(_read_archs("cubin", stored.cubin), _read_archs("ptx", stored.ptx)),
             gpus=gpus,
             min_driver=_version("min_driver", stored.min_driver),
             cuda_major=stored.cuda_major,
@@ -161,34 +163,39 @@ def _parse(key: str, parse: Callable[[str], _Parsed], text: str) -> _Parsed:
         raise ValueError(f"{key}: {error}") from None
 
 
+# A long list of releases repeats the same few values, so the conversions below are cached.
+
+
+@lru_cache
 def _version(key: str, text: str | None) -> Version | None:
-    return None if text is None else _parse(key, _cached_version, text)
+    return None if text is None else _parse(key, Version, text)
 
 
-def _archs(key: str, names: list[str]) -> tuple[Arch, ...]:
-    return tuple(_parse(key, _arch, name) for name in names)
+@lru_cache
+def _read_gpu(name: str, verdict: str, driver: str | None) -> tuple[Capability, GpuSupport]:
+    match = re.fullmatch(r"([2-9]|[1-9][0-9])\.([0-9])", name)
+    if not match:
+        raise ValueError(f"gpus: {name!r} is not a compute capability such as 9.0")
+    support = GpuSupport(_parse("gpus", Verdict, verdict), _version("drivers", driver))
+    return Capability(int(match[1]), int(match[2])), support
 
 
-def _tags(wheel_name: str) -> frozenset[Tag]:
+@lru_cache
+def _read_arch(key: str, name: str) -> Arch:
+    match = re.fullmatch(r"([1-9][0-9]?)([0-9])([af]?)", name)
+    if not match:
+        raise ValueError(f"{key}: {name!r} is not an arch such as 90 or 90a")
+    return Arch(Capability(int(match[1]), int(match[2])), match[3])
+
+
+def _read_archs(key: str, names: list[str]) -> tuple[Arch, ...]:
+    return tuple(_read_arch(key, name) for name in names)
+
+
+def _read_tags(wheel_name: str) -> frozenset[Tag]:
     _, _, _, tags = parse_wheel_filename(wheel_name)
     return tags
 
 
-# A long list of releases repeats the same few values, so the parsers below are cached.
-_cached_version = lru_cache(Version)
-
-
-@lru_cache
-def _capability(name: str) -> Capability:
-    match = re.fullmatch(r"([2-9]|[1-9][0-9])\.([0-9])", name)
-    if not match:
-        raise ValueError(f"{name!r} is not a compute capability such as 9.0")
-    return Capability(int(match[1]), int(match[2]))
-
-
-@lru_cache
-def _arch(name: str) -> Arch:
-    match = re.fullmatch(r"([1-9][0-9]?)([0-9])([af]?)", name)
-    if not match:
-        raise ValueError(f"{name!r} is not an arch such as 90 or 90a")
-    return Arch(Capability(int(match[1]), int(match[2])), match[3])
+def _write_driver(driver: Version | None) -> str | None:
+    return spell_driver(driver) if driver else None
