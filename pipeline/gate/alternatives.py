@@ -1,4 +1,4 @@
-"""Recognise builds of one library for several CUDA versions, of which a package loads one."""
+"""Detect alternatives: builds of one library for several CUDA versions. A package loads one."""
 
 import re
 from collections import defaultdict
@@ -6,28 +6,36 @@ from collections.abc import Sequence
 
 from pipeline.wheel.facts import Binary
 
-# As in libbitsandbytes_cuda118.so, _C_cu12.so or cu13/_core.so.
+# The CUDA version in a path such as libbitsandbytes_cuda118.so, _C_cu12.so or cu13/_core.so.
 _CUDA_VERSION = re.compile(r"(?<![a-z])(cu|cuda)[-_]?(1[0-9][0-9x]?(?:[._][0-9])?)(?![0-9])")
 
 
-def recognise(binaries: Sequence[Binary]) -> dict[str, list[Binary]]:
-    """Group the libraries whose paths differ only in a CUDA version. Each key is their pattern."""
-    groups: dict[str, list[Binary]] = defaultdict(list)
+def detect_alternatives(binaries: Sequence[Binary]) -> dict[str, list[Binary]]:
+    """Group the libraries whose paths differ only in a CUDA version.
+
+    Each key is a pattern for the group's paths, such as `pkg/_C_cu*.so`.
+    """
+    candidates: dict[str, list[Binary]] = defaultdict(list)
     for binary in binaries:
-        pattern, found = _CUDA_VERSION.subn(r"\1*", binary.path)
-        if found:
-            groups[pattern].append(binary)
-    return {
-        pattern: group
-        for pattern, group in groups.items()
-        if len({each.path for each in group}) > 1 and not _linked_together(group, binaries)
-    }
+        pattern, replacements = _CUDA_VERSION.subn(r"\1*", binary.path)
+        if replacements:
+            candidates[pattern].append(binary)
+
+    groups = {}
+    for pattern, group in candidates.items():
+        paths = {binary.path for binary in group}
+        if len(paths) > 1 and not _are_loaded_together(group, binaries):
+            groups[pattern] = group
+    return groups
 
 
-def _linked_together(group: list[Binary], binaries: Sequence[Binary]) -> bool:
-    names = {each.soname or each.name for each in group}
-    for binary in binaries:
-        itself = {binary.soname or binary.name} if binary in group else set()
-        if len(names & {*binary.needed, *itself}) > 1:
+def _are_loaded_together(group: list[Binary], all_binaries: Sequence[Binary]) -> bool:
+    """Return whether loading one binary would load two libraries of the group."""
+    group_names = {library.soname or library.name for library in group}
+    for binary in all_binaries:
+        loaded = set(binary.needed)
+        if binary in group:
+            loaded.add(binary.soname or binary.name)
+        if len(loaded & group_names) > 1:
             return True
     return False

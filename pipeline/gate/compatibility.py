@@ -1,4 +1,4 @@
-"""Sum up where a wheel runs, from what the gate has read."""
+"""Build the Compatibility value, which sums up where a wheel runs."""
 
 from collections.abc import Iterable
 
@@ -7,8 +7,8 @@ from packaging.version import Version
 from pipeline.compatibility import Compatibility, GpuSupport
 from pipeline.cuda.arch import Arch, Archs
 from pipeline.cuda.drivers import Need
-from pipeline.gate.rules.linux import newest_glibc
-from pipeline.gate.rules.torch import bound_torch
+from pipeline.gate.rules.glibc import required_glibc
+from pipeline.gate.rules.torch import required_torch
 from pipeline.gate.subject import Subject
 from pipeline.wheel.facts import Binary
 
@@ -17,17 +17,15 @@ def find_compatibility(subject: Subject) -> Compatibility:
     wheel = subject.wheel
     gpus = {}
     for gpu, coverage in subject.coverage.items():
-        gpus[gpu] = GpuSupport(coverage.verdict, _known_driver(coverage.need))
-    glibc = newest_glibc(subject.elves)
-    torch = bound_torch(subject)
+        gpus[gpu] = GpuSupport(coverage.verdict, _known_driver(coverage.driver_need))
     return Compatibility(
         tags=frozenset(wheel.tags),
         targets=targets_in(wheel.binaries),
         gpus=gpus,
-        min_driver=_known_driver(subject.lowest_need),
+        min_driver=_known_driver(subject.lowest_driver_need),
         cuda_major=subject.cuda_major,
-        glibc=Version(glibc) if glibc else None,
-        torch=Version(torch) if torch else None,
+        glibc=required_glibc(subject.linux_binaries),
+        torch=required_torch(subject),
         features=_checked_features(subject),
         requires=tuple(wheel.metadata.requires),
         requires_python=wheel.metadata.requires_python,
@@ -45,11 +43,17 @@ def targets_in(binaries: Iterable[Binary]) -> Archs:
 
 
 def _known_driver(need: Need | None) -> Version | None:
-    return need.driver if need and not need.unknown else None
+    if need is None or need.unknown:
+        return None
+    return need.driver
 
 
 def _checked_features(subject: Subject) -> dict[str, bool]:
     """Say which features are on. A feature whose probe has not been run is left out."""
     with_probe = {name for name, _ in subject.expect.probes}
-    unchecked = with_probe - subject.probed.keys()
-    return {name: bool(proof) for name, proof in subject.proofs.items() if name not in unchecked}
+    unchecked = with_probe - subject.probe_results.keys()
+    return {
+        name: bool(evidence)
+        for name, evidence in subject.feature_evidence.items()
+        if name not in unchecked
+    }

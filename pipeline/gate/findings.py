@@ -1,5 +1,6 @@
-"""What a rule reports."""
+"""Define Finding, which is what a rule reports, and the formatting that messages share."""
 
+import posixpath
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -11,54 +12,77 @@ Severity = Literal["error", "warning", "note"]
 
 @dataclass(frozen=True)
 class Finding:
+    """One problem that a rule found in a wheel."""
+
     rule: str
     severity: Severity
-    """An error: some user whom the wheel claims to serve will fail. A warning: they might."""
+    """An error means that the wheel will fail for some of the users that it claims to support.
+
+    A warning means that it might. A note is a waived finding, or something that was not checked.
+    """
     path: str
-    """The member at fault; the wheel's own name where it is no one member."""
+    """The file in the wheel that has the problem. If there is no such file, the wheel's name."""
     message: str
     fix: str
     archs: tuple[Arch, ...] = ()
+    """The archs on which the problem occurs."""
     kernels: tuple[str, ...] = ()
-    """Mangled: every kernel that is at fault."""
+    """The mangled names of all affected kernels."""
     waived: str | None = None
-    """The reason of the waiver that made a note of it."""
+    """If a waiver accepted this finding, the reason that the waiver gives."""
     also_in: tuple[str, ...] = ()
-    """The other members that have the same fault."""
+    """The other files in the wheel that have the same problem."""
     shared: str | None = None
-    """The message for all members with this cause, where their own differ in more than the name."""
+    """The message to show if this finding is merged with others that have the same cause.
+
+    A rule needs to set this only if their messages differ in more than the file name.
+    """
 
     @property
     def paths(self) -> tuple[str, ...]:
+        """All files that have the problem."""
         return (self.path, *self.also_in)
 
 
-def one_for_each_cause(findings: Iterable[Finding]) -> list[Finding]:
-    """Merge the findings that say the same of several members. A waived one stays as it is."""
-    groups: dict[object, list[Finding]] = {}
+def merge_by_cause(findings: Iterable[Finding]) -> list[Finding]:
+    """Merge the findings that report the same problem in several files. Skip waived findings."""
+    groups: dict[Finding, list[Finding]] = {}
     for finding in findings:
-        name = finding.path.rpartition("/")[2]
-        said = finding.shared or finding.message.removeprefix(finding.path).removeprefix(name)
-        cause = replace(finding, path="", message=said, also_in=())
-        groups.setdefault(finding if finding.waived else cause, []).append(finding)
-    merged = []
-    for first, *others in groups.values():
-        if others:
-            paths = dict.fromkeys(path for each in (first, *others) for path in each.paths)
-            first = replace(first, message=first.shared or first.message, also_in=tuple(paths)[1:])
-        merged.append(first)
-    return merged
+        key = finding if finding.waived else _without_file(finding)
+        groups.setdefault(key, []).append(finding)
+    return [_merge(group) for group in groups.values()]
+
+
+def _without_file(finding: Finding) -> Finding:
+    """Remove the file from a finding, and from the start of its message."""
+    file_name = posixpath.basename(finding.path)
+    message = finding.shared or finding.message.removeprefix(finding.path).removeprefix(file_name)
+    return replace(finding, path="", message=message, also_in=())
+
+
+def _merge(group: list[Finding]) -> Finding:
+    first = group[0]
+    if len(group) == 1:
+        return first
+    paths: list[str] = []
+    for finding in group:
+        paths += finding.paths
+    unique_paths = tuple(dict.fromkeys(paths))
+    return replace(first, message=first.shared or first.message, also_in=unique_paths[1:])
 
 
 def listed(names: Iterable[object], most: int = 4) -> str:
-    """`a, b and c`; or `a, b, c, d and 3 more`."""
-    words = list(dict.fromkeys(map(str, names)))
+    """Join names as `a, b and c`, or as `a, b, c, d and 3 more`. Drop duplicates."""
+    words = list(dict.fromkeys(str(name) for name in names))
     if len(words) > most:
         words[most:] = [f"{len(words) - most} more"]
-    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+    if len(words) < 2:
+        return "".join(words)
+    return f"{', '.join(words[:-1])} and {words[-1]}"
 
 
 def in_bytes(size: int) -> str:
+    """Format a number of bytes, as in `1.5 MB`."""
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= scale:
             return f"{size / scale:.1f} {unit}"

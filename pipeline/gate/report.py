@@ -1,41 +1,46 @@
-"""The gate's verdict on one wheel."""
+"""Define Report, the gate's result for one wheel, and its JSON form."""
 
+import posixpath
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from pipeline.compatibility import Compatibility
-from pipeline.cuda.arch import Capability
 from pipeline.gate.compatibility import find_compatibility, targets_in
-from pipeline.gate.coverage import Coverage
+from pipeline.gate.coverage import MissingCode
 from pipeline.gate.findings import Finding
+from pipeline.gate.loader import needed_by
 from pipeline.gate.subject import Subject
-from pipeline.gate.waivers import waiver_for
+from pipeline.gate.waivers import suggest_waiver
 from pipeline.wheel.facts import Binary, WheelFacts
 
 
 @dataclass(frozen=True)
 class Report:
+    """Where one wheel runs, and what is wrong with it."""
+
     subject: Subject = field(repr=False)
     findings: tuple[Finding, ...]
-    """Errors first."""
+    """The errors, then the warnings, then the notes."""
 
     @property
     def ok(self) -> bool:
-        """Whether no finding is an error."""
+        """True if no finding is an error."""
         return all(finding.severity != "error" for finding in self.findings)
 
     @property
     def gpus(self) -> dict[str, str]:
-        """By compute capability, such as `9.0`. Empty for a wheel with no device code."""
-        return {str(gpu): each.verdict.value for gpu, each in self.subject.coverage.items()}
+        """The verdict for each compute capability, such as `{"9.0": "native"}`.
+
+        This is empty if the wheel has no device code.
+        """
+        return {str(gpu): coverage.verdict.value for gpu, coverage in self.subject.coverage.items()}
 
     @property
     def min_driver(self) -> str | None:
-        """The lowest NVIDIA driver with which the wheel works on some GPU."""
-        need = self.subject.lowest_need
+        """The oldest NVIDIA driver with which the wheel works on at least one GPU."""
+        need = self.subject.lowest_driver_need
         return need.text if need else None
 
     @cached_property
@@ -48,17 +53,17 @@ class Report:
 
     @property
     def arch_bytes(self) -> dict[str, int]:
+        """The size in bytes of each target's code, such as `{"sm_90": 1024}`."""
         total: Counter[str] = Counter()
         for binary in self.facts.binaries:
             total.update(binary.device.sizes)
-        return {name: total[name] for name in sorted(total, key=_target_order)}
+        return {target: total[target] for target in sorted(total, key=_target_sort_key)}
 
     def to_json(self) -> dict[str, Any]:
-        """The wheel's entry in `pipeline verify --json`."""
-        subject, wheel = self.subject, self.facts
+        """Return the wheel's entry in `pipeline verify --json`."""
+        subject = self.subject
+        wheel = self.facts
         libraries = [binary for binary in wheel.binaries if not binary.executable]
-        own = {n.rpartition("/")[2] for b in libraries for n in (b.path, b.soname or b.path)}
-        needed = {name for binary in subject.native for name in binary.needed}
         return {
             "file": wheel.file,
             "sha256": wheel.sha256,
@@ -68,56 +73,69 @@ class Report:
             "version": str(wheel.version),
             **self.compatibility.to_json(),
             "missing": {
-                str(gpu): {"fatbins": each.fatbins, "of": each.of, "kernels": list(each.kernels)}
-                for gpu, each in subject.missing.items()
+                str(gpu): _missing_json(missing) for gpu, missing in subject.missing_code.items()
             },
             "arch_bytes": self.arch_bytes,
-            "libraries": sorted({binary.path for binary in libraries}),
-            "needs": sorted(name for name in needed if name.rpartition("/")[2] not in own),
-            "binaries": [
-                {
-                    "path": binary.path,
-                    "format": binary.format,
-                    "machine": binary.machine,
-                    "size": binary.size,
-                    **_targets(binary),
-                    **_coverage(subject.by_binary.get(binary.path, {})),
-                    "fatbins": binary.device.count,
-                    "kernels": sum(len(fatbin.kernels) for fatbin in binary.device.fatbins),
-                }
-                for binary in wheel.binaries
-            ],
-            "findings": [
-                {
-                    "rule": each.rule,
-                    "severity": each.severity,
-                    "path": each.path,
-                    "paths": list(each.paths),
-                    "message": each.message,
-                    "fix": each.fix,
-                    "waiver": waiver_for(each, wheel.file) if each.severity == "error" else None,
-                    "waived": each.waived,
-                }
-                for each in self.findings
-            ],
+            "libraries": sorted({library.path for library in libraries}),
+            "needs": _needed_from_outside(subject, libraries),
+            "binaries": [_binary_json(subject, binary) for binary in wheel.binaries],
+            "findings": [_finding_json(finding, wheel.file) for finding in self.findings],
         }
 
 
-def _targets(binary: Binary) -> dict[str, list[str]]:
-    targets = targets_in([binary])
+def _missing_json(missing: MissingCode) -> dict[str, Any]:
     return {
+        "fatbins": missing.fatbins,
+        "of": missing.total_fatbins,
+        "kernels": list(missing.kernels),
+    }
+
+
+def _needed_from_outside(subject: Subject, libraries: list[Binary]) -> list[str]:
+    in_wheel = set()
+    for library in libraries:
+        in_wheel.add(library.name)
+        in_wheel.add(posixpath.basename(library.soname or library.name))
+    needed = needed_by(subject.native_binaries)
+    return sorted(name for name in needed if posixpath.basename(name) not in in_wheel)
+
+
+def _binary_json(subject: Subject, binary: Binary) -> dict[str, Any]:
+    targets = targets_in([binary])
+    verdicts = {}
+    drivers = {}
+    for gpu, coverage in subject.coverage_by_path.get(binary.path, {}).items():
+        verdicts[str(gpu)] = coverage.verdict.value
+        if coverage.driver_need:
+            drivers[str(gpu)] = coverage.driver_need.text
+    return {
+        "path": binary.path,
+        "format": binary.format,
+        "machine": binary.machine,
+        "size": binary.size,
         "cubin": [arch.name for arch in targets.cubin],
         "ptx": [arch.name for arch in targets.ptx],
+        "gpus": verdicts,
+        "drivers": drivers,
+        "fatbins": binary.device.count,
+        "kernels": sum(len(fatbin.kernels) for fatbin in binary.device.fatbins),
     }
 
 
-def _coverage(coverage: Mapping[Capability, Coverage]) -> dict[str, object]:
+def _finding_json(finding: Finding, wheel_name: str) -> dict[str, Any]:
     return {
-        "gpus": {str(gpu): each.verdict.value for gpu, each in coverage.items()},
-        "drivers": {str(gpu): each.need.text for gpu, each in coverage.items() if each.need},
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "path": finding.path,
+        "paths": list(finding.paths),
+        "message": finding.message,
+        "fix": finding.fix,
+        "waiver": suggest_waiver(finding, wheel_name) if finding.severity == "error" else None,
+        "waived": finding.waived,
     }
 
 
-def _target_order(name: str) -> tuple[bool, int, str]:
-    kind, _, arch = name.partition("_")
+def _target_sort_key(target: str) -> tuple[bool, int, str]:
+    """Put cubins (`sm_90`) before PTX (`compute_80`), and sort each kind by its number."""
+    kind, _, arch = target.partition("_")
     return kind != "sm", int(arch.rstrip("af")), arch

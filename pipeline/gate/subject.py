@@ -1,232 +1,245 @@
-"""A wheel and what is expected of it, with all that more than one rule works out from them."""
+"""Define Subject, the one argument of every rule."""
 
-import re
 from collections.abc import Iterable, Mapping
-from copy import copy
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from functools import cached_property
-
-from packaging.version import InvalidVersion, Version
 
 from pipeline.cuda.arch import Capability
 from pipeline.cuda.coverage import Verdict, combine
 from pipeline.cuda.drivers import PACKAGE_FLOORS, Need, gpu_need, major_need
 from pipeline.cuda.gpus import GPU_NAMES
-from pipeline.cuda.libraries import cuda_majors
-from pipeline.gate.alternatives import recognise
+from pipeline.gate.alternatives import detect_alternatives
 from pipeline.gate.coverage import (
     Coverage,
-    Missing,
-    best,
+    MissingCode,
     binary_coverage,
-    highest,
-    library_need,
-    missing_on,
+    find_missing_code,
+    highest_need,
+    linked_cuda_majors,
+    linked_driver_need,
+    lowest_need,
 )
 from pipeline.gate.findings import Severity
 from pipeline.gate.loader import Loader
+from pipeline.gate.names import cuda_major_in, path_matches
+from pipeline.gate.requirements import always_installed, lowest_version
 from pipeline.plan.expectation import Expectation
 from pipeline.wheel.facts import Binary, Dependency, WheelFacts
 from pipeline.wheel.features import find_evidence
 from pipeline.wheel.platforms import Platform, platforms
 
 
-def path_matches(path: str, pattern: str) -> bool:
-    """`*` also matches `/`, and a pattern with no `/` may match the file's name alone."""
-    return path == pattern or any(
-        fnmatchcase(each, pattern) for each in (path, path.rpartition("/")[2])
-    )
-
-
-def cuda_major_in(text: str) -> int | None:
-    """13, from `cu13.bw`, `cu130torch2.10`, `nvidia-nccl-cu13` or `cupy-cuda13x`."""
-    match = re.search(r"(?<![a-z])cu(?:da)?[-._]?(1[0-9])[0-9x]?(?![0-9])", text.lower())
-    return int(match[1]) if match else None
-
-
 @dataclass(frozen=True)
 class Subject:
+    """A wheel that is being checked, and what is expected of it.
+
+    The properties hold what several rules need to know. Each is computed once, on first use.
+    """
+
     wheel: WheelFacts
     expect: Expectation
-    probed: Mapping[str, bool] = field(default_factory=dict)
+    probe_results: Mapping[str, bool] = field(default_factory=dict)
+    """For each feature whose probe has been run, whether the probe succeeded."""
+
+    @property
+    def error_with_recipe(self) -> Severity:
+        """The severity of a problem that the package's own code might work around.
+
+        Someone else's package may load a library explicitly, so without a recipe this is a
+        warning. A wheel that is built from a recipe must load without such help.
+        """
+        return "error" if self.expect.job else "warning"
+
+    # Files and metadata
 
     @cached_property
     def platforms(self) -> set[Platform]:
+        """The systems and machine types that the wheel's tags name."""
         return platforms(self.wheel.tags)
 
-    def is_native(self, binary: Binary) -> bool:
-        """Whether it is for a system and a machine that the wheel's tags name."""
-        return any((p.format, p.machine) == (binary.format, binary.machine) for p in self.platforms)
+    @cached_property
+    def native_binaries(self) -> list[Binary]:
+        """The binaries that are for one of `platforms`. A wheel may hold others too."""
+        tagged = {(platform.format, platform.machine) for platform in self.platforms}
+        binaries = self.wheel.binaries
+        return [binary for binary in binaries if (binary.format, binary.machine) in tagged]
 
     @cached_property
-    def native(self) -> list[Binary]:
-        return list(filter(self.is_native, self.wheel.binaries))
-
-    @cached_property
-    def elves(self) -> list[Binary]:
-        return [binary for binary in self.native if binary.format == "elf"]
+    def linux_binaries(self) -> list[Binary]:
+        """The ELF files among `native_binaries`."""
+        return [binary for binary in self.native_binaries if binary.format == "elf"]
 
     @cached_property
     def loader(self) -> Loader:
-        """For the ELF binaries."""
-        return Loader(self.elves)
+        """The links between `linux_binaries`."""
+        return Loader(self.linux_binaries)
 
     @cached_property
     def folders(self) -> set[str]:
+        """The wheel's folders that directly contain a file. The top folder is `.`."""
         return {member.path.rpartition("/")[0] or "." for member in self.wheel.members}
-
-    @property
-    def doubtful(self) -> Severity:
-        """Another's package may load a library by hand. Ours must be able to find it unaided."""
-        return "error" if self.expect.job else "warning"
 
     @cached_property
     def label(self) -> str:
-        """Where a wheel says which variant it is."""
-        return " ".join(filter(None, (self.wheel.version.local, self.wheel.build)))
+        """The local version and the build tag. They name the wheel's variant, such as `cu130`."""
+        parts = (self.wheel.version.local, self.wheel.build)
+        return " ".join(part for part in parts if part)
 
     @cached_property
-    def requires(self) -> dict[str, Dependency]:
-        """By name: what is installed with the wheel, with no extra asked for."""
-        merged: dict[str, Dependency] = {}
-        for each in self.wheel.metadata.dependencies:
-            if not each.extra:
-                merged[each.name] = _both(merged[each.name], each) if each.name in merged else each
-        return merged
+    def requirements(self) -> dict[str, Dependency]:
+        """The packages that are installed with the wheel if no extra is requested, by name."""
+        return always_installed(self.wheel.metadata.dependencies)
 
     @cached_property
-    def demanded(self) -> set[Capability]:
+    def feature_evidence(self) -> dict[str, str | None]:
+        """For each feature, a description of what shows that it is on. None if it is off."""
+        evidence = {}
+        for name, patterns in self.expect.evidence.items():
+            evidence[name] = find_evidence(self.wheel, patterns)
+        for name, succeeded in self.probe_results.items():
+            evidence[name] = "its probe succeeds" if succeeded else None
+        return evidence
+
+    # Alternatives: groups of libraries from which the package loads only one
+
+    @cached_property
+    def detected_alternatives(self) -> dict[str, list[Binary]]:
+        """The groups that the user did not list but that their file names reveal, by pattern."""
+        unlisted = [binary for binary in self.wheel.binaries if not self._user_pattern(binary)]
+        return detect_alternatives(unlisted)
+
+    def group_alternatives(self, binaries: Iterable[Binary]) -> list[list[Binary]]:
+        """Sort binaries into groups of alternatives. Most binaries are alone in their group."""
+        detected_patterns = {}
+        for pattern, group in self.detected_alternatives.items():
+            for binary in group:
+                detected_patterns[binary.path] = pattern
+
+        groups: dict[str, list[Binary]] = {}
+        for binary in binaries:
+            key = self._user_pattern(binary) or detected_patterns.get(binary.path, binary.path)
+            groups.setdefault(key, []).append(binary)
+        return list(groups.values())
+
+    @cached_property
+    def device_groups(self) -> list[list[Binary]]:
+        """The binaries that contain kernels, in groups of alternatives."""
+        return self.group_alternatives(binary for binary in self.wheel.binaries if binary.device)
+
+    def best_alternative(self, group: list[Binary], gpu: Capability) -> Binary:
+        """Return the binary in one of `device_groups` that runs best on the GPU."""
+        return min(group, key=lambda binary: self.coverage_by_path[binary.path][gpu].rank)
+
+    def _best_binaries(self, gpu: Capability) -> list[Binary]:
+        return [self.best_alternative(group, gpu) for group in self.device_groups]
+
+    def _user_pattern(self, binary: Binary) -> str | None:
+        """Return the first of the user's `alternatives` patterns that matches the binary."""
+        for pattern in self.expect.alternatives:
+            if path_matches(binary.path, pattern):
+                return pattern
+        return None
+
+    # GPUs
+
+    @cached_property
+    def required_gpus(self) -> set[Capability]:
+        """The GPUs that the user asked for, by name or through a list of archs."""
         return {*self.expect.gpus, *(arch.capability for arch in self.expect.archs.all)}
 
     @cached_property
-    def recognised(self) -> dict[str, list[Binary]]:
-        """By pattern: the alternatives that were not given, but that their names reveal."""
-        return recognise([each for each in self.wheel.binaries if not self._given_pattern(each)])
-
-    def _given_pattern(self, binary: Binary) -> str | None:
-        return next((p for p in self.expect.alternatives if path_matches(binary.path, p)), None)
-
-    def choices(self, binaries: Iterable[Binary]) -> list[list[Binary]]:
-        """The binaries in sets, of each of which one is loaded."""
-        patterns = {each.path: name for name, group in self.recognised.items() for each in group}
-        sets: dict[str, list[Binary]] = {}
-        for binary in binaries:
-            name = self._given_pattern(binary) or patterns.get(binary.path, binary.path)
-            sets.setdefault(name, []).append(binary)
-        return list(sets.values())
+    def reported_gpus(self) -> list[Capability]:
+        """The GPUs that get a verdict: all known and required ones, and the wheel's targets."""
+        gpus = {*GPU_NAMES, *self.required_gpus}
+        for binary in self.wheel.binaries:
+            gpus.update(arch.capability for arch in binary.device.cubin + binary.device.ptx)
+        return sorted(gpus)
 
     @cached_property
-    def device_choices(self) -> list[list[Binary]]:
-        return self.choices(binary for binary in self.wheel.binaries if binary.device)
-
-    @cached_property
-    def gpus(self) -> list[Capability]:
-        """Those that the report covers."""
-        own = (arch for each in self.wheel.binaries for arch in each.device.cubin + each.device.ptx)
-        archs = (*own, *self.expect.archs.all)
-        return sorted({*GPU_NAMES, *self.expect.gpus, *(arch.capability for arch in archs)})
-
-    @cached_property
-    def by_binary(self) -> dict[str, dict[Capability, Coverage]]:
-        return {
-            binary.path: {gpu: binary_coverage(binary, gpu) for gpu in self.gpus}
-            for binary in self.wheel.binaries
-            if binary.device
-        }
-
-    def counted(self, choice: list[Binary], gpu: Capability) -> Binary:
-        """The alternative that does best on that GPU."""
-        coverages = [self.by_binary[binary.path][gpu] for binary in choice]
-        return choice[coverages.index(best(coverages))]
+    def coverage_by_path(self) -> dict[str, dict[Capability, Coverage]]:
+        """How each binary that contains kernels runs on each GPU."""
+        by_path = {}
+        for binary in self.wheel.binaries:
+            if binary.device:
+                by_gpu = {gpu: binary_coverage(binary, gpu) for gpu in self.reported_gpus}
+                by_path[binary.path] = by_gpu
+        return by_path
 
     @cached_property
     def coverage(self) -> dict[Capability, Coverage]:
-        """Empty for a wheel with no device code."""
-        whole = {}
-        for gpu in self.gpus if self.device_choices else ():
-            counted = [self.counted(choice, gpu) for choice in self.device_choices]
-            parts = [self.by_binary[binary.path][gpu] for binary in counted]
-            need = highest(part.need for part in parts)
+        """How the whole wheel runs on each GPU. Empty if the wheel has no device code."""
+        if not self.device_groups:
+            return {}
+        by_gpu = {}
+        for gpu in self.reported_gpus:
+            parts = [self.coverage_by_path[binary.path][gpu] for binary in self._best_binaries(gpu)]
+            need = highest_need(part.driver_need for part in parts)
             if need:
-                need = highest([need, self.host_need, gpu_need(gpu)])
-            whole[gpu] = Coverage(combine(part.verdict for part in parts), need)
-        return whole
+                need = highest_need([need, self.library_driver_need, gpu_need(gpu)])
+            by_gpu[gpu] = Coverage(combine(part.verdict for part in parts), need)
+        return by_gpu
 
     @cached_property
-    def missing(self) -> dict[Capability, Missing]:
-        """What each GPU whose verdict is `partial` lacks."""
+    def missing_code(self) -> dict[Capability, MissingCode]:
+        """For each GPU whose verdict is `partial`, the code that it cannot load."""
         return {
-            gpu: missing_on([self.counted(choice, gpu) for choice in self.device_choices], gpu)
+            gpu: find_missing_code(self._best_binaries(gpu), gpu)
             for gpu, coverage in self.coverage.items()
             if coverage.verdict is Verdict.PARTIAL
         }
 
-    @cached_property
-    def host_need(self) -> Need | None:
-        """The floor that requirements and linked libraries set, whatever the GPU."""
-        needs: list[Need | None] = [
-            min(found)
-            for choice in self.choices(self.native)
-            if len(found := list(filter(None, map(library_need, choice)))) == len(choice)
-        ]
-        for name, each in self.requires.items():
-            if name.startswith("nvidia-") and (major := cuda_major_in(name)):
-                needs.append(major_need(major, f"it requires {name}, from"))
-            if name in PACKAGE_FLOORS and lowest_version(each) >= PACKAGE_FLOORS[name][0]:
-                needs.append(
-                    Need(PACKAGE_FLOORS[name][1], False, f"it requires {each.requirement}")
-                )
-        return highest(needs)
+    # Drivers and CUDA versions
 
     @cached_property
-    def lowest_need(self) -> Need | None:
-        """The lowest driver with which the wheel works on some GPU."""
-        for verdicts in ((Verdict.NATIVE, Verdict.JIT), (Verdict.PARTIAL,)):
-            found = [c.need for c in self.coverage.values() if c.need and c.verdict in verdicts]
-            if found:
-                return min(found)
-        return self.host_need
+    def library_driver_need(self) -> Need | None:
+        """The oldest driver that the linked libraries and the requirements allow, on any GPU."""
+        needs = []
+        for group in self.group_alternatives(self.native_binaries):
+            group_needs = [linked_driver_need(binary) for binary in group]
+            # If one alternative links no CUDA library, then the group needs no driver.
+            if all(group_needs):
+                needs.append(min(need for need in group_needs if need))
+        for dependency in self.requirements.values():
+            needs += _requirement_driver_needs(dependency)
+        return highest_need(needs)
 
     @cached_property
-    def claimed_major(self) -> int | None:
-        if self.expect.job and self.expect.job.cuda:
-            return self.expect.job.cuda.major
+    def lowest_driver_need(self) -> Need | None:
+        """The oldest driver with which the wheel works on at least one GPU."""
+        return lowest_need(self.coverage.values()) or self.library_driver_need
+
+    @cached_property
+    def named_cuda_major(self) -> int | None:
+        """The CUDA major version in the wheel's label, or else in its package name."""
         return cuda_major_in(self.label) or cuda_major_in(self.wheel.name)
 
     @cached_property
-    def cuda_major(self) -> int | None:
-        """What the bytes show, else what the name says."""
-        binaries = self.wheel.binaries
-        linked = (min(found) for b in binaries for n in b.needed if (found := cuda_majors(n)))
-        compiled = (fatbin.cuda_major for b in binaries for fatbin in b.device.fatbins)
-        return max(filter(None, (*linked, *compiled)), default=self.claimed_major)
+    def claimed_cuda_major(self) -> int | None:
+        """The CUDA major version of the recipe's job, or else `named_cuda_major`."""
+        job = self.expect.job
+        if job and job.cuda:
+            return job.cuda.major
+        return self.named_cuda_major
 
     @cached_property
-    def proofs(self) -> dict[str, str | None]:
-        """For each feature, what proves it; None where it is off."""
-        found = {name: find_evidence(self.wheel, e) for name, e in self.expect.evidence.items()}
-        return found | {n: "its probe succeeds" if ok else None for n, ok in self.probed.items()}
+    def cuda_major(self) -> int | None:
+        """The newest CUDA major version that the binaries use, or else `claimed_cuda_major`."""
+        used = []
+        for binary in self.wheel.binaries:
+            used += [min(majors) for majors in linked_cuda_majors(binary).values()]
+            used += [fatbin.cuda_major for fatbin in binary.device.fatbins if fatbin.cuda_major]
+        return max(used, default=self.claimed_cuda_major)
 
 
-def _both(first: Dependency, second: Dependency) -> Dependency:
-    """Two lines for one package. Under different markers only one may apply: the weaker counts."""
-    if str(first.requirement.marker) != str(second.requirement.marker):
-        unmarked = [each for each in (first, second) if each.requirement.marker is None]
-        return unmarked[0] if unmarked else min(first, second, key=lowest_version)
-    requirement = copy(first.requirement)
-    requirement.extras = first.requirement.extras | second.requirement.extras
-    requirement.specifier = first.requirement.specifier & second.requirement.specifier
-    return first._replace(requirement=requirement)
-
-
-def lowest_version(dependency: Dependency) -> Version:
-    """The floor of a requirement; 0 where it has none."""
-    floors = [Version("0")]
-    for each in dependency.requirement.specifier:
-        if each.operator in (">=", ">", "==", "~=", "==="):
-            try:
-                floors.append(Version(each.version.removesuffix(".*")))
-            except InvalidVersion:
-                continue
-    return max(floors)
+def _requirement_driver_needs(dependency: Dependency) -> list[Need]:
+    """List the minimum drivers that apply if the requirement is one of NVIDIA's packages."""
+    name = dependency.name
+    needs = []
+    major = cuda_major_in(name)
+    if major and name.startswith("nvidia-"):
+        needs.append(major_need(major, f"it requires {name}, from"))
+    if name in PACKAGE_FLOORS:
+        from_version, driver = PACKAGE_FLOORS[name]
+        if lowest_version(dependency) >= from_version:
+            needs.append(Need(driver, False, f"it requires {dependency.requirement}"))
+    return needs

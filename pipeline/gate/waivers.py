@@ -1,95 +1,144 @@
-"""Accepting findings, and writing the waiver that would accept one."""
+"""Apply a recipe's waivers to findings, and suggest the waiver that would accept a finding."""
 
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from itertools import product
 
 from pipeline.cuda.arch import Arch
 from pipeline.gate.findings import Finding, listed
-from pipeline.gate.subject import path_matches
+from pipeline.gate.names import path_matches
 from pipeline.plan.expectation import Waiver
 from pipeline.wheel.demangle import demangle, plain_name
 
-_MOST_KERNELS = _MOST_PATHS = 8
+# A suggested waiver lists at most this many kernels and paths. With more, it omits that key.
+_MAX_KERNELS = 8
+_MAX_PATHS = 8
+# The parts of a path that differ from one build to the next.
+_VARYING_PART = re.compile(
+    r"cpython-[^/]*(?=\.so$)"  # the Python version in a module's name
+    r"|(?<=-)[0-9a-f]{8}(?=\.so)"  # the hash that repair adds to a vendored library
+    r"|(?<=-)[^/-]+(?=\.d[\w-]+/)"  # the version, with its date, in .dist-info and .data
+)
 
 
-def waive(findings: Iterable[Finding], waivers: Sequence[Waiver], file: str) -> list[Finding]:
-    """A waived finding stays in the report, as a note. So does a waiver that accepted nothing."""
-    used: set[Waiver] = set()
+@dataclass(frozen=True)
+class _Match:
+    """The result of comparing a finding with the waivers, for one arch."""
+
+    waivers: list[Waiver]
+    """The waivers that accept the finding, or some of its kernels."""
+    unwaived_kernels: list[str] = field(default_factory=list)
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.waivers) and not self.unwaived_kernels
+
+
+def apply_waivers(
+    findings: Iterable[Finding], waivers: Sequence[Waiver], wheel_name: str
+) -> list[Finding]:
+    """Turn each waived finding into a note. Add a note for each waiver that accepts nothing."""
     result = []
+    used: set[Waiver] = set()
     for finding in findings:
-        fitting = [waiver for waiver in waivers if _fits(waiver, finding)]
-        by_arch = [_accepting(fitting, finding, arch) for arch in finding.archs or (None,)]
-        accepting = [waiver for found, _ in by_arch for waiver in found]
+        updated, accepting = _waive(finding, waivers)
+        result.append(updated)
         used.update(accepting)
-        left = [kernel for _, kernels in by_arch for kernel in kernels]
-        if all(found for found, _ in by_arch) and not left:
-            reason = "; ".join(dict.fromkeys(waiver.reason for waiver in accepting))
-            finding = replace(finding, severity="note", waived=reason)
-        elif accepting and left:
-            message = f"{finding.message}\nnot waived: {listed(map(demangle, left[:50]))}"
-            finding = replace(finding, message=message, kernels=tuple(dict.fromkeys(left)))
-        result.append(finding)
+
     for waiver in waivers:
         if waiver not in used:
             message = f"a waiver accepts nothing in this wheel: {waiver.reason}"
             fix = "remove it, unless another job needs it"
-            result.append(Finding(waiver.rule, "note", file, message, fix))
+            result.append(Finding(waiver.rule, "note", wheel_name, message, fix))
     return result
 
 
-def _fits(waiver: Waiver, finding: Finding) -> bool:
-    paths = waiver.paths or ("*",)
-    return waiver.rule == finding.rule and any(path_matches(finding.path, each) for each in paths)
+def _waive(finding: Finding, waivers: Sequence[Waiver]) -> tuple[Finding, list[Waiver]]:
+    """Return the finding after waiving, and the waivers that accept at least a part of it."""
+    candidates = [waiver for waiver in waivers if _covers_rule_and_path(waiver, finding)]
+    matches = [_match(candidates, finding, arch) for arch in finding.archs or (None,)]
+    accepting = []
+    unwaived_kernels = []
+    for match in matches:
+        accepting += match.waivers
+        unwaived_kernels += match.unwaived_kernels
+
+    if all(match.is_complete for match in matches):
+        reasons = dict.fromkeys(waiver.reason for waiver in accepting)
+        finding = replace(finding, severity="note", waived="; ".join(reasons))
+    elif accepting and unwaived_kernels:
+        names = listed(demangle(kernel) for kernel in unwaived_kernels[:50])
+        finding = replace(
+            finding,
+            message=f"{finding.message}\nnot waived: {names}",
+            kernels=tuple(dict.fromkeys(unwaived_kernels)),
+        )
+    return finding, accepting
 
 
-def _accepting(
-    waivers: Sequence[Waiver], finding: Finding, arch: Arch | None
-) -> tuple[list[Waiver], list[str]]:
-    """The waivers that accept some of the finding for one arch, and the kernels that none does."""
-    fitting = [
-        waiver
-        for waiver in waivers
-        if not waiver.archs or (arch and arch.capability in (a.capability for a in waiver.archs))
-    ]
-    if whole := [waiver for waiver in fitting if not waiver.kernels]:
-        return whole, []
-    accepting: dict[Waiver, None] = {}
-    left = []
-    for kernel in finding.kernels if fitting else ():
-        if waiver := next((each for each in fitting if _names(each, kernel)), None):
-            accepting[waiver] = None
-        else:
-            left.append(kernel)
-    return list(accepting), left
+def _match(candidates: Sequence[Waiver], finding: Finding, arch: Arch | None) -> _Match:
+    """Compare a finding with the waivers. `arch` is None for a finding that has no archs."""
+    waivers = [waiver for waiver in candidates if _covers_arch(waiver, arch)]
+    if not waivers:
+        return _Match([])
+    for_all_kernels = [waiver for waiver in waivers if not waiver.kernels]
+    if for_all_kernels:
+        return _Match(for_all_kernels)
+
+    accepting = []
+    unwaived_kernels = []
+    for kernel in finding.kernels:
+        first_match = next((waiver for waiver in waivers if _covers_kernel(waiver, kernel)), None)
+        if first_match is None:
+            unwaived_kernels.append(kernel)
+        elif first_match not in accepting:
+            accepting.append(first_match)
+    return _Match(accepting, unwaived_kernels)
 
 
-def _names(waiver: Waiver, kernel: str) -> bool:
-    """By its name with or without namespaces or template arguments, or by its symbol."""
-    plain = plain_name(kernel)
-    names = [kernel, plain, plain.rpartition("::")[2]]
+def _covers_rule_and_path(waiver: Waiver, finding: Finding) -> bool:
+    if waiver.rule != finding.rule:
+        return False
+    return not waiver.paths or any(path_matches(finding.path, path) for path in waiver.paths)
+
+
+def _covers_arch(waiver: Waiver, arch: Arch | None) -> bool:
+    if not waiver.archs:
+        return True
+    if arch is None:
+        return False
+    return any(waived.capability == arch.capability for waived in waiver.archs)
+
+
+def _covers_kernel(waiver: Waiver, kernel: str) -> bool:
+    """Match a kernel's symbol, or its name with or without namespaces and template arguments."""
+    qualified_name = plain_name(kernel)
+    names = [kernel, qualified_name, qualified_name.rpartition("::")[2]]
     if any("<" in pattern for pattern in waiver.kernels):
         names.append(demangle(kernel))
-    return any(fnmatchcase(name, pattern) for name in names for pattern in waiver.kernels)
+    return any(fnmatchcase(name, pattern) for name, pattern in product(names, waiver.kernels))
 
 
-def waiver_for(finding: Finding, file: str) -> str:
-    """The narrowest entry of `allow` that accepts it, in the next build too."""
-    keys = {"rule": finding.rule}
-    if finding.path != file and len(finding.paths) <= _MOST_PATHS:
-        patterns = list(dict.fromkeys(map(_pattern_for, finding.paths)))
-        keys["path"] = json.dumps(patterns if len(patterns) > 1 else patterns[0])
-    kernels = sorted(set(map(plain_name, finding.kernels)))
-    if 0 < len(kernels) <= _MOST_KERNELS:
-        keys["kernels"] = json.dumps(kernels)
+def suggest_waiver(finding: Finding, wheel_name: str) -> str:
+    """Write the narrowest `allow` entry that accepts a finding, in this build and later ones."""
+    entries = [f"rule: {finding.rule}"]
+    if finding.path != wheel_name and len(finding.paths) <= _MAX_PATHS:
+        patterns = list(dict.fromkeys(_stable_pattern(path) for path in finding.paths))
+        entries.append(f"path: {json.dumps(patterns if len(patterns) > 1 else patterns[0])}")
+    kernels = sorted({plain_name(kernel) for kernel in finding.kernels})
+    if 0 < len(kernels) <= _MAX_KERNELS:
+        entries.append(f"kernels: {json.dumps(kernels)}")
     if finding.archs:
-        keys["archs"] = f"[{', '.join(map(str, finding.archs))}]"
-    return "{" + ", ".join(f"{key}: {value}" for key, value in keys.items()) + ", reason: WHY}"
+        archs = ", ".join(str(arch) for arch in finding.archs)
+        entries.append(f"archs: [{archs}]")
+    entries.append("reason: WHY")
+    return "{" + ", ".join(entries) + "}"
 
 
-def _pattern_for(path: str) -> str:
-    # Python's version, the date and repair's hashes differ from one wheel to the next.
-    varying = r"cpython-[^/]*(?=\.so$)|(?<=-)[0-9a-f]{8}(?=\.so)|(?<=-)[^/-]+(?=\.d[\w-]+/)"
-    return re.sub(varying, "*", re.sub(r"([*?[])", r"[\1]", path))
+def _stable_pattern(path: str) -> str:
+    """Return a pattern that matches this path, and the same file in the next build."""
+    escaped = re.sub(r"([*?[])", r"[\1]", path)
+    return _VARYING_PART.sub("*", escaped)

@@ -3,7 +3,8 @@ import re
 import pytest
 
 from pipeline.errors import UsageError
-from pipeline.gate.verify import RULES, verify_wheel, with_probes
+from pipeline.gate.rules import RULES
+from pipeline.gate.verify import verify_wheel, with_probes
 from pipeline.plan.expectation import Expectation, expectation_for
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.recipe.gate import RULE_NAMES

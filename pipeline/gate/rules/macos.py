@@ -1,130 +1,220 @@
-"""Whether each slice of each Mach-O file loads on a Mac that has nothing else installed."""
+"""Rules about macOS: each binary must load on a Mac that has nothing else installed.
 
+A *slice* is the part of a Mach-O file that is for one CPU type. Each slice is its own Binary.
+"""
+
+import posixpath
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from pipeline.cuda.libraries import is_torch, plain_soname
 from pipeline.gate.findings import Finding, Severity, listed
-from pipeline.gate.loader import Loader, anchored
+from pipeline.gate.loader import Loader, resolve_origin
 from pipeline.gate.subject import Subject
-from pipeline.gate.suppliers import likely_suppliers, resembles
+from pipeline.gate.suppliers import is_named_after, similar_requirements
 from pipeline.wheel.facts import Binary
 
-_SYSTEM = ("/usr/lib/", "/System/")
+_SYSTEM_FOLDERS = ("/usr/lib/", "/System/")
+_HOMEBREW_FOLDERS = ("/opt/homebrew/", "/usr/local/opt/", "/usr/local/Cellar/")
+_SYSTEM_LIBRARIES = ("libswift", "libc++", "libz.")
 _OPENMP = re.compile(r"lib(omp|iomp5)(\.\d+)?\.dylib")
-_REPAIR = "bundle it with delocate-wheel, or link it statically"
-_ADD_RPATH = "give it a path to the wheel's copy, from @loader_path"
 
 
-def _slices(subject: Subject) -> list[Binary]:
-    return [binary for binary in subject.native if binary.format == "macho"]
+@dataclass(frozen=True)
+class _Problem:
+    """A reason why a library may not be found."""
 
-
-def _name(subject: Subject, binary: Binary) -> str:
-    universal = len({each.machine for each in subject.platforms}) > 1
-    return f"the {binary.machine} slice of {binary.name}" if universal else binary.name
+    severity: Severity
+    cause: str
+    """The end of a sentence that starts with "X loads Y,"."""
 
 
 def macos_path(subject: Subject) -> Iterator[Finding]:
-    """A path into Homebrew loads on the Mac that built it. Two libomps abort with "Error #15"."""
-    for machine in sorted({binary.machine for binary in _slices(subject)}):
-        binaries = [binary for binary in _slices(subject) if binary.machine == machine]
-        loader = Loader(binaries)
-        for binary in binaries:
-            for needed in binary.needed:
-                if trouble := _trouble(subject, loader, binary, needed):
-                    message = f"{_name(subject, binary)} loads {needed}, {trouble[1]}"
-                    severity = "warning" if needed in binary.optional else trouble[0]
-                    fix = _ADD_RPATH if loader.named(needed) else _REPAIR
-                    yield Finding("macos-path", severity, binary.path, message, fix)
-        copies = [each.path for each in binaries if _OPENMP.fullmatch(plain_soname(each.name))]
-        fix = "link everything against one copy"
-        if len(copies) > 1:
-            message = f"OpenMP's runtime is in the wheel twice, as {listed(copies)}"
-            yield Finding("macos-path", "error", copies[1], message, fix)
-        elif copies and "torch" in subject.requires:
-            message = f"{copies[0]} is a second libomp beside the one that torch loads"
-            yield Finding("macos-path", "warning", copies[0], message, fix)
+    """Check that each library that a slice loads will be found, and that there is one libomp.
+
+    A path into Homebrew works only on the Mac that built the wheel. If two copies of libomp are
+    loaded, the process aborts with "OMP: Error #15".
+    """
+    all_slices = _slices(subject)
+    for machine in sorted({binary.machine for binary in all_slices}):
+        slices = [binary for binary in all_slices if binary.machine == machine]
+        loader = Loader(slices)
+        for binary in slices:
+            yield from _check_libraries(subject, loader, binary)
+        yield from _check_openmp_copies(subject, slices)
 
 
-def _trouble(
-    subject: Subject, loader: Loader, binary: Binary, needed: str
-) -> tuple[Severity, str] | None:
-    name = needed.rpartition("/")[2]
-    if needed.startswith(_SYSTEM) or loader.find(binary, needed):
+def _check_libraries(subject: Subject, loader: Loader, binary: Binary) -> Iterator[Finding]:
+    for needed in binary.needed:
+        problem = _find_problem(subject, loader, binary, needed)
+        if problem is None:
+            continue
+        is_weakly_linked = needed in binary.optional
+        severity = "warning" if is_weakly_linked else problem.severity
+        message = f"{_slice_name(subject, binary)} loads {needed}, {problem.cause}"
+        if loader.libraries_named(needed):
+            fix = "give it a path to the wheel's copy, relative to @loader_path"
+        else:
+            fix = "bundle it with delocate-wheel, or link it statically"
+        yield Finding("macos-path", severity, binary.path, message, fix)
+
+
+def _check_openmp_copies(subject: Subject, slices: list[Binary]) -> Iterator[Finding]:
+    copies = [binary.path for binary in slices if _OPENMP.fullmatch(plain_soname(binary.name))]
+    fix = "link everything against one copy"
+    if len(copies) > 1:
+        message = f"OpenMP's runtime is in the wheel twice, as {listed(copies)}"
+        yield Finding("macos-path", "error", copies[1], message, fix)
+    elif copies and "torch" in subject.requirements:
+        message = f"{copies[0]} is a second libomp, because torch loads its own"
+        yield Finding("macos-path", "warning", copies[0], message, fix)
+
+
+def _find_problem(subject: Subject, loader: Loader, binary: Binary, needed: str) -> _Problem | None:
+    if needed.startswith(_SYSTEM_FOLDERS) or loader.find(binary, needed):
         return None
+    if needed.startswith(_HOMEBREW_FOLDERS):
+        return _Problem("error", "which only Homebrew has")
     if needed.startswith("/"):
-        homebrew = needed.startswith(("/opt/homebrew/", "/usr/local/opt/", "/usr/local/Cellar/"))
-        return "error", "which only Homebrew has" if homebrew else "a path of the build machine's"
-    if any(entry.startswith((*_SYSTEM, "/usr/lib")) for entry in binary.search) and name.startswith(
-        ("libswift", "libc++", "libz.")
-    ):
+        return _Problem("error", "which is a path on the build machine")
+
+    name = posixpath.basename(needed)
+    searches_system = any(entry.startswith(("/usr/lib", "/System/")) for entry in binary.search)
+    if searches_system and name.startswith(_SYSTEM_LIBRARIES):
         return None
-    doubtful = subject.doubtful
-    if copies := loader.named(needed):
-        if dead := _dead_rpaths(subject, binary):
-            cause = f"its rpath {listed(dead, 2)} leads to no folder of the wheel"
-            return "error", f"which is {copies[0].path}, and {cause}"
-        return doubtful, f"which leads to {copies[0].path} only if that is loaded first"
-    if is_torch(name) or (_OPENMP.fullmatch(name) and any(map(_is_torch_path, binary.needed))):
-        return None if "torch" in subject.requires else (doubtful, "and does not require torch")
-    own = {folder.partition("/")[0] for folder in subject.folders}
-    folders = [anchored(binary, needed), *loader.folders(binary, needed)]
-    beyond = (top for f in folders if f and (top := f.partition("/")[0]) not in own)
-    if likely_suppliers(subject, needed) or any(
-        resembles(top, each) for top in beyond for each in subject.requires
-    ):
-        return "warning", "which is not in the wheel; unchecked: whether a requirement has it"
-    # One of many modules that needs OpenMP is an optional back end.
-    back_end = _OPENMP.fullmatch(name) and needed.startswith("@rpath") and loader.few_need(needed)
-    if (back_end and loader.is_large) or loader.is_plug_in(binary, needed):
-        return doubtful, "which is not in the wheel, so this part loads only on some Macs"
-    absolute = [entry for entry in binary.search if entry.startswith("/")]
-    where = f", and is looked for in {listed(absolute, 2)}" if absolute else ""
-    return "error", f"which is not in the wheel{where}"
+
+    copies = loader.libraries_named(needed)
+    if copies:
+        return _unreachable_copy_problem(subject, binary, copies[0])
+
+    if _comes_with_torch(binary, name):
+        if "torch" in subject.requirements:
+            return None
+        return _Problem(subject.error_with_recipe, "but the wheel does not require torch")
+
+    if _may_be_in_requirement(subject, loader, binary, needed):
+        cause = "which is not in the wheel; unchecked: whether a requirement has it"
+        return _Problem("warning", cause)
+
+    if _may_be_optional(loader, binary, needed):
+        cause = "which is not in the wheel, so this part loads only on some Macs"
+        return _Problem(subject.error_with_recipe, cause)
+
+    cause = "which is not in the wheel"
+    absolute_rpaths = [entry for entry in binary.search if entry.startswith("/")]
+    if absolute_rpaths:
+        cause += f", and is looked for in {listed(absolute_rpaths, 2)}"
+    return _Problem("error", cause)
 
 
-def _dead_rpaths(subject: Subject, binary: Binary) -> list[str]:
-    """List the rpaths that point into the wheel's own package, where it has no such folder."""
+def _unreachable_copy_problem(subject: Subject, binary: Binary, library: Binary) -> _Problem:
+    """Report a library that is in the wheel, but that no rpath reaches."""
+    broken = _broken_rpaths(subject, binary)
+    if broken:
+        cause = (
+            f"which is {library.path}, but its rpath {listed(broken, 2)} leads to no folder of the"
+            " wheel"
+        )
+        return _Problem("error", cause)
+    cause = f"which is found only if something has loaded {library.path} first"
+    return _Problem(subject.error_with_recipe, cause)
+
+
+def _broken_rpaths(subject: Subject, binary: Binary) -> list[str]:
+    """List the rpaths that point into the binary's own package, to a folder that is not there."""
     package = binary.installed.partition("/")[0]
-    dead = []
+    broken = []
     for entry in binary.search:
-        folder = anchored(binary, entry) or ""
-        exists = any(f"{each}/".startswith(f"{folder}/") for each in subject.folders)
-        if folder.startswith(f"{package}/") and not exists:
-            dead.append(entry)
-    return dead
+        target = resolve_origin(binary, entry)
+        if target and target.startswith(f"{package}/"):
+            exists = any(f"{folder}/".startswith(f"{target}/") for folder in subject.folders)
+            if not exists:
+                broken.append(entry)
+    return broken
 
 
-def _is_torch_path(needed: str) -> bool:
-    return is_torch(needed.rpartition("/")[2])
+def _comes_with_torch(binary: Binary, name: str) -> bool:
+    """Return whether a library is torch's own, or is the libomp of a binary that links torch."""
+    if _OPENMP.fullmatch(name):
+        return any(is_torch(posixpath.basename(needed)) for needed in binary.needed)
+    return is_torch(name)
+
+
+def _may_be_in_requirement(subject: Subject, loader: Loader, binary: Binary, needed: str) -> bool:
+    """Return whether the library, or a folder that is searched, is named after a requirement."""
+    if similar_requirements(subject, needed):
+        return True
+    own_top_folders = {folder.partition("/")[0] for folder in subject.folders}
+    searched = [resolve_origin(binary, needed), *loader.search_folders(binary, needed)]
+    top_folders = {path.partition("/")[0] for path in searched if path}
+    for folder in top_folders - own_top_folders:
+        if any(is_named_after(folder, package) for package in subject.requirements):
+            return True
+    return False
+
+
+def _may_be_optional(loader: Loader, binary: Binary, needed: str) -> bool:
+    """Return whether the package probably loads this binary only where the library exists."""
+    # If few modules of a large package need OpenMP, then they are optional back ends.
+    is_openmp = needed.startswith("@rpath") and _OPENMP.fullmatch(posixpath.basename(needed))
+    if is_openmp and loader.is_large_package and loader.is_rarely_needed(needed):
+        return True
+    return loader.is_plug_in_dependency(binary, needed)
 
 
 def macos_target(subject: Subject) -> Iterator[Finding]:
-    """pip installs it on an older macOS, where a symbol is then missing."""
+    """Check that no slice needs a newer macOS than the wheel's tag says.
+
+    Otherwise pip installs the wheel on an older macOS, where it fails with a missing symbol.
+    """
     for binary in _slices(subject):
-        tags = (each.version for each in subject.platforms if each.machine == binary.machine)
-        claimed = min(filter(None, tags))
-        if binary.machine == "arm64":
-            claimed = max(claimed, (11, 0))
-        if binary.min_os and binary.min_os > claimed:
-            # From 11 on a tag names the major version alone, and Macs take minor updates.
-            minor = claimed[0] >= 11 and binary.min_os[0] == claimed[0]
-            built, tagged = ("{}.{}".format(*each) for each in (binary.min_os, claimed))
-            yield Finding(
-                "macos-target",
-                "warning" if minor else "error",
-                binary.path,
-                f"{_name(subject, binary)} needs macOS {built}, and the wheel's tag says {tagged}",
-                f"build it with MACOSX_DEPLOYMENT_TARGET={tagged}, or raise the tag (macos-target)",
-            )
+        tagged = _oldest_tagged_macos(subject, binary.machine)
+        if not binary.min_os or binary.min_os <= tagged:
+            continue
+        # From macOS 11 on, a tag names only the major version, and Macs usually get minor updates.
+        differs_only_in_minor = tagged[0] >= 11 and binary.min_os[0] == tagged[0]
+        severity: Severity = "warning" if differs_only_in_minor else "error"
+        message = (
+            f"{_slice_name(subject, binary)} needs macOS {_version_text(binary.min_os)}, but the"
+            f" wheel's tag says {_version_text(tagged)}"
+        )
+        fix = (
+            f"build it with MACOSX_DEPLOYMENT_TARGET={_version_text(tagged)}, or raise the tag"
+            " (macos-target)"
+        )
+        yield Finding("macos-target", severity, binary.path, message, fix)
+
+
+def _oldest_tagged_macos(subject: Subject, machine: str) -> tuple[int, int]:
+    versions = [platform.version for platform in subject.platforms if platform.machine == machine]
+    oldest = min(version for version in versions if version)
+    # No Apple silicon Mac runs a macOS older than 11, whatever a universal2 tag says.
+    return max(oldest, (11, 0)) if machine == "arm64" else oldest
+
+
+def _version_text(version: tuple[int, int]) -> str:
+    return f"{version[0]}.{version[1]}"
 
 
 def macos_signature(subject: Subject) -> Iterator[Finding]:
-    """Apple silicon kills a process that loads unsigned code, or code edited since its signing."""
-    causes = {"missing": "is not signed", "stale": "was changed after it was signed"}
+    """Check that each arm64 slice has a valid signature.
+
+    On Apple silicon, macOS kills a process that loads code that is unsigned, or that was changed
+    after it was signed.
+    """
+    problems = {"missing": "is not signed", "stale": "was changed after it was signed"}
     for binary in _slices(subject):
-        if binary.machine == "arm64" and binary.signature in causes:
-            message = f"{_name(subject, binary)} {causes[binary.signature]}"
+        if binary.machine == "arm64" and binary.signature in problems:
+            message = f"{_slice_name(subject, binary)} {problems[binary.signature]}"
             fix = "run codesign --force --sign - on it, after the last edit"
             yield Finding("macos-signature", "error", binary.path, message, fix)
+
+
+def _slices(subject: Subject) -> list[Binary]:
+    return [binary for binary in subject.native_binaries if binary.format == "macho"]
+
+
+def _slice_name(subject: Subject, binary: Binary) -> str:
+    is_universal = len({platform.machine for platform in subject.platforms}) > 1
+    return f"the {binary.machine} slice of {binary.name}" if is_universal else binary.name

@@ -1,4 +1,4 @@
-"""Whether the wheel has the version and the features that its recipe gives it."""
+"""Rules that need a recipe: the wheel must have the version and the features that it specifies."""
 
 import re
 from collections.abc import Iterator
@@ -7,52 +7,85 @@ from packaging.version import Version
 
 from pipeline.gate.findings import Finding, listed
 from pipeline.gate.subject import Subject
+from pipeline.plan.expectation import JobExpectation
+from pipeline.wheel.facts import WheelFacts
 from pipeline.wheel.features import Evidence
+
+_BUILD_IT = "build it with `pipeline build`, from this recipe and job"
 
 
 def version(subject: Subject) -> Iterator[Finding]:
-    """Yesterday's wheel, or another flavor's, is left in dist/ and published with today's."""
-    job, wheel = subject.expect.job, subject.wheel
+    """Check the wheel's version, label and date.
+
+    Otherwise yesterday's wheel, or another flavor's, can stay in dist/ and be published with
+    today's wheels.
+    """
+    job = subject.expect.job
+    wheel = subject.wheel
     if job is None:
         return
-    fix = "build it with `pipeline build`, from this recipe and job"
     if job.version and Version(Version(job.version).public) != Version(wheel.version.public):
-        message = f"its version is {wheel.version.public}, and the recipe's is {job.version}"
-        yield Finding("version", "error", wheel.file, message, fix)
+        message = f"its version is {wheel.version.public}, but the recipe's is {job.version}"
+        yield Finding("version", "error", wheel.file, message, _BUILD_IT)
+    yield from _check_stamp(wheel, job)
+
+
+def _check_stamp(wheel: WheelFacts, job: JobExpectation) -> Iterator[Finding]:
     if job.stamp == "local":
-        what, found, form = "local version", wheel.version.local, f"{job.label}.YYYYMMDD"
+        part = "local version"
+        actual = wheel.version.local
+        expected = f"{job.label}.YYYYMMDD"
         pattern = re.escape(job.label) + r"\.\d{8}(\.\d+)?"
     elif job.stamp == "build":
         label = job.label.replace(".", "_")
-        what, found, form = "build tag", wheel.build, f"YYYYMMDDNN_{label}"
+        part = "build tag"
+        actual = wheel.build
+        expected = f"YYYYMMDDNN_{label}"
         pattern = rf"\d{{10}}_{label}"
     else:
         return
-    if not re.fullmatch(re.escape(job.stamped) if job.stamped else pattern, found or ""):
-        message = f"its {what} is {found or 'missing'}, and should be {job.stamped or form}"
-        yield Finding("version", "error", wheel.file, message, fix)
+
+    # If the release's date is known, then only that exact stamp is right.
+    if job.stamped:
+        expected = job.stamped
+        pattern = re.escape(job.stamped)
+    if not re.fullmatch(pattern, actual or ""):
+        message = f"its {part} is {actual or 'missing'}, but should be {expected}"
+        yield Finding("version", "error", wheel.file, message, _BUILD_IT)
 
 
 def feature(subject: Subject) -> Iterator[Finding]:
-    """CMake does not find OpenCV, turns it off with one line in the log, and the wheel ships."""
-    file = subject.wheel.file
-    for name, wanted in subject.expect.features.items():
-        evidence, proof = subject.expect.evidence[name], subject.proofs[name]
-        if evidence.probe and name not in subject.probed:
-            message = f"unchecked: {name} is proved by a probe, which needs the wheel installed"
-            yield Finding("feature", "warning", file, message, "`pipeline build` runs it")
-        elif wanted and not proof:
-            message = f"{name} is to be on, and {_lacking(evidence)}"
-            fix = f"see in the build's log why it left {name} out; expect.evidence sets the proof"
-            yield Finding("feature", "error", file, message, fix)
-        elif proof and not wanted:
-            message = f"{name} is to be off, and {proof}"
-            yield Finding("feature", "error", file, message, f"turn {name} off in this build")
+    """Check that each feature is on or off, as the recipe expects.
+
+    If CMake does not find a library such as OpenCV, it turns that feature off with one line in the
+    log. The build succeeds, and the wheel is published without the feature.
+    """
+    wheel_name = subject.wheel.file
+    for name, should_be_on in subject.expect.features.items():
+        definition = subject.expect.evidence[name]
+        evidence = subject.feature_evidence[name]
+        if definition.probe and name not in subject.probe_results:
+            message = f"unchecked: {name} has a probe, which needs the wheel to be installed"
+            fix = "`pipeline build` runs the probe"
+            yield Finding("feature", "warning", wheel_name, message, fix)
+        elif should_be_on and not evidence:
+            message = f"{name} should be on, but {_describe_missing_evidence(definition)}"
+            fix = (
+                f"check in the build's log why it left {name} out; expect.evidence sets what to"
+                " look for"
+            )
+            yield Finding("feature", "error", wheel_name, message, fix)
+        elif evidence and not should_be_on:
+            message = f"{name} should be off, but {evidence}"
+            yield Finding("feature", "error", wheel_name, message, f"turn {name} off in this build")
 
 
-def _lacking(evidence: Evidence) -> str:
-    if evidence.probe:
-        return f"its probe fails: {evidence.probe}"
-    kinds = ("library", "symbol", "file", "requirement", "extra")
-    sought = (f"{kind} {found[0]}" for kind in kinds if (found := getattr(evidence, kind)))
-    return f"nothing proves it; looked for {listed(sought, 5)}"
+def _describe_missing_evidence(definition: Evidence) -> str:
+    if definition.probe:
+        return f"its probe fails: {definition.probe}"
+    looked_for = []
+    for kind in ("library", "symbol", "file", "requirement", "extra"):
+        patterns = getattr(definition, kind)
+        if patterns:
+            looked_for.append(f"{kind} {patterns[0]}")
+    return f"nothing proves it; looked for {listed(looked_for, 5)}"

@@ -1,13 +1,23 @@
-"""Whether the loader will find every symbol that a Linux binary uses."""
+"""The `undefined-symbol` rule: the loader must find every symbol that a Linux binary uses."""
 
 import re
 from collections.abc import Iterator
 
 from pipeline.cuda.libraries import NVIDIA_LIBRARIES, is_torch
-from pipeline.gate import symbols
 from pipeline.gate.findings import Finding, Severity, listed
-from pipeline.gate.subject import Subject, lowest_version
-from pipeline.gate.suppliers import possible_suppliers, resembles
+from pipeline.gate.requirements import lowest_version
+from pipeline.gate.subject import Subject
+from pipeline.gate.suppliers import is_named_after, unknown_requirements
+from pipeline.gate.symbol_names import (
+    DEVICE_LINK_PREFIX,
+    DRIVER_FUNCTION,
+    could_define,
+    is_always_defined,
+    is_from_cpp_runtime,
+    is_from_torch,
+    is_from_torchs_cuda_libraries,
+    outermost_name,
+)
 from pipeline.wheel.demangle import demangle
 from pipeline.wheel.facts import Binary
 
@@ -15,144 +25,192 @@ _RULE = "undefined-symbol"
 _LINK_THEM = (
     "compile and link the file or library that defines them; -Wl,--no-undefined finds these"
 )
-_NVJITLINK = re.compile(r"__nvJitLink\w+?_([0-9]{2})_([0-9]{1,2})")
+# A binary can lack thousands of symbols. Slow steps, such as demangling, use only this many.
+_SAMPLE_SIZE = 50
+_NVJITLINK_FUNCTION = re.compile(r"__nvJitLink\w+?_([0-9]{2})_([0-9]{1,2})")
 
 
 def undefined_symbol(subject: Subject) -> Iterator[Finding]:
-    """A source file left out of the build still links, and fails at import: "undefined symbol"."""
-    for binary in subject.elves:
-        missing = _undefined(subject, binary, subject.loader.scope(binary))
-        unlinked = [name for name in missing if name.startswith(symbols.NOT_DEVICE_LINKED)]
-        if unlinked:
-            message = (
-                f"{binary.name} has code compiled with -rdc that was never device-linked, so it"
-                f" does not load\nundefined: {listed(unlinked, 2)}"
-            )
-            fix = (
-                "link it with nvcc, or add the object from nvcc -dlink; in CMake set"
-                " CUDA_RESOLVE_DEVICE_SYMBOLS, and in torch's CUDAExtension dlink=True"
-            )
-            yield Finding(_RULE, "error", binary.path, message, fix)
-        if others := [name for name in missing if name not in unlinked]:
-            yield _not_defined(subject, binary, others)
+    """Check that some library defines each symbol that a binary uses.
+
+    If a source file is left out of the build, the library still links. Importing it then fails
+    with "undefined symbol".
+    """
+    for binary in subject.linux_binaries:
+        undefined = _find_undefined(subject, binary, subject.loader.scope(binary))
+        device_link_symbols = [name for name in undefined if name.startswith(DEVICE_LINK_PREFIX)]
+        other_symbols = [name for name in undefined if not name.startswith(DEVICE_LINK_PREFIX)]
+        if device_link_symbols:
+            yield _not_device_linked_finding(binary, device_link_symbols)
+        if other_symbols:
+            yield _undefined_finding(subject, binary, other_symbols)
         else:
-            yield from _by_import_order(subject, binary)
-        yield from _lost_versions(subject, binary)
-        yield from _nvjitlink(subject, binary)
+            yield from _check_import_order(subject, binary)
+        yield from _check_symbol_versions(subject, binary)
+        yield from _check_nvjitlink(subject, binary)
 
 
-def _undefined(subject: Subject, binary: Binary, loaded: list[Binary]) -> list[str]:
-    """List the symbols that neither the `loaded` binaries nor a library from outside can define."""
+def _find_undefined(subject: Subject, binary: Binary, loaded: list[Binary]) -> list[str]:
+    """List the symbols that neither the `loaded` binaries nor an external library can define."""
     loader = subject.loader
-    outside = loader.outside(binary)
-    missing = []
-    for name in sorted(binary.imports):
-        file = binary.import_files.get(name)
-        if file and not loader.named(file):
-            continue  # the linker found it in a library from outside
-        if not symbols.is_always_there(name) and not symbols.could_define(outside, name):
-            missing.append(name)
-    # unresolved-library reports the driver's.
-    missing = [name for name in missing if not symbols.DRIVER_FUNCTION.fullmatch(name)]
-    if "torch" in subject.requires:
-        missing = [name for name in missing if not symbols.comes_with_torchs_cuda(name)]
-    for library in loaded:
-        missing = loader.not_defined_by(library, missing)
-    return missing
+    external_libraries = loader.external_libraries(binary)
+    requires_torch = "torch" in subject.requirements
+    candidates = []
+    for symbol in sorted(binary.imports):
+        linked_from = binary.import_files.get(symbol)
+        if linked_from and not loader.libraries_named(linked_from):
+            continue  # the linker found it in a library outside the wheel
+        if is_always_defined(symbol) or could_define(external_libraries, symbol):
+            continue
+        if DRIVER_FUNCTION.fullmatch(symbol):
+            continue  # the unresolved-library rule reports these
+        if requires_torch and is_from_torchs_cuda_libraries(symbol):
+            continue
+        candidates.append(symbol)
+    return loader.not_defined_by_any(loaded, candidates)
 
 
-def _by_import_order(subject: Subject, binary: Binary) -> Iterator[Finding]:
-    """One module supplies a library's symbols, and another that links the library does not."""
+def _not_device_linked_finding(binary: Binary, symbols: list[str]) -> Finding:
+    message = (
+        f"{binary.name} has code compiled with -rdc that was never device-linked, so it"
+        f" does not load\nundefined: {listed(symbols, 2)}"
+    )
+    fix = (
+        "link it with nvcc, or add the object from nvcc -dlink; in CMake set"
+        " CUDA_RESOLVE_DEVICE_SYMBOLS, and in torch's CUDAExtension set dlink=True"
+    )
+    return Finding(_RULE, "error", binary.path, message, fix)
+
+
+def _undefined_finding(subject: Subject, binary: Binary, symbols: list[str]) -> Finding:
+    count = "a symbol" if len(symbols) == 1 else f"{len(symbols)} symbols"
+    message = f"{binary.name} uses {count} that none of its linked libraries defines"
+    severity: Severity = "error"
+    condition = _how_it_might_still_load(subject, binary, symbols)
+    if condition:
+        severity = subject.error_with_recipe
+        message += f"; it loads only if {condition}"
+    message += f"\nundefined: {_list_symbols(symbols)}"
+
+    fix = _LINK_THEM
+    if all(is_from_cpp_runtime(symbol) for symbol in symbols):
+        fix = "link it with g++, or with -lstdc++"
+    return Finding(_RULE, severity, binary.path, message, fix)
+
+
+def _how_it_might_still_load(subject: Subject, binary: Binary, symbols: list[str]) -> str | None:
+    """Describe how the symbols could get defined without being linked, if that is plausible.
+
+    Packages that work this way first load another library, with RTLD_GLOBAL.
+    """
+    remaining = symbols
+    for library in subject.linux_binaries:
+        remaining = subject.loader.not_defined_by(library, remaining)
+        if not remaining:
+            return f"{library.name} is loaded first, with RTLD_GLOBAL"
+
+    if all(is_from_torch(symbol) for symbol in remaining):
+        return "torch's libraries are loaded first, with RTLD_GLOBAL"
+
+    for member in subject.wheel.members:
+        uses_rtld_global = member.loads and member.loads.shares_symbols
+        if uses_rtld_global and not _are_in_own_namespace(binary, remaining):
+            return f"{member.path} has loaded a library that defines them"
+
+    namespaces = {outermost_name(symbol) for symbol in remaining[:_SAMPLE_SIZE]}
+    for package in unknown_requirements(subject):
+        if any(is_named_after(namespace, package) for namespace in namespaces):
+            return f"{package} has loaded a library that defines them"
+
+    if subject.loader.is_plug_in(binary):
+        return "it is a plug-in, and the program that loads it defines them"
+    return None
+
+
+def _are_in_own_namespace(binary: Binary, symbols: list[str]) -> bool:
+    """Return whether the binary defines other symbols in the C++ namespace of one of these.
+
+    If it does, it should have defined that symbol too.
+    """
+    namespaces = {outermost_name(symbol) for symbol in symbols if symbol.startswith("_ZN")}
+    namespaces.discard("std")
+    return any(f"_ZN{len(name)}{name}" in binary.exports for name in namespaces)
+
+
+def _check_import_order(subject: Subject, binary: Binary) -> Iterator[Finding]:
+    """Warn if two modules link a library, but only one of them supplies the symbols it uses."""
     loader = subject.loader
     modules = [user for user in loader.users(binary) if user.is_module]
-    if len(modules) < 2 or not (lacking := _undefined(subject, binary, loader.closure(binary))):
+    if len(modules) < 2:
+        return
+    needed_from_users = _find_undefined(subject, binary, loader.with_dependencies(binary))
+    if not needed_from_users:
         return
     for module in modules:
-        missing = lacking
-        for library in loader.closure(module):
-            missing = loader.not_defined_by(library, missing)
-        if missing:
+        undefined = loader.not_defined_by_any(loader.with_dependencies(module), needed_from_users)
+        if undefined:
             message = (
                 f"{binary.name} does not load if {module.name} is imported first"
-                f"\nundefined: {listed(map(demangle, missing[:50]), 6)}"
+                f"\nundefined: {_list_symbols(undefined)}"
             )
             yield Finding(_RULE, "warning", binary.path, message, _LINK_THEM)
             return
 
 
-def _lost_versions(subject: Subject, binary: Binary) -> Iterator[Finding]:
-    """The wheel holds another build of a library than the one that was linked."""
-    lost = []
-    for file, version in sorted(binary.versions):
-        copy = subject.loader.find(binary, file)
-        if copy and copy.defined_versions and version not in copy.defined_versions:
-            lost.append(f"{version} of {file}")
-    if lost:
-        message = f"{binary.name} needs version {listed(lost)}, which the wheel's copy lacks"
+def _check_symbol_versions(subject: Subject, binary: Binary) -> Iterator[Finding]:
+    """Report a library in the wheel that is a different build from the one that was linked."""
+    missing = []
+    for name, version in sorted(binary.versions):
+        library = subject.loader.find(binary, name)
+        if library and library.defined_versions and version not in library.defined_versions:
+            missing.append(f"{version} of {name}")
+    if missing:
+        message = f"{binary.name} needs version {listed(missing)}, which the wheel's copy lacks"
         yield Finding(_RULE, "error", binary.path, message, "bundle the copy that it was linked to")
 
 
-def _not_defined(subject: Subject, binary: Binary, missing: list[str]) -> Finding:
-    count = "a symbol" if len(missing) == 1 else f"{len(missing)} symbols"
-    message = f"{binary.name} uses {count} that nothing which it links defines"
-    severity: Severity = "error"
-    if excuse := _who_else_may_define(subject, binary, missing):
-        severity = subject.doubtful
-        message += f"; it loads only if {excuse}"
-    message += f"\nundefined: {listed(map(demangle, missing[:50]), 6)}"
-    fix = _LINK_THEM
-    if all(map(symbols.is_cpp_runtimes, missing)):
-        fix = "link it with g++, or with -lstdc++"
-    return Finding(_RULE, severity, binary.path, message, fix)
+def _check_nvjitlink(subject: Subject, binary: Binary) -> Iterator[Finding]:
+    """Check that the wheel requires an nvJitLink that is at least as new as the one it used.
 
-
-def _who_else_may_define(subject: Subject, binary: Binary, missing: list[str]) -> str | None:
-    """Packages that work this way load another library first, with RTLD_GLOBAL."""
-    loader = subject.loader
-    left = missing
-    for library in subject.elves:
-        if not (left := loader.not_defined_by(library, left)):
-            return f"{library.name} is loaded first, with RTLD_GLOBAL"
-    if all(map(symbols.is_torchs, left)):
-        return "torch's libraries are loaded first, with RTLD_GLOBAL"
-    for member in subject.wheel.members:
-        if member.loads and member.loads.shares_symbols and not _shares_a_name(binary, left):
-            return f"{member.path} has loaded a library that does"
-    for name in possible_suppliers(subject):
-        if any(resembles(symbols.first_name(symbol), name) for symbol in left[:50]):
-            return f"{name} has loaded a library that does"
-    if loader.is_side_part(binary):
-        return "the program whose plug-in it is defines them"
-    return None
-
-
-def _shares_a_name(binary: Binary, missing: list[str]) -> bool:
-    """Whether the symbols are plainly its own: it defines others in their namespace."""
-    names = {symbols.first_name(symbol) for symbol in missing if symbol.startswith("_ZN")} - {"std"}
-    return any(f"_ZN{len(name)}{name}" in binary.exports for name in names)
-
-
-def _nvjitlink(subject: Subject, binary: Binary) -> Iterator[Finding]:
-    """nvJitLink's header names each function after its own release: __nvJitLinkCreate_12_4."""
-    matches = filter(None, map(_NVJITLINK.fullmatch, sorted(binary.imports)))
-    releases = {(int(match[1]), int(match[2])): match[0] for match in matches}
-    if not releases:
+    nvJitLink's header adds its own version to each function's name, as in __nvJitLinkCreate_12_4.
+    An older nvJitLink does not have those symbols.
+    """
+    function_by_version = {}
+    for symbol in sorted(binary.imports):
+        match = _NVJITLINK_FUNCTION.fullmatch(symbol)
+        if match:
+            function_by_version[int(match[1]), int(match[2])] = symbol
+    if not function_by_version:
         return
-    major, minor = needed = max(releases)
-    outside = subject.loader.outside(binary)
-    bundled = not any(name.startswith("libnvJitLink") for name in outside)
-    job = subject.expect.job
-    from_its_torch = job and job.torch and any(map(is_torch, outside))
-    if minor == 0 or bundled or from_its_torch:
+    major, minor = max(function_by_version)
+    if minor == 0 or _has_matching_nvjitlink(subject, binary):
         return
+
     package = NVIDIA_LIBRARIES["nvjitlink"].package(major)
-    required = subject.requires.get(package) or subject.requires.get("cuda-toolkit")
-    if required and lowest_version(required).release >= needed:
+    dependency = subject.requirements.get(package) or subject.requirements.get("cuda-toolkit")
+    if dependency and lowest_version(dependency).release >= (major, minor):
         return
-    message = f"{binary.name} needs nvJitLink {major}.{minor} or newer, for {releases[needed]}"
-    if required:
-        message += f", and the wheel's requirement {required.requirement} admits an older one"
-    else:
-        message += ", and the wheel requires no version of it"
+    function = function_by_version[major, minor]
+    message = f"{binary.name} needs nvJitLink {major}.{minor} or newer, for {function}"
     fix = f"require {package}>={major}.{minor}"
-    yield Finding(_RULE, "error" if required else subject.doubtful, binary.path, message, fix)
+    if dependency:
+        message += f", but the wheel's requirement {dependency.requirement} allows an older one"
+        yield Finding(_RULE, "error", binary.path, message, fix)
+    else:
+        message += ", but the wheel's requirements set no version for it"
+        yield Finding(_RULE, subject.error_with_recipe, binary.path, message, fix)
+
+
+def _has_matching_nvjitlink(subject: Subject, binary: Binary) -> bool:
+    """Return whether nvJitLink is in the wheel, or comes with the torch that it was built for."""
+    external_libraries = subject.loader.external_libraries(binary)
+    if not any(name.startswith("libnvJitLink") for name in external_libraries):
+        return True
+    job = subject.expect.job
+    if job is None or job.torch is None:
+        return False
+    return any(is_torch(name) for name in external_libraries)
+
+
+def _list_symbols(symbols: list[str]) -> str:
+    return listed((demangle(symbol) for symbol in symbols[:_SAMPLE_SIZE]), 6)

@@ -1,10 +1,12 @@
-"""Whether a PyTorch extension fits the torch that will be installed beside it."""
+"""The `torch-abi` rule: a PyTorch extension must fit the torch that is installed with it."""
 
+import posixpath
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from pipeline.cuda.libraries import is_torch
 from pipeline.gate.findings import Finding, Severity
@@ -12,122 +14,171 @@ from pipeline.gate.subject import Subject
 from pipeline.wheel.demangle import plain_name
 from pipeline.wheel.facts import Binary
 
-_RULE = "torch-abi"
-_MINORS = [(1, minor) for minor in range(14)] + [(2, minor) for minor in range(60)]
-_CPP_API = re.compile(r"_Z(T[VIS])?NK?(3c10|2at|5torch|6caffe2)")
-# Nearly every extension calls these, and their signatures changed: the first and last release.
-_SIGNATURES = {
-    "_ZN3c104cuda29c10_cuda_check_implementationEiPKcS2_ib": ((2, 0), (2, 9)),
-    "_ZN3c104cuda29c10_cuda_check_implementationEiPKcS2_jb": ((2, 10), _MINORS[-1]),
-    "_ZN3c104cuda9SetDeviceEi": ((2, 0), (2, 2)),
-    "_ZN3c104cuda9SetDeviceEa": ((2, 3), (2, 7)),
-    "_ZN3c104cuda9SetDeviceEab": ((2, 8), _MINORS[-1]),
-}
+
+@dataclass(frozen=True, order=True)
+class _Release:
+    """A minor version of torch, such as 2.10."""
+
+    major: int
+    minor: int
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}"
 
 
-class _Limit(NamedTuple):
-    """The releases that a binary's symbols allow."""
+@dataclass(frozen=True)
+class _Limit:
+    """The range of torch releases that a binary's symbols allow, and the reason."""
 
-    first: tuple[int, int]
-    last: tuple[int, int]
+    first: _Release
+    last: _Release
     cause: str
 
 
+_RULE = "torch-abi"
+# Every release so far, and enough future ones to tell whether a requirement pins the version.
+_RELEASES = [
+    *(_Release(1, minor) for minor in range(14)),
+    *(_Release(2, minor) for minor in range(60)),
+]
+# A C++ symbol in the namespace c10, at, torch or caffe2.
+_CPP_API = re.compile(r"_Z(T[VIS])?NK?(3c10|2at|5torch|6caffe2)")
+# A std::string parameter, as the old C++ ABI mangles it.
+_OLD_ABI_STRING = re.compile(r"(RK|[EO])Ss")
+# Nearly every extension calls these two functions, and their signatures have changed over time.
+# Each symbol maps to the first and the last release that has it.
+_SYMBOL_RELEASES = {
+    "_ZN3c104cuda29c10_cuda_check_implementationEiPKcS2_ib": (_Release(2, 0), _Release(2, 9)),
+    "_ZN3c104cuda29c10_cuda_check_implementationEiPKcS2_jb": (_Release(2, 10), _RELEASES[-1]),
+    "_ZN3c104cuda9SetDeviceEi": (_Release(2, 0), _Release(2, 2)),
+    "_ZN3c104cuda9SetDeviceEa": (_Release(2, 3), _Release(2, 7)),
+    "_ZN3c104cuda9SetDeviceEab": (_Release(2, 8), _RELEASES[-1]),
+}
+
+
 def torch_abi(subject: Subject) -> Iterator[Finding]:
-    """An extension beside another minor version of torch fails with "undefined symbol: _ZN3c10"."""
-    job, wheel = subject.expect.job, subject.wheel
-    labelled, built = _minor(subject.label, "torch"), _built_for(subject)
-    metadata = f"{wheel.metadata.folder}/METADATA"
-    if labelled and built and labelled != built:
-        message = f"its label says torch {_text(labelled)}, and it was built for {_text(built)}"
-        yield Finding(_RULE, "error", wheel.file, message, "use {torch} in the label")
-    required = subject.requires.get("torch")
-    admitted = _admitted(required.requirement.specifier) if required else []
-    fix = f"require torch=={_text(built) if built else 'X.Y'}.*, as it was built"
-    if required and built and built not in admitted:
-        message = f"it was built for torch {_text(built)}, and requires {required.requirement}"
-        yield Finding(_RULE, "error", metadata, message, fix)
-    bound = _bound(subject)
-    if bound and required and len(admitted) > 1 and (not built or built in admitted):
-        severity: Severity = "error" if job else "warning"
+    """Check that the label, the requirement and the symbols agree on the version of torch.
+
+    With any other minor version of torch, an extension fails with "undefined symbol: _ZN3c10...".
+    """
+    labelled = _parse_release(subject.label, prefix="torch")
+    built_for = _built_for(subject)
+    if labelled and built_for and labelled != built_for:
+        message = f"its label says torch {labelled}, but it was built for {built_for}"
+        yield Finding(_RULE, "error", subject.wheel.file, message, "use {torch} in the label")
+
+    allowed = _allowed_releases(subject)
+    extensions = _binaries_using_cpp_api(subject)
+    yield from _check_requirement(subject, built_for, allowed, extensions)
+
+    releases = [built_for] if built_for else allowed
+    for group in subject.group_alternatives(extensions):
+        results = [_check_symbols(subject, binary, releases) for binary in group]
+        failures = [finding for finding in results if finding]
+        # It is enough that one alternative passes.
+        if len(failures) == len(group):
+            yield from failures
+
+
+def required_torch(subject: Subject) -> Version | None:
+    """Return the minor version of torch that the wheel is for, if there is exactly one."""
+    built_for = _built_for(subject)
+    releases = [built_for] if built_for else _allowed_releases(subject)
+    return Version(str(releases[0])) if len(releases) == 1 else None
+
+
+def _check_requirement(
+    subject: Subject, built_for: _Release | None, allowed: list[_Release], extensions: list[Binary]
+) -> Iterator[Finding]:
+    dependency = subject.requirements.get("torch")
+    if dependency is None:
+        return
+    path = f"{subject.wheel.metadata.folder}/METADATA"
+    fix = f"require torch=={built_for or 'X.Y'}.*, the version that it was built for"
+    if built_for and built_for not in allowed:
+        message = f"it was built for torch {built_for}, but requires {dependency.requirement}"
+        yield Finding(_RULE, "error", path, message, fix)
+    elif extensions and len(allowed) > 1:
+        severity: Severity = "error" if subject.expect.job else "warning"
         message = (
-            f"{bound[0].name} uses torch's C++ API, which changes with each minor version, and the"
-            f" wheel requires {required.requirement}"
+            f"{extensions[0].name} uses torch's C++ API, which changes with each minor version,"
+            f" but the wheel requires {dependency.requirement}"
         )
-        yield Finding(_RULE, severity, metadata, message, fix)
-    for choice in subject.choices(bound):
-        faults = [
-            _symbol_fault(subject, binary, [built] if built else admitted) for binary in choice
-        ]
-        if all(faults):
-            yield from filter(None, faults)
+        yield Finding(_RULE, severity, path, message, fix)
 
 
-def bound_torch(subject: Subject) -> str | None:
-    """The one minor version of torch that the wheel is for, if there is one."""
-    required = subject.requires.get("torch")
-    admitted = _admitted(required.requirement.specifier) if required else []
-    found = _built_for(subject) or (admitted[0] if len(admitted) == 1 else None)
-    return _text(found) if found else None
+def _check_symbols(subject: Subject, binary: Binary, releases: list[_Release]) -> Finding | None:
+    """Check that a binary's symbols fit the wheel's label, and at least one of `releases`."""
+    fix = "build it again, against the torch that it is meant for"
+    symbols = [symbol for symbol in binary.imports if _CPP_API.match(symbol)]
+    has_new_abi = any("cxx11" in symbol for symbol in symbols)
+    has_old_abi = not has_new_abi and any(_OLD_ABI_STRING.search(symbol) for symbol in symbols)
 
+    labelled_abi = re.search(r"cxx11abi(true|false)", subject.label.lower())
+    if labelled_abi:
+        contradicts_label = has_old_abi if labelled_abi[1] == "true" else has_new_abi
+        if contradicts_label:
+            actual_abi = "old" if has_old_abi else "new"
+            message = f"{binary.name} has the {actual_abi} C++ ABI, unlike its label"
+            return Finding(_RULE, "error", binary.path, message, fix)
 
-def _built_for(subject: Subject) -> tuple[int, int] | None:
-    job = subject.expect.job
-    return _minor(str(job.torch), "") if job and job.torch else _minor(subject.label, "torch")
-
-
-def _bound(subject: Subject) -> list[Binary]:
-    """Those that use more than the stable C interface."""
-    if any(is_torch(binary.name) for binary in subject.native):
-        return []
-    return [
-        binary
-        for binary in subject.native
-        if any(is_torch(name.rpartition("/")[2]) for name in binary.needed)
-        and any(map(_CPP_API.match, binary.imports))
-    ]
-
-
-def _symbol_fault(
-    subject: Subject, binary: Binary, releases: list[tuple[int, int]]
-) -> Finding | None:
-    limits = [
-        _Limit(*_SIGNATURES[name], f"it calls the {plain_name(name)} of another release")
-        for name in sorted(binary.imports & _SIGNATURES.keys())
-    ]
-    symbols = list(filter(_CPP_API.match, binary.imports))
-    new_abi = any("cxx11" in symbol for symbol in symbols)
-    old_abi = not new_abi and any(re.search(r"(RK|[EO])Ss", symbol) for symbol in symbols)
-    if old_abi:
-        limits.append(_Limit(_MINORS[0], (2, 6), "it has the old C++ ABI, which 2.7 gave up"))
-    fix = "build it again, against the torch that it is for"
-    stated = re.search(r"cxx11abi(true|false)", subject.label.lower())
-    if stated and (old_abi if stated[1] == "true" else new_abi):
-        message = f"{binary.name} has the {'old' if old_abi else 'new'} C++ ABI, unlike its label"
-        return Finding(_RULE, "error", binary.path, message, fix)
-    for first, last, cause in limits:
-        if releases and not any(first <= release <= last for release in releases):
-            message = f"{binary.name} does not load with torch {_text(releases[0])}: {cause}"
+    if not releases:
+        return None
+    for limit in _release_limits(binary, has_old_abi):
+        if not any(limit.first <= release <= limit.last for release in releases):
+            message = f"{binary.name} does not load with torch {releases[0]}: {limit.cause}"
             return Finding(_RULE, "error", binary.path, message, fix)
     return None
 
 
-def _admitted(specifier: SpecifierSet) -> list[tuple[int, int]]:
-    """The minor versions of which it admits some release, whatever their local versions."""
-    public = SpecifierSet(re.sub(r"\+[\w.]+", "", str(specifier)).replace("===", "=="))
-    pinned = {_minor(each.version, "") for each in public if each.operator == "=="}
-    return [
-        minor
-        for minor in _MINORS
-        if minor in pinned or any(f"{_text(minor)}.{patch}" in public for patch in (0, 1, 2, 9))
-    ]
+def _release_limits(binary: Binary, has_old_abi: bool) -> list[_Limit]:
+    limits = []
+    for symbol in sorted(binary.imports & _SYMBOL_RELEASES.keys()):
+        first, last = _SYMBOL_RELEASES[symbol]
+        limits.append(_Limit(first, last, f"it calls the {plain_name(symbol)} of another release"))
+    if has_old_abi:
+        cause = "it has the old C++ ABI, which torch 2.7 dropped"
+        limits.append(_Limit(_RELEASES[0], _Release(2, 6), cause))
+    return limits
 
 
-def _minor(text: str, after: str) -> tuple[int, int] | None:
-    """2.10, from `cu130torch2.10` or a build tag's `torch2_10`."""
-    match = re.search(rf"{after}([12])[._]([0-9]{{1,2}})(?![0-9])", text)
-    return (int(match[1]), int(match[2])) if match else None
+def _binaries_using_cpp_api(subject: Subject) -> list[Binary]:
+    """List the binaries that use more of an external torch than its stable C interface."""
+    if any(is_torch(binary.name) for binary in subject.native_binaries):
+        return []  # the wheel contains its own torch
+    extensions = []
+    for binary in subject.native_binaries:
+        links_torch = any(is_torch(posixpath.basename(name)) for name in binary.needed)
+        if links_torch and any(_CPP_API.match(symbol) for symbol in binary.imports):
+            extensions.append(binary)
+    return extensions
 
 
-def _text(minor: tuple[int, int]) -> str:
-    return f"{minor[0]}.{minor[1]}"
+def _built_for(subject: Subject) -> _Release | None:
+    """Return the torch of the recipe's job, or else the one in the wheel's label."""
+    job = subject.expect.job
+    if job and job.torch:
+        return _parse_release(str(job.torch))
+    return _parse_release(subject.label, prefix="torch")
+
+
+def _allowed_releases(subject: Subject) -> list[_Release]:
+    """List the releases for which the wheel's torch requirement allows some patch version."""
+    dependency = subject.requirements.get("torch")
+    if dependency is None:
+        return []
+    # Ignore local versions such as +cu130.
+    without_local = re.sub(r"\+[\w.]+", "", str(dependency.requirement.specifier))
+    specifier = SpecifierSet(without_local.replace("===", "=="))
+    pinned = {_parse_release(clause.version) for clause in specifier if clause.operator == "=="}
+    allowed = []
+    for release in _RELEASES:
+        if release in pinned or any(f"{release}.{patch}" in specifier for patch in (0, 1, 2, 9)):
+            allowed.append(release)
+    return allowed
+
+
+def _parse_release(text: str, prefix: str = "") -> _Release | None:
+    """Find the version after `prefix`, as in `cu130torch2.10` or a build tag's `torch2_10`."""
+    match = re.search(rf"{prefix}([12])[._]([0-9]{{1,2}})(?![0-9])", text)
+    return _Release(int(match[1]), int(match[2])) if match else None
