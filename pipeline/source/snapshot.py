@@ -1,4 +1,4 @@
-"""Take one snapshot of all that a build reads: the recipe's repository, and the source."""
+"""Take one snapshot of everything that a build reads: the recipe's repository and the source."""
 
 import os
 import shutil
@@ -12,41 +12,47 @@ from pipeline.paths import expand_home
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import make_plan
 from pipeline.progress import Progress
-from pipeline.record import SourceRecord, file_sha256
-from pipeline.source import checkout
-from pipeline.source.checkout import Tree
+from pipeline.record import Checkout, SourceRecord, file_sha256
+from pipeline.source.checkout import Tree, commit_time, in_git, list_tree
 from pipeline.source.commit import describe, links_to_changes
+from pipeline.source.copying import copy_tree, delete_tags, detach_links, hash_files
 from pipeline.source.fetch import fetch_git, fetch_sdist
+
+# These are the two folders that a snapshot can have.
+_REPO = "repo"
+_SOURCE = "source"
 
 
 @dataclass(frozen=True)
 class Source:
-    """A snapshot. Every job is built from it, whatever happens to the original meanwhile."""
+    """This is a snapshot. Every job is built from it, even if the original changes meanwhile."""
 
     root: Path
-    """It holds the folder `repo`, `source`, or both."""
+    """This folder holds `repo` (the recipe's repository), `source`, or both."""
     staged: Path
-    """Where the project is, from `root`."""
+    """This is the project's path, relative to `root`."""
     original: Path
-    """The folder that the project was copied from."""
+    """The project was copied from this folder."""
     record: SourceRecord
     time: int | None
-    """Of the commit."""
+    """This is the Unix time of the commit, if there is a commit."""
 
     @property
     def folder(self) -> Path:
+        """Return the project's folder in the snapshot."""
         return self.root / self.staged
 
     @property
     def has_repo(self) -> bool:
-        return (self.root / "repo").exists()
+        return (self.root / _REPO).exists()
 
     def copy(self, to: Path) -> None:
-        shutil.copytree(self.root, to, symlinks=True, copy_function=_copy, dirs_exist_ok=True)
+        shutil.copytree(self.root, to, symlinks=True, copy_function=_copy_file, dirs_exist_ok=True)
 
 
-def _copy(path: str, target: str) -> None:
-    if "/.git/objects/" in path:  # a long history is large, and git never changes these
+def _copy_file(path: str, target: str) -> None:
+    # Use hard links for git's objects. A long history is large, and git never changes these files.
+    if "/.git/objects/" in path:
         with suppress(OSError):
             os.link(path, target)
             return
@@ -55,88 +61,110 @@ def _copy(path: str, target: str) -> None:
 
 @contextmanager
 def snapshot(plan: Plan, ignore: Sequence[Path], progress: Progress) -> Iterator[Source]:
+    """Yield a snapshot without the `ignore` folders, and delete it when the `with` block ends."""
     with scratch_folder("snapshots") as folder:
         yield _take_snapshot(plan, ignore, folder, progress)
 
 
 def describe_source(plan: Plan, ignore: Sequence[Path], progress: Progress) -> SourceRecord:
+    """Return the source record that a build would have if it started now."""
     with snapshot(plan, ignore, progress) as source:
         return source.record
 
 
 def _take_snapshot(plan: Plan, ignore: Sequence[Path], to: Path, progress: Progress) -> Source:
-    root, wanted, recipe = plan.file.root.resolve(), plan.recipe.source, plan.recipe
-    folder, sdist = _find(plan, root, progress)
+    recipe = plan.recipe
+    root = plan.file.root.resolve()
+    project, sdist = _locate_project(plan, root, progress)
     for job in plan.jobs:
-        _require_project(plan, job, folder)
+        _require_python_project(plan, job, project)
 
-    within = bool(wanted.path) and folder.is_relative_to(root)
-    every = (job.settings for job in make_plan(plan.file).jobs)  # whichever jobs are selected
-    hooks = any(settings.before_all or settings.before_build for settings in every)
-    # Outside git the recipe's folder may be anything, such as a home: it is read only for hooks.
-    repo = checkout.list_tree(root, ignore) if hooks or checkout.in_git(root) else None
+    project_is_in_root = bool(recipe.source.path) and project.is_relative_to(root)
+    has_hooks = _has_hooks(plan)
+    # Outside git, the recipe's folder may be anything, such as a home folder. Only hooks need it.
+    repo = list_tree(root, ignore) if has_hooks or in_git(root) else None
+
     trees: dict[str, Tree] = {}
-    if repo and (hooks or (within and repo.commits)):
-        trees["repo"] = repo
-    if within and "repo" in trees and _holds(trees["repo"], folder):
-        staged = Path("repo", folder.relative_to(root))
+    if repo and (has_hooks or (project_is_in_root and repo.commits)):
+        trees[_REPO] = repo
+    if project_is_in_root and _REPO in trees and _has_files_in(trees[_REPO], project):
+        staged = Path(_REPO, project.relative_to(root))
     else:
-        staged = Path("source")
-        trees["source"] = checkout.list_tree(folder, ignore)
+        staged = Path(_SOURCE)
+        trees[_SOURCE] = list_tree(project, ignore)
     for name, tree in trees.items():
-        checkout.copy(tree, to / name)
+        copy_tree(tree, to / name)
 
-    # The copies are described, so an edit made while they were taken is not missed.
-    repository = describe(repo, to / "repo" if "repo" in trees else None) if repo else None
-    git = None if within or sdist else describe(trees["source"], to / "source")
-    from_outside = {name: checkout.take_in_links(tree, to / name) for name, tree in trees.items()}
-    if repository and any(links_to_changes(trees[name], from_outside[name]) for name in trees):
-        repository = repository.model_copy(update={"dirty": True})
+    # Describe the copies, not the originals, to catch an edit that was made during the copying.
+    repo_checkout = None
+    if repo:
+        repo_checkout = describe(repo, to / _REPO if _REPO in trees else None)
+    source_checkout = None
+    if not project_is_in_root and not sdist:
+        source_checkout = describe(trees[_SOURCE], to / _SOURCE)
+
+    from_outside = {name: detach_links(tree, to / name) for name, tree in trees.items()}
+    if repo_checkout and any(links_to_changes(trees[name], from_outside[name]) for name in trees):
+        repo_checkout = repo_checkout.model_copy(update={"dirty": True})
     for name in trees:
-        checkout.drop_tags(to / name, recipe.release.tag_glob(recipe.name))
-    pins = [repository, git] if "source" in trees and not sdist else [repository]
-    is_clean = all(each and not each.dirty for each in pins)
+        delete_tags(to / name, recipe.release.tag_glob(recipe.name))
+
+    is_committed = _is_clean(repo_checkout) and not any(from_outside.values())
+    if _SOURCE in trees and not sdist:
+        is_committed = is_committed and _is_clean(source_checkout)
+    copied_files = [(to / name, tree.files + from_outside[name]) for name, tree in trees.items()]
     record = SourceRecord(
-        repository=repository,
-        git=git,
-        pypi=wanted.pypi,
+        repository=repo_checkout,
+        git=source_checkout,
+        pypi=recipe.source.pypi,
         sdist_sha256=file_sha256(sdist) if sdist else None,
-        tree_sha256=checkout.digest(
-            (to / name, [*tree.files, *from_outside[name]]) for name, tree in trees.items()
-        ),
-        committed=is_clean and not any(from_outside.values()),
+        tree_sha256=hash_files(copied_files),
+        committed=is_committed,
     )
-    dated = trees["source"] if git else repo
-    return Source(to, staged, folder, record, checkout.commit_time(dated) if dated else None)
+    tree_with_commit = trees[_SOURCE] if source_checkout else repo
+    time = commit_time(tree_with_commit) if tree_with_commit else None
+    return Source(root=to, staged=staged, original=project, record=record, time=time)
 
 
-def _find(plan: Plan, root: Path, progress: Progress) -> tuple[Path, Path | None]:
-    """Return the project's folder, and the sdist if it came from one."""
-    wanted = plan.recipe.source
-    if wanted.pypi:
-        return fetch_sdist(wanted.pypi, progress)
-    if wanted.git:
-        # A workflow's jobs all build the commit that its plan saw, though the branch moves on.
-        ref = os.environ.get("PIPELINE_SOURCE_COMMIT") or wanted.ref or "HEAD"
-        return fetch_git(wanted.git, ref, root, progress), None
-    folder = (root / expand_home(wanted.path or ".")).resolve()
+def _locate_project(plan: Plan, root: Path, progress: Progress) -> tuple[Path, Path | None]:
+    """Return the project's folder, and its sdist if it came from one. Download it if needed."""
+    source = plan.recipe.source
+    if source.pypi:
+        return fetch_sdist(source.pypi, progress)
+    if source.git:
+        # All the jobs of a workflow build the commit that its plan saw, even if the branch moves.
+        ref = os.environ.get("PIPELINE_SOURCE_COMMIT") or source.ref or "HEAD"
+        return fetch_git(source.git, ref, root, progress), None
+    folder = (root / expand_home(source.path or ".")).resolve()
     if not folder.is_dir():
         fix = f"paths are relative to {root}"
         raise plan.file.error(["source"], f"there is no folder {folder}", fix)
     return folder, None
 
 
-def _holds(tree: Tree, folder: Path) -> bool:
-    inner = folder.relative_to(tree.root)
-    return any(path.is_relative_to(inner) for path in tree.files)
-
-
-def _require_project(plan: Plan, job: Job, folder: Path) -> None:
-    package = (folder / job.settings.package_dir).resolve()
-    if not package.is_relative_to(folder):
-        fix = "make source the folder that holds everything, and package-dir a folder in it"
+def _require_python_project(plan: Plan, job: Job, project: Path) -> None:
+    settings = job.settings
+    package = (project / settings.package_dir).resolve()
+    if not package.is_relative_to(project):
+        fix = "set source to the folder that holds everything, and package-dir to a folder in it"
         raise plan.file.error(["package-dir"], f"{package} is outside the source", fix)
-    generated = job.settings.before_all or job.settings.before_build or job.settings.cmake
-    if not generated and not any((package / n).exists() for n in ("pyproject.toml", "setup.py")):
-        fix = "set package-dir to the folder that has one"
+    if settings.before_all or settings.before_build or settings.cmake:
+        return  # These steps may generate the project's files.
+    if not (package / "pyproject.toml").exists() and not (package / "setup.py").exists():
+        fix = "set package-dir to the folder that has one of these files"
         raise plan.file.error(["source"], f"{package} has no pyproject.toml or setup.py", fix)
+
+
+def _has_hooks(plan: Plan) -> bool:
+    """Return whether any job of the recipe has a hook, including the jobs that are not selected."""
+    all_jobs = make_plan(plan.file).jobs
+    return any(job.settings.before_all or job.settings.before_build for job in all_jobs)
+
+
+def _has_files_in(tree: Tree, folder: Path) -> bool:
+    relative = folder.relative_to(tree.root)
+    return any(path.is_relative_to(relative) for path in tree.files)
+
+
+def _is_clean(checkout: Checkout | None) -> bool:
+    return checkout is not None and not checkout.dirty

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from pipeline.errors import BuildError
-from pipeline.source import checkout, commit
+from pipeline.source import checkout, commit, copying
 from tests.support.builds import write
 from tests.support.command import commit_all, git
 
@@ -27,8 +27,8 @@ def describe(root, ignore=()):
 def copied(root, to):
     """Copy it, and return the files that links brought in from outside."""
     tree = checkout.list_tree(root)
-    checkout.copy(tree, to)
-    return checkout.take_in_links(tree, to)
+    copying.copy_tree(tree, to)
+    return copying.detach_links(tree, to)
 
 
 def test_the_files_are_those_of_the_work_tree(repo):
@@ -72,7 +72,7 @@ def test_the_copy_describes_itself_as_the_original_did_before_any_release(repo, 
     git(repo, "tag", "demo-20261225")
     copy = tmp_path / "copy"
     copied(repo, copy)
-    checkout.drop_tags(copy, "demo-*")
+    copying.delete_tags(copy, "demo-*")
     assert git(copy, "describe", "--tags", "--dirty") == wanted
     assert "demo-20261225" in git(repo, "tag")
 
@@ -89,7 +89,7 @@ def test_links_in_the_copy_never_lead_back_into_the_users_tree(repo, tmp_path):
 
 def test_the_digest_sees_content_and_the_executable_bit(repo):
     def digest():
-        return checkout.digest([(repo, [Path("a.txt")])])
+        return copying.hash_files([(repo, [Path("a.txt")])])
 
     seen = {digest()}
     (repo / "a.txt").touch()
@@ -178,7 +178,7 @@ def test_a_checkout_that_differs_from_its_commit_by_git_settings_is_clean(repo, 
         git(repo, "config", "core.fileMode", "false")
         (repo / "a.txt").chmod(0o755)
     tree = checkout.list_tree(repo)
-    checkout.copy(tree, tmp_path / "copy")
+    copying.copy_tree(tree, tmp_path / "copy")
     assert not commit.describe(tree, tmp_path / "copy").dirty
 
 
@@ -187,7 +187,7 @@ def test_a_subfolder_follows_the_rules_of_the_folders_above_it(repo, tmp_path):
     (repo / "sub/run.bat").write_bytes(b"a\r\n")
     commit_all(repo)
     tree = checkout.list_tree(repo / "sub")
-    checkout.copy(tree, tmp_path / "copy")
+    copying.copy_tree(tree, tmp_path / "copy")
     assert not commit.describe(tree, tmp_path / "copy").dirty
 
 
@@ -205,7 +205,7 @@ def test_a_shallow_sparse_clone_with_no_contents_is_copied(repo, tmp_path):
 def test_the_copy_is_what_is_described(repo, tmp_path):
     write(repo, {"a.txt": "edited"})
     tree = checkout.list_tree(repo)
-    checkout.copy(tree, tmp_path / "copy")
+    copying.copy_tree(tree, tmp_path / "copy")
     write(repo, {"a.txt": "a"})
     assert commit.describe(tree, tmp_path / "copy").dirty
 
