@@ -1,4 +1,4 @@
-"""The tools that our own steps need where the build runs, so that any image will do."""
+"""Download the tools that the build steps use, so that a build image does not need to have them."""
 
 from importlib.metadata import version
 from pathlib import Path
@@ -10,12 +10,21 @@ from pipeline.supply.packages import pip_install
 
 
 def supply_build_tools(job: Job) -> Path:
-    """A folder of pure Python packages, with uv and patchelf in its `bin`."""
-    macos = job.flavor is Flavor.MACOS
-    names = ("build", "packaging", "uv", "delocate" if macos else "auditwheel")
-    wanted = [f"{name}=={version(name)}" for name in names] + ["patchelf>=0.19"] * (not macos)
-    platform = "aarch64-apple-darwin" if macos else f"{job.machine}-manylinux_2_17"
-    target = ["--python-version", "3.10", "--python-platform", platform]
-    return cached_folder(
-        "kit", [wanted, target], lambda folder: pip_install(folder, *target, *wanted)
-    )
+    """Return a folder of pure Python packages. Its `bin` has uv and, on Linux, patchelf."""
+    requirements = [_pin_to_installed(name) for name in ("build", "packaging", "uv")]
+    if job.flavor is Flavor.MACOS:
+        requirements.append(_pin_to_installed("delocate"))
+        platform = "aarch64-apple-darwin"
+    else:
+        requirements += [_pin_to_installed("auditwheel"), "patchelf>=0.19"]
+        platform = f"{job.machine}-manylinux_2_17"
+    target_flags = ["--python-version", "3.10", "--python-platform", platform]
+
+    def fill(folder: Path) -> None:
+        pip_install(folder, *target_flags, *requirements)
+
+    return cached_folder("kit", [requirements, target_flags], fill)
+
+
+def _pin_to_installed(name: str) -> str:
+    return f"{name}=={version(name)}"

@@ -1,4 +1,4 @@
-"""A GCC that the toolkit accepts, or that the recipe names."""
+"""Choose the GCC for a build, and download it if the installed one does not fit."""
 
 import platform
 from dataclasses import dataclass
@@ -6,52 +6,63 @@ from pathlib import Path
 
 from pipeline.cache import cached_folder
 from pipeline.progress import Progress
-from pipeline.supply.packages import conda_install, conda_versions
+from pipeline.supply.packages import conda_install, conda_linux_subdir, conda_versions
 from pipeline.supply.supply import Supply
 
 PROBE = '${CXX:-c++} -dM -E -x c++ /dev/null | grep -E "__(GNUC|clang)__ " || true'
-"""A shell command whose output `gcc_major` reads."""
+"""This shell command prints the compiler's version macros, for `gcc_major` to read."""
 
 
 @dataclass(frozen=True)
 class Compiler:
     supply: Supply
     nvcc_host: Path | None = None
+    """nvcc must use this downloaded g++. It is None if the installed compiler is used."""
     links: bool = True
-    """False when it only stands in for nvcc's passes, beside a newer one that does the rest."""
+    """This is False if only nvcc uses the downloaded GCC, and the installed GCC does the rest."""
 
 
-def gcc_major(probed: str) -> int | None:
-    """None for no compiler, and for clang, which also calls itself GCC."""
-    words = probed.split()
-    gcc = "__GNUC__" in words and "__clang__" not in words
-    return int(words[words.index("__GNUC__") + 1]) if gcc else None
+def gcc_major(probe_output: str) -> int | None:
+    """Return GCC's major version, or None if there is no compiler or the compiler is clang."""
+    words = probe_output.split()
+    if "__GNUC__" not in words or "__clang__" in words:  # clang defines __GNUC__ too.
+        return None
+    return int(words[words.index("__GNUC__") + 1])
 
 
 def choose_compiler(
-    named: str | None, present: int | None, newest: int | None, progress: Progress
+    requested: str | None, installed: int | None, newest_accepted: int | None, progress: Progress
 ) -> Compiler:
-    """`present` is the GCC where the build runs, and `newest` the last that nvcc accepts."""
-    if named and (wanted := int(named.removeprefix("gcc-"))) != present:
-        gxx, packages = fetch_gcc(wanted, progress)
-        env = {"CC": str(gxx).removesuffix("g++") + "gcc", "CXX": str(gxx)}
-        return Compiler(Supply(env=env, packages=packages), gxx)
-    if not named and present and newest and present > newest:
-        progress.step(f"  GCC {present} is too new for this toolkit, so nvcc gets GCC {newest}")
-        gxx, packages = fetch_gcc(newest, progress)
+    """Use the installed GCC, unless the recipe requests another or nvcc does not accept it.
+
+    `requested` is the recipe's choice, such as `gcc-13`. `installed` is the major version of the
+    GCC where the build runs. `newest_accepted` is the newest major version that nvcc accepts.
+    """
+    if requested:
+        major = int(requested.removeprefix("gcc-"))
+        if major != installed:
+            gxx, packages = fetch_gcc(major, progress)
+            env = {"CC": str(gxx).removesuffix("g++") + "gcc", "CXX": str(gxx)}
+            return Compiler(Supply(env=env, packages=packages), gxx)
+    elif installed and newest_accepted and installed > newest_accepted:
+        progress.step(
+            f"  GCC {installed} is too new for this toolkit, so nvcc gets GCC {newest_accepted}"
+        )
+        gxx, packages = fetch_gcc(newest_accepted, progress)
         return Compiler(Supply(packages=packages), gxx, links=False)
     return Compiler(Supply())
 
 
 def fetch_gcc(major: int, progress: Progress) -> tuple[Path, dict[str, str]]:
-    machine = platform.machine()
-    subdir = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}[machine]
-    specs = [f"gxx_impl_{subdir}={major}", f"sysroot_{subdir}=2.28"]
+    """Download GCC from conda-forge. Return the path of g++, and `{"gcc": VERSION}`."""
+    subdir = conda_linux_subdir()
+    package = f"gxx_impl_{subdir}"
+    specs = [f"{package}={major}", f"sysroot_{subdir}=2.28"]
 
     def fill(prefix: Path) -> None:
         progress.step(f"  fetching GCC {major}")
         conda_install(prefix, specs)
 
     prefix = cached_folder(f"gcc-{major}", specs, fill)
-    version = conda_versions(prefix)[f"gxx_impl_{subdir}"]
-    return prefix / "bin" / f"{machine}-conda-linux-gnu-g++", {"gcc": version}
+    gxx = prefix / "bin" / f"{platform.machine()}-conda-linux-gnu-g++"
+    return gxx, {"gcc": conda_versions(prefix)[package]}

@@ -1,15 +1,17 @@
-"""Supplying a job's cuda-libs, pip-libs and native-deps, with no system package manager."""
+"""Download a job's cuda-libs, pip-libs and native-deps, without a system package manager."""
 
 import os
 import re
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from pipeline.cache import cached_folder
+from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import BuildError
 from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand
@@ -19,161 +21,201 @@ from pipeline.supply.packages import conda_install, conda_versions, pip_install,
 from pipeline.supply.supply import Supply
 
 LIBRARY_PATH = "LIBRARY_PATH"
-"""The linker's search path, which repair searches too."""
+"""This variable is the linker's search path. Repair searches the same folders."""
 
-_SHARED = re.compile(r"lib.+\.(so[.\d]*|dylib)")
+_SHARED_LIBRARY = re.compile(r"lib.+\.(so[.\d]*|dylib)")
+# Compilers, CMake and pkg-config read these variables. Each gets these subfolders of a prefix.
+_SEARCH_PATHS = {
+    "CMAKE_PREFIX_PATH": ["."],
+    "CPATH": ["include"],
+    LIBRARY_PATH: ["lib"],
+    "PKG_CONFIG_PATH": ["lib/pkgconfig", "share/pkgconfig"],
+}
 
 
 def supply_libraries(job: Job, progress: Progress) -> Supply:
-    settings = job.settings
     supply = Supply()
-    for key, fetch in (
-        ("cuda-libs", _cuda_libs),
-        ("pip-libs", _pip_libs),
-        ("native-deps", _native_deps),
+    for key, entries, download in (
+        ("cuda-libs", job.settings.cuda_libs, _supply_cuda_libs),
+        ("pip-libs", job.settings.pip_libs, _supply_pip_libs),
+        ("native-deps", job.settings.native_deps, _supply_native_deps),
     ):
-        wanted = [expand(text, job) for text in getattr(settings, key.replace("-", "_"))]
-        if wanted:
-            progress.step(f"{key}: {', '.join(wanted)}")
-            supply += fetch(job, wanted)
+        requirements = [expand(entry, job) for entry in entries]
+        if requirements:
+            progress.step(f"{key}: {', '.join(requirements)}")
+            supply += download(job, requirements)
     return supply
 
 
-def _cuda_libs(job: Job, wanted: Sequence[str]) -> Supply:
+@dataclass(frozen=True)
+class _CudaRequests:
+    """These are a job's cuda-libs, grouped by the version that each one gets."""
+
+    oldest: list[str]
+    """These requirements have a lower bound, and get the oldest version that they accept.
+
+    The wheel then cannot use a symbol that the oldest version lacks.
+    """
+    newest: list[str]
+    """These requirements get the newest version that they accept."""
+    from_toolkit: list[str]
+    """These libraries have no version in the recipe, and get the one that the toolkit ships."""
+
+
+def _supply_cuda_libs(job: Job, requirements: Sequence[str]) -> Supply:
     assert job.cuda
     cuda = job.cuda
-    floored, others, extras = [], [], []
-    for requirement in map(Requirement, wanted):
-        library = find_cuda_library(requirement.name)
-        text = f"{library.package(cuda.major)}{requirement.specifier}"
-        if any(each.operator in (">=", ">", "~=") for each in requirement.specifier):
-            floored.append(text)
-        elif library.in_toolkit and not requirement.specifier:
-            extras.append(library.name)
-        else:
-            others.append(text)
+    requests = _group_cuda_libs(requirements, cuda)
 
     def fill(folder: Path) -> None:
-        # Built against the oldest version that it accepts, a wheel cannot use what that one lacks.
-        pins = _resolve(floored, "--no-deps", "--resolution", "lowest-direct")
-        pins |= _resolve(others, "--no-deps")
-        if extras:
-            pins = _resolve([f"cuda-toolkit[{','.join(extras)}]=={cuda}.*"]) | pins
-        pins.pop("cuda-toolkit", None)
-        pip_install(folder, "--no-deps", *(f"{name}=={version}" for name, version in pins.items()))
+        pip_install(folder, "--no-deps", *_pin_cuda_libs(requests, cuda))
         link_prefix(folder / "prefix", sorted(folder.glob("nvidia/*")))
 
     try:
-        folder = cached_folder("cuda-libs", (job.machine, str(cuda), wanted), fill)
+        folder = cached_folder("cuda-libs", (job.machine, str(cuda), requirements), fill)
     except BuildError as error:
         raise BuildError(
-            f"cannot get cuda-libs {', '.join(wanted)} for CUDA {cuda}: {error.message}",
+            f"cannot get cuda-libs {', '.join(requirements)} for CUDA {cuda}: {error.message}",
             "check that PyPI has those versions for this CUDA and machine",
         ) from error
     prefix = folder / "prefix"
-    # Find modules for these two libraries never settled on one name for their root.
-    roots = {
-        f"{name.upper()}_{suffix}": str(prefix)
-        for name in ("cudnn", "nccl")
-        for suffix in ("ROOT", "ROOT_DIR", "PATH", "HOME")
-        if (prefix / "include" / f"{name}.h").exists()
-    }
-    return _from_prefixes([prefix]) + Supply(
-        env=roots, paths={"LD_LIBRARY_PATH": (prefix / "lib",)}, packages=pip_versions(folder)
-    )
-
-
-def _pip_libs(job: Job, wanted: Sequence[str]) -> Supply:
-    def fill(site: Path) -> None:
-        pip_install(site, "--no-deps", *wanted)
-        for path in _shared_libraries(site):
-            if not (link := path.with_name(_link_name(path))).exists():
-                link.symlink_to(path.name)
-
-    folder = cached_folder("pip-libs", (sys.platform, job.machine, wanted), fill)
-    libraries = tuple(dict.fromkeys(path.parent for path in _shared_libraries(folder)))
-    includes = sorted(path.parent for path in folder.rglob("include") if path.is_dir())
-    prefixes = dict.fromkeys([*includes, *(each.parent for each in libraries)])
-    return _from_prefixes(prefixes) + Supply(
-        paths={LIBRARY_PATH: libraries, "LD_LIBRARY_PATH": libraries},
-        site_packages=(folder,),
+    return _search_paths([prefix]) + Supply(
+        env=_root_variables(prefix),
+        paths={"LD_LIBRARY_PATH": (prefix / "lib",)},
         packages=pip_versions(folder),
     )
 
 
+def _group_cuda_libs(requirements: Sequence[str], cuda: CudaVersion) -> _CudaRequests:
+    requests = _CudaRequests(oldest=[], newest=[], from_toolkit=[])
+    for text in requirements:
+        requirement = Requirement(text)
+        library = find_cuda_library(requirement.name)
+        pypi_requirement = f"{library.package(cuda.major)}{requirement.specifier}"
+        if any(clause.operator in (">=", ">", "~=") for clause in requirement.specifier):
+            requests.oldest.append(pypi_requirement)
+        elif library.in_toolkit and not requirement.specifier:
+            requests.from_toolkit.append(library.name)
+        else:
+            requests.newest.append(pypi_requirement)
+    return requests
+
+
+def _pin_cuda_libs(requests: _CudaRequests, cuda: CudaVersion) -> list[str]:
+    """Return a `name==version` requirement for each package to download."""
+    versions = _resolve(requests.oldest, "--no-deps", "--resolution", "lowest-direct")
+    versions |= _resolve(requests.newest, "--no-deps")
+    if requests.from_toolkit:
+        extras = ",".join(requests.from_toolkit)
+        # If the recipe gives a package a version, that version wins over the toolkit's.
+        versions = _resolve([f"cuda-toolkit[{extras}]=={cuda}.*"]) | versions
+    versions.pop("cuda-toolkit", None)
+    return [f"{name}=={version}" for name, version in versions.items()]
+
+
+def _resolve(requirements: Sequence[str], *flags: str) -> dict[str, str]:
+    """Return the version of each package that uv would install."""
+    if not requirements:
+        return {}
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "requirements.in")
+        file.write_text("\n".join(requirements), encoding="utf-8")
+        fixed_flags = ("--no-header", "--no-annotate", "--no-build")
+        output = uv("pip", "compile", "--python", sys.executable, *fixed_flags, *flags, file)
+    return dict(re.findall(r"^([\w.-]+)==(\S+)", output, re.MULTILINE))
+
+
+def _root_variables(prefix: Path) -> dict[str, str]:
+    """Return the variables that locate cuDNN and NCCL. CMake's find modules use several names."""
+    variables = {}
+    for library in ("cudnn", "nccl"):
+        if (prefix / "include" / f"{library}.h").exists():
+            for suffix in ("ROOT", "ROOT_DIR", "PATH", "HOME"):
+                variables[f"{library.upper()}_{suffix}"] = str(prefix)
+    return variables
+
+
+def _supply_pip_libs(job: Job, requirements: Sequence[str]) -> Supply:
+    def fill(site: Path) -> None:
+        pip_install(site, "--no-deps", *requirements)
+        for library in _list_shared_libraries(site):
+            link = library.with_name(_linker_name(library))
+            if not link.exists():
+                link.symlink_to(library.name)
+
+    site = cached_folder("pip-libs", (sys.platform, job.machine, requirements), fill)
+    library_folders = tuple(dict.fromkeys(path.parent for path in _list_shared_libraries(site)))
+    # A prefix is any folder that has an include folder or a folder of libraries.
+    prefixes = sorted(path.parent for path in site.rglob("include") if path.is_dir())
+    prefixes += [folder.parent for folder in library_folders]
+    return _search_paths(list(dict.fromkeys(prefixes))) + Supply(
+        paths={LIBRARY_PATH: library_folders, "LD_LIBRARY_PATH": library_folders},
+        site_packages=(site,),
+        packages=pip_versions(site),
+    )
+
+
 def pip_libraries(job: Job, supply: Supply) -> dict[str, str]:
-    """The shared libraries of the job's pip-libs, each with its folder from site-packages."""
-    found = {}
-    for site in supply.site_packages if job.settings.pip_libs else ():
-        if site.name.startswith("pip-libs-"):
-            for path in _shared_libraries(site):
-                folder = path.parent.relative_to(site)
-                # A wheel's `.data/data/lib` is installed in the environment's own lib folder.
-                found[path.name] = str(folder) if folder != Path("lib") else "../.."
-    return found
+    """Map each shared library of the job's pip-libs to its folder, relative to site-packages."""
+    if not job.settings.pip_libs:
+        return {}
+    folders = {}
+    for site in supply.site_packages:
+        if not site.name.startswith("pip-libs-"):
+            continue
+        for library in _list_shared_libraries(site):
+            folder = library.parent.relative_to(site)
+            # Installers put a wheel's `.data/data/lib` in the environment's lib folder.
+            folders[library.name] = "../.." if folder == Path("lib") else str(folder)
+    return folders
 
 
-def _native_deps(job: Job, wanted: Sequence[str]) -> Supply:
-    key = (sys.platform, job.machine, wanted)
-    prefix = cached_folder("native-deps", key, lambda folder: conda_install(folder, wanted))
-    # Not on PATH or LD_LIBRARY_PATH: its OpenSSL, libcurl or Python would replace the tools' own.
-    return _from_prefixes([prefix]) + Supply(
+def _list_shared_libraries(site: Path) -> list[Path]:
+    """List the shared libraries under `site`. Skip vendored copies: they are private."""
+    libraries = []
+    for path in sorted(site.rglob("lib*")):
+        is_vendored = path.parent.name.endswith((".libs", ".dylibs"))
+        if _SHARED_LIBRARY.fullmatch(path.name) and not is_vendored:
+            libraries.append(path)
+    return libraries
+
+
+def _supply_native_deps(job: Job, specs: Sequence[str]) -> Supply:
+    key = (sys.platform, job.machine, specs)
+    prefix = cached_folder("native-deps", key, lambda folder: conda_install(folder, specs))
+    # Keep the prefix off PATH and LD_LIBRARY_PATH. Its OpenSSL, libcurl or Python would replace
+    # the ones that the build tools use.
+    return _search_paths([prefix]) + Supply(
         paths={"LD_RUN_PATH": (prefix / "lib",)}, packages=conda_versions(prefix)
     )
 
 
-def _from_prefixes(prefixes: Iterable[Path]) -> Supply:
-    """What compilers, CMake and pkg-config read by themselves."""
-    prefixes = tuple(prefixes)
-    places = {
-        "CMAKE_PREFIX_PATH": ["."],
-        "CPATH": ["include"],
-        LIBRARY_PATH: ["lib"],
-        "PKG_CONFIG_PATH": ["lib/pkgconfig", "share/pkgconfig"],
-    }
-    paths = {
-        variable: tuple(
-            each / name for each in prefixes for name in names if (each / name).is_dir()
-        )
-        for variable, names in places.items()
-    }
-    return Supply(paths={variable: folders for variable, folders in paths.items() if folders})
-
-
-def _shared_libraries(site: Path) -> list[Path]:
-    """Less the copies that a repair vendored, which are a package's private affair."""
-    return [
-        path
-        for path in sorted(site.rglob("lib*"))
-        if _SHARED.fullmatch(path.name) and not path.parent.name.endswith((".libs", ".dylibs"))
-    ]
-
-
-def _resolve(requirements: Sequence[str], *flags: str) -> dict[str, str]:
-    """The versions that uv would install, by name."""
-    if not requirements:
-        return {}
-    with tempfile.TemporaryDirectory() as folder:
-        listed = Path(folder, "requirements.in")
-        listed.write_text("\n".join(requirements), encoding="utf-8")
-        quiet = ("--no-header", "--no-annotate", "--no-build")
-        text = uv("pip", "compile", "--python", sys.executable, *quiet, *flags, listed)
-    return dict(re.findall(r"^([\w.-]+)==(\S+)", text, re.MULTILINE))
+def _search_paths(prefixes: Sequence[Path]) -> Supply:
+    """Return the search paths that let compilers, CMake and pkg-config find these prefixes."""
+    paths = {}
+    for variable, subfolders in _SEARCH_PATHS.items():
+        folders = []
+        for prefix in prefixes:
+            folders += [prefix / name for name in subfolders if (prefix / name).is_dir()]
+        if folders:
+            paths[variable] = tuple(folders)
+    return Supply(paths=paths)
 
 
 def link_prefix(prefix: Path, packages: Iterable[Path]) -> None:
-    """Gather NVIDIA's packages into one include and one lib folder, by links."""
-    for kind in ("include", "lib"):
-        (prefix / kind).mkdir(parents=True)
+    """Fill `prefix/include` and `prefix/lib` with links to the files of NVIDIA's packages."""
+    (prefix / "include").mkdir(parents=True)
+    (prefix / "lib").mkdir()
     for package in packages:
         for path in sorted([*package.glob("include/*"), *package.glob("lib/*")]):
-            if not path.name.startswith("__"):
-                for name in {path.name, _link_name(path)}:
-                    link = prefix / path.parent.name / name
-                    if not os.path.lexists(link):
-                        link.symlink_to(path)
+            if path.name.startswith("__"):  # Skip __init__.py and __pycache__.
+                continue
+            for name in {path.name, _linker_name(path)}:
+                link = prefix / path.parent.name / name
+                if not os.path.lexists(link):
+                    link.symlink_to(path)
 
 
-def _link_name(library: Path) -> str:
-    """Wheels have `libcudnn.so.9` but no `libcudnn.so`, which is what `-lcudnn` looks for."""
+def _linker_name(library: Path) -> str:
+    """Return the name that `-l` looks for. A wheel has `libcudnn.so.9`, but not `libcudnn.so`."""
     return re.sub(r"\.so[.\d]+$", ".so", library.name)

@@ -1,4 +1,4 @@
-"""Installing from PyPI and conda-forge into the cache, with no root."""
+"""Install packages from PyPI and conda-forge into a folder, without root."""
 
 import asyncio
 import json
@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import distributions
 from pathlib import Path
+from platform import machine
 
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
@@ -15,21 +16,21 @@ from pipeline.cache import cache_dir
 from pipeline.errors import BuildError
 from pipeline.process import capture
 
-# uv does not read pip's variables, and people behind a mirror have set those.
+# Users behind a mirror have set pip's variables, but uv does not read them.
 _UV_FROM_PIP = {
     "UV_DEFAULT_INDEX": "PIP_INDEX_URL",
     "UV_EXTRA_INDEX_URL": "PIP_EXTRA_INDEX_URL",
     "SSL_CERT_FILE": "PIP_CERT",
 }
+_CONDA_LINUX_SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
 
 def uv_variables() -> dict[str, str]:
-    """What uv needs on top of this process's environment."""
-    from_pip = {
-        ours: os.environ[pips]
-        for ours, pips in _UV_FROM_PIP.items()
-        if pips in os.environ and ours not in os.environ
-    }
+    """Return the variables to add to this process's environment when running uv."""
+    from_pip = {}
+    for uv_name, pip_name in _UV_FROM_PIP.items():
+        if pip_name in os.environ and uv_name not in os.environ:
+            from_pip[uv_name] = os.environ[pip_name]
     return from_pip | {
         "UV_CACHE_DIR": str(cache_dir() / "uv"),
         "UV_PYTHON_DOWNLOADS": "never",
@@ -38,7 +39,8 @@ def uv_variables() -> dict[str, str]:
 
 
 def uv(*arguments: str | Path) -> str:
-    # Away from the user's project, whose [tool.uv] settings are not meant for our downloads.
+    """Run uv, and return its output."""
+    # Run outside the user's project, so that its [tool.uv] settings do not affect the downloads.
     return capture(find_uv_bin(), *arguments, cwd=Path("/"), env=os.environ | uv_variables())
 
 
@@ -48,7 +50,7 @@ def pip_install(folder: Path, *arguments: str) -> None:
 
 
 def conda_install(prefix: Path, specs: Sequence[str], *, platform: str | None = None) -> None:
-    """Install conda-forge packages, and all that they depend on, into `prefix`."""
+    """Install conda-forge packages and their dependencies into `prefix`."""
     import rattler
 
     subdir = rattler.Subdir(platform) if platform else rattler.Subdir.current()
@@ -68,18 +70,29 @@ def conda_install(prefix: Path, specs: Sequence[str], *, platform: str | None = 
 
     try:
         asyncio.run(install())
-    except Exception as error:  # rattler's errors share no base class
+    except Exception as error:  # rattler's errors have no common base class.
         raise BuildError(
             f"cannot get {', '.join(specs)} from conda-forge: {error}",
             "check the names and versions, and that conda.anaconda.org can be reached",
         ) from error
 
 
+def conda_linux_subdir() -> str:
+    """Return conda's name for Linux on this machine's processor, such as `linux-64`."""
+    return _CONDA_LINUX_SUBDIRS[machine()]
+
+
 def pip_versions(folder: Path) -> dict[str, str]:
-    found = distributions(path=[str(folder)])
-    return dict(sorted((canonicalize_name(each.name), each.version) for each in found))
+    """Return the version of each Python package in `folder`, sorted by name."""
+    packages = distributions(path=[str(folder)])
+    versions = [(canonicalize_name(package.name), package.version) for package in packages]
+    return dict(sorted(versions))
 
 
 def conda_versions(prefix: Path) -> dict[str, str]:
-    records = (json.loads(path.read_bytes()) for path in sorted(prefix.glob("conda-meta/*.json")))
-    return {record["name"]: record["version"] for record in records}
+    """Return the version of each conda package in `prefix`."""
+    versions = {}
+    for path in sorted(prefix.glob("conda-meta/*.json")):
+        record = json.loads(path.read_bytes())
+        versions[record["name"]] = record["version"]
+    return versions

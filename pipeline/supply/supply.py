@@ -1,4 +1,4 @@
-"""What a fetched toolkit, compiler or library gives to a build."""
+"""Describe what a downloaded toolkit, compiler or library adds to a build."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,30 +7,33 @@ from typing import Self
 
 @dataclass(frozen=True)
 class Supply:
-    """Its paths are the same on this machine and in a container."""
+    """These variables and folders let a build use a download.
+
+    Every path is the same on this machine and in a container.
+    """
 
     env: dict[str, str] = field(default_factory=dict)
     paths: dict[str, tuple[Path, ...]] = field(default_factory=dict)
-    """Folders to put first in search-path variables such as PATH and CPATH."""
+    """These folders go first in search-path variables such as PATH and CPATH."""
     cmake_args: tuple[str, ...] = ()
     site_packages: tuple[Path, ...] = ()
-    """Folders of packages that the build's Python can import, and that are never installed again.
+    """The build's Python imports packages from these folders, and never installs them again.
 
-    The build sees the first at one path for every Python, so that the compile cache hits.
+    The first folder gets the same path for every Python version, so that the compile cache hits.
     """
     mounts: tuple[Path, ...] = ()
-    """Folders outside the package cache that a container must see."""
+    """A container must mount these folders, because they are outside the package cache."""
     packages: dict[str, str] = field(default_factory=dict)
-    """Versions by package name, for provenance and for the floors of requirements."""
+    """Provenance records these package versions, and requirements use them as lower bounds."""
 
     def __add__(self, other: Self) -> Self:
-        """Both; the left one's folders are searched first."""
+        """Combine two supplies. The folders of the left supply are searched first."""
+        paths = dict(self.paths)
+        for variable, folders in other.paths.items():
+            paths[variable] = paths.get(variable, ()) + folders
         return type(self)(
             env=self.env | other.env,
-            paths={
-                name: self.paths.get(name, ()) + other.paths.get(name, ())
-                for name in self.paths | other.paths
-            },
+            paths=paths,
             cmake_args=self.cmake_args + other.cmake_args,
             site_packages=self.site_packages + other.site_packages,
             mounts=self.mounts + other.mounts,

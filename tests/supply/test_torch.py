@@ -1,4 +1,4 @@
-"""PyTorch's index is stood in for by a folder on loopback, which holds tiny packages."""
+"""A local web server with tiny packages replaces PyTorch's index in these tests."""
 
 import sys
 import threading
