@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pipeline.build.cache import compile_cache
+from pipeline.build.cache.folder import job_cache_folder
 from pipeline.build.engines import Engine
 from pipeline.build.options import BuildOptions
 from pipeline.build.parallelism import Parallelism, choose_parallelism
@@ -54,7 +54,7 @@ class Inputs:
     @property
     def store(self) -> Path:
         """The job's folder in the compile cache."""
-        return compile_cache.store_of(self.plan.recipe.name, self.job)
+        return job_cache_folder(self.plan.recipe.name, self.job)
 
     def expand(self, text: str) -> str:
         """Fill in the placeholders of a recipe value."""

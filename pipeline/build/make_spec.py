@@ -4,7 +4,12 @@ import shlex
 from pathlib import Path
 
 from pipeline.build import project
-from pipeline.build.cache import compile_cache
+from pipeline.build.cache.folder import (
+    has_remote_store,
+    sccache_variables,
+    server_variables,
+    supply_sccache,
+)
 from pipeline.build.cibuildwheel_adapter import read_project_settings
 from pipeline.build.inputs import Inputs
 from pipeline.build.inside.spec import CmakeSpec, PythonSpec, Spec
@@ -43,10 +48,10 @@ def make_spec(inputs: Inputs, workspace: Workspace, shared: list[Path]) -> Spec:
         platform_tag=_platform_tag(job),
         nvcc_host=str(inputs.compiler.nvcc_host) if inputs.compiler.nvcc_host else None,
         nvcc_host_links=inputs.compiler.links,
-        sccache=str(compile_cache.supply_sccache()) if inputs.options.cache else None,
-        sccache_only=sorted(compile_cache.sccache_variables()),
-        has_remote_store=compile_cache.has_remote_store(),
-        sccache_env=compile_cache.server_variables(inputs.store, settings.cache_size),
+        sccache=str(supply_sccache()) if inputs.options.cache else None,
+        sccache_only=sorted(sccache_variables()),
+        has_remote_store=has_remote_store(),
+        sccache_env=server_variables(inputs.store, settings.cache_size),
         selected_shard=inputs.options.shard,
     )
 

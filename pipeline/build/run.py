@@ -10,8 +10,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pipeline.build import output_folder, project
-from pipeline.build.cache import compile_cache
-from pipeline.build.cache.compile_cache import CompileReport
+from pipeline.build.cache.folder import remote_store_variables, trim_cache
+from pipeline.build.cache.report import CompileReport, read_report
+from pipeline.build.cache.shards import export_shard, import_shards
 from pipeline.build.check_wheel import WheelChecker
 from pipeline.build.engines import Launch, open_engine
 from pipeline.build.inputs import Inputs, gather_inputs
@@ -114,7 +115,7 @@ def _build_shard(inputs: Inputs, shard: Shard, workspace: Workspace, log: Log) -
     compile_report = _run_engine(inputs, workspace, log)
     output_folder.make_out(out)
     export = out / "shards" / job.id / str(shard.number)
-    compile_cache.export_shard(inputs.store, started, job, export)
+    export_shard(inputs.store, started, job, export)
     return JobResult(job, inputs.engine.name, log.path, log.stage_times(), compile_report)
 
 
@@ -154,15 +155,15 @@ def _run_engine(inputs: Inputs, workspace: Workspace, log: Log) -> CompileReport
     log.start_stage("source")
     inputs.source.copy(workspace.project)
     if options.from_shards:
-        count = compile_cache.import_shards(options.from_shards, job, inputs.store)
+        count = import_shards(options.from_shards, job, inputs.store)
         log.progress.step(f"  {count} shards found; what they lack is compiled here")
 
     launch = _prepare_launch(inputs, workspace)
     workspace.add_steps(make_spec(inputs, workspace, launch.writable))
     inputs.engine.run(launch, log)
 
-    compile_cache.trim(inputs.store, job.settings.cache_size)
-    report = compile_cache.read_report(workspace.results)
+    trim_cache(inputs.store, job.settings.cache_size)
+    report = read_report(workspace.results)
     if report.ccache:
         log.progress.warn(
             "the project wraps nvcc in ccache, which serves stale kernels when there are several "
@@ -173,7 +174,7 @@ def _run_engine(inputs: Inputs, workspace: Workspace, log: Log) -> CompileReport
 
 def _prepare_launch(inputs: Inputs, workspace: Workspace) -> Launch:
     pass_env = inputs.job.settings.pass_env
-    remote_store = compile_cache.remote_store_variables() if inputs.options.cache else {}
+    remote_store = remote_store_variables() if inputs.options.cache else {}
     env = without_secrets(pass_env) | uv_variables() | remote_store
     writable = []
     if inputs.engine.image:

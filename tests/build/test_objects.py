@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pipeline.build.cache import compile_cache
+from pipeline.build.cache.folder import server_variables, supply_sccache
 from pipeline.build.inside.compilers import cache_server, wrap_compilers
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.supply.toolkit import supply_toolkit
@@ -38,8 +38,8 @@ class Compilers:
             **dict.fromkeys(("scratch", "results"), str(scratch)),
             source=str(self.source),
             venv=scratch / "venv",
-            sccache=str(compile_cache.supply_sccache()) if cache else None,
-            sccache_env=compile_cache.server_variables(scratch / "store", 10**9),
+            sccache=str(supply_sccache()) if cache else None,
+            sccache_env=server_variables(scratch / "store", 10**9),
         )
 
     def run(self, command, cache=True, cwd=".", **env):

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.build.cache.compile_cache import sccache_variables
+from pipeline.build.cache.folder import sccache_variables
 from tests.support.builds import PURE
 
 RECIPE = "source: .\npython: 3.11\nflavors: linux-cpu\n"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.build.cache.compile_cache import import_shards
+from pipeline.build.cache.shards import import_shards
 from pipeline.plan.jobs import make_plan
 from pipeline.recipe.load import load_recipe
 from pipeline.record import read_records
