@@ -8,11 +8,18 @@ from tests.support.wheels import pack
 
 @pytest.fixture
 def gate(tmp_path):
-    """Verify a wheel of these files. `keys` are a recipe's, for its one `flavor`."""
+    """Return a function that packs files into a wheel, and returns the gate's report.
+
+    If `keys` is given, the wheel is checked against a recipe with those keys and one `flavor`.
+    The other options go to `pack` or to `pipeline.verify`.
+    """
 
     def verify(files, *, keys=None, flavor="linux-cuda", **options):
-        of_wheel = ("tag", "name", "version", "build", "requires", "after")
-        wheel = pack(tmp_path, files, **{k: options.pop(k) for k in of_wheel if k in options})
+        pack_options = {}
+        for name in ("tag", "name", "version", "build", "requires", "after"):
+            if name in options:
+                pack_options[name] = options.pop(name)
+        wheel = pack(tmp_path, files, **pack_options)
         if keys is not None:
             options["recipe"] = tmp_path / "recipe.yml"
             recipe = {"source": ".", "stamp": "none", "flavors": {flavor: keys}}

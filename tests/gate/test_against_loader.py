@@ -1,4 +1,4 @@
-"""Each fault that stops a library from loading, and its sound twin, put to the real loader."""
+"""Compare the gate with the real loader, on libraries with and without each fault."""
 
 import shutil
 import struct
@@ -17,7 +17,8 @@ from tests.support.native import install, patchelf_folder
 from tests.support.tools import conda_tool
 from tests.support.wheels import found, pack
 
-# As Python imports a module, with every symbol bound. Then `go`, if it has one, must return true.
+# Load a library as Python loads a module, with every symbol bound. If the library has a function
+# `go`, that must return true.
 LOAD = """
 import ctypes, sys
 library = ctypes.CDLL(sys.argv[1])
@@ -67,7 +68,7 @@ def version_need(removed):
 
 
 def version_lost(symbol="answer", version="SIBLING_1"):
-    """The wheel's copy of the sibling is not the one that it was linked against."""
+    """Ship a different build of the sibling library from the one that was linked."""
     linked = versioned_library("libsibling.so", "SIBLING_1")
     shipped = versioned_library("libsibling.so", version, symbol)
     return {"libsibling.so": shipped} | alone(CALLS_ANSWER, linked, HERE)
@@ -85,7 +86,7 @@ def thread_local_of_sibling(size):
 
 
 def below_an_rpath(own_path):
-    """The top library has an RPATH that reaches all. A RUNPATH in the middle one shuts it out."""
+    """Chain three libraries under the top one's RPATH. A RUNPATH in the middle one disables it."""
     end = gcc_library("libend.so")
     middle = gcc_library("libmid.so", CALLS_ANSWER, end, *own_path)
     top = alone("", middle, "-Wl,--disable-new-dtags,-rpath,$ORIGIN/lib")
@@ -97,7 +98,7 @@ def opening(*flags):
 
 
 def last_segment_changed(shift=0, align=1 << 12):
-    """What `strip` has done to libraries that patchelf had changed."""
+    """Damage a library in the way that `strip` does after patchelf has changed it."""
     data = bytearray(gcc_library("libk.so", "int n = 1; int go(void) { return n; }").read_bytes())
     (start,), (count,) = struct.unpack_from("<Q", data, 32), struct.unpack_from("<H", data, 56)
     last = max(
@@ -112,7 +113,7 @@ def last_segment_changed(shift=0, align=1 << 12):
     return {"libk.so": bytes(data)}
 
 
-# The faulty files, the sound ones, the rule, and what the loader says.
+# For each case: the faulty files, the working files, the rule, and the loader's message.
 TWINS = {
     "c-function": (
         lambda: alone(CALLS_ANSWER, "-lc"),
@@ -270,7 +271,7 @@ def from_pypi(requirement, soname):
         ("cuda_runtime", "nvidia-cuda-runtime-cu12>=12.4", None),
     ],
 )
-def test_nvidias_libraries_at_the_lowest_versions_that_a_wheel_admits(
+def test_nvidias_libraries_at_the_lowest_versions_that_a_wheel_allows(
     tmp_path, library, requires, words
 ):
     package, soname, function = {

@@ -114,7 +114,7 @@ def test_record_with_another_hash_or_a_wrong_size(gate, tmp_path):
         ("pkg.zip", bytes, "NAME-VERSION"),
     ],
 )
-def test_what_is_no_wheel_is_refused(tmp_path, name, change, words):
+def test_a_file_that_is_not_a_wheel_is_refused(tmp_path, name, change, words):
     wheel = pack(tmp_path, MODULE)
     path = wheel.with_name(name or wheel.name)
     path.write_bytes(change(wheel.read_bytes()))

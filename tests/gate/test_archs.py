@@ -86,7 +86,7 @@ def test_a_partial_gpu_that_nobody_asked_for_is_a_warning(gate):
         ("compute_80", "compute_80", None),
     ],
 )
-def test_archs_demand_exactly_their_code(gate, held, demanded, words):
+def test_archs_require_exactly_their_code(gate, held, demanded, words):
     report = gate(lib(cuda_library(held)), archs=demanded)
     assert words in only(report, "arch-missing").message if words else report.ok
 
@@ -106,7 +106,7 @@ def test_a_specialisation_warns_where_it_does_not_load(gate):
     assert gate(files, gpus="H100").findings == ()
 
 
-def test_kernel_less_units_count_neither_for_nor_against(gate):
+def test_files_without_kernels_do_not_count(gate):
     assert gate(lib(link(unit("80", None))), archs="8.0").gpus == {}
     report = gate(lib(link(unit("80", None), unit("90a"))), archs="8.0")
     assert "cannot run on A100" in only(report, "arch-missing").message
@@ -139,7 +139,7 @@ def test_builds_for_several_cuda_versions_are_alternatives_with_no_flag(gate, ol
     assert any("taken as alternatives" in each.message for each in report.findings) == recognised
 
 
-def test_siblings_that_one_module_links_are_no_alternatives(gate):
+def test_siblings_that_one_module_links_are_not_alternatives(gate):
     files = {"libk_cu12.so": cuda_library("80"), "libk_cu13.so": cuda_library(RELEASE)}
     both = gcc_library("m.so", PLAIN, *map(gcc_library, files), "-Wl,-rpath,$ORIGIN")
     assert gate(files | {"m.so": both}).gpus["9.0"] == "partial"
@@ -281,7 +281,7 @@ def test_cubins_and_requirements_set_a_floor(gate):
 
 
 def patched(library, offset, value):
-    """With a field changed in each of its PTX entries."""
+    """Return the library's bytes, with one field changed in each PTX entry."""
     data = bytearray(library.read_bytes())
     at = data.index(b"\x01\x00\x01\x01P\0\0\0")
     while at >= 0:
@@ -347,7 +347,7 @@ def test_the_waiver_that_a_failure_prints_accepts_it(gate):
 
 
 @given(st.lists(st.sampled_from(["native", "jit", "partial", "none"]), min_size=1))
-def test_a_whole_runs_only_if_all_of_its_parts_do(verdicts):
+def test_a_wheel_runs_only_if_all_of_its_parts_do(verdicts):
     runs = {"native", "jit"}
     assert (combine(verdicts) in runs) == (set(verdicts) <= runs)
     assert (combine(verdicts) == "native") == (set(verdicts) == {"native"})

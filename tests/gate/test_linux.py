@@ -65,7 +65,7 @@ def test_a_requirement_supplies_a_library_that_the_runpath_reaches(
     assert severities == ([severity] if severity else [])
 
 
-def test_a_plug_in_may_need_the_site_and_a_recipe_may_leave_a_library_out(gate):
+def test_a_plug_in_may_need_a_system_library_and_a_recipe_may_leave_a_library_out(gate):
     plug_in = needing("libmpi.so.40")
     assert only(gate(plug_in), UNRESOLVED)
     assert only(gate(plug_in | needing(name="libcore.so")), UNRESOLVED, "warning")
@@ -81,7 +81,7 @@ def test_a_package_may_load_its_requirements_libraries_by_hand(gate):
     assert gate(needing("librmm.so", "liblogger.so"), requires=["librmm-cu13"]).ok
 
 
-def test_a_library_that_a_requirement_might_bring_is_unchecked_unless_the_wheel_is_ours(gate):
+def test_a_library_that_a_requirement_might_bring_is_an_error_only_with_a_recipe(gate):
     for needed in ("libcublas.so.12", "libfoo.so.1"):
         report = gate(needing(needed), requires=["libraft-cu12"])
         assert "unchecked" in only(report, UNRESOLVED, "warning").message

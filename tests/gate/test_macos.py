@@ -50,7 +50,7 @@ def test_an_rpath_that_leads_nowhere(gate):
     assert with_rpath("extension").findings == ()
 
 
-def test_the_ios_version_of_a_catalyst_library_is_no_macos_version(gate):
+def test_the_ios_version_of_a_catalyst_library_is_not_a_macos_version(gate):
     data = zig_library("libk.dylib", "x86_64-macos.14.0").read_bytes()
     for_macos, for_catalyst = (b"\x32\0\0\0\x20\0\0\0" + system for system in (b"\1", b"\6"))
     tag = "py3-none-macosx_11_0_x86_64"

@@ -32,7 +32,7 @@ def test_recipes_and_the_manual_know_every_rule():
         ("build", {"build": "2026122501_cpu_linux"}, {"build": "2026122401_cpu_linux"}),
     ],
 )
-def test_the_stamp_is_the_editions_or_with_none_any_date(tmp_path, stamp, good, bad):
+def test_the_stamp_must_have_the_release_date_if_that_is_known(tmp_path, stamp, good, bad):
     job = job_for(stamp=stamp)
     dated, undated = expectation_for(job, ReleaseDate("20261225", 1)), expectation_for(job)
     assert verify_wheel(pack(tmp_path, {}, **good), dated).ok
@@ -41,7 +41,7 @@ def test_the_stamp_is_the_editions_or_with_none_any_date(tmp_path, stamp, good, 
     assert "missing" in only(verify_wheel(pack(tmp_path, {}), undated), "version").message
 
 
-def test_the_base_version_is_the_recipes(cpu):
+def test_the_base_version_must_match_the_recipe(cpu):
     assert only(cpu({}, {"version": "2.0"}), "version")
     assert cpu({}, {"version": "1.0.0"}).ok
 
@@ -86,7 +86,7 @@ def test_a_known_feature_is_on_or_off(cpu, feature, library):
         ({"symbol": "answ"}, False),
     ],
 )
-def test_a_feature_of_ones_own(cpu, evidence, proves):
+def test_a_feature_that_the_recipe_defines(cpu, evidence, proves):
     files = {"pkg/libk.so": gcc_library("libk.so", PLAIN, gcc_library("libz.so.1"))}
     keys = {"expect": {"features": {"mine": "on"}, "evidence": {"mine": evidence}}}
     assert cpu(files, keys, requires=["num-py", "onnx; extra == 'export'"]).ok == proves

@@ -76,7 +76,7 @@ def test_an_earlier_pythons_module_beside_the_right_one(gate):
     assert only(gate(files, tag=tag, keys={}, flavor="linux-cpu"), "tag")
 
 
-def test_a_wheel_must_be_its_jobs(gate):
+def test_a_wheel_must_match_its_job(gate):
     keys = {"python": "3.11"}
     assert only(gate({}, keys=keys, flavor="linux-cpu", tag="cp312-cp312-linux_x86_64"), "tag")
     assert only(gate({}, keys=keys, flavor="macos"), "tag")
