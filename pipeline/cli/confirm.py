@@ -1,4 +1,4 @@
-"""Asking before a change that others will see."""
+"""Ask the user before making a change that other people will see."""
 
 import argparse
 import sys
@@ -7,18 +7,26 @@ from pipeline.errors import ReleaseError
 
 
 def add_confirmation(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--dry-run", action="store_true", help="show the plan and change nothing")
-    parser.add_argument("-y", "--yes", action="store_true", help="do not ask first")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="show what would happen, and change nothing"
+    )
+    add_yes(parser)
+
+
+def add_yes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask for confirmation")
 
 
 def confirm(args: argparse.Namespace, question: str) -> None:
-    """Raises unless the answer is yes. It never waits where nobody can answer."""
+    """Raise ReleaseError unless the user answers yes. Without a terminal, raise at once."""
     if args.yes:
         return
     if not sys.stdin or not sys.stdin.isatty():
         raise ReleaseError(
-            f"there is no terminal to ask: {question}", "give -y to go ahead, or --dry-run"
+            f"cannot ask for confirmation without a terminal: {question}",
+            "give -y to continue, or --dry-run to see what would happen",
         )
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+    answer = sys.stdin.readline().strip().lower()
+    if answer not in ("y", "yes"):
         raise ReleaseError("stopped; nothing was changed")

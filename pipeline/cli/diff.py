@@ -1,6 +1,7 @@
-"""Show what changed between two wheels or releases: GPUs, archs, floors, features, size.
+"""Show what changed between two wheels or releases: GPUs, archs, minimum versions, features, size.
 
-Each side is a wheel, a release's folder or its manifest.json; with --from, it may be a tag.
+OLD and NEW can each be a wheel, a release's folder or a release's manifest.json. With --from, they
+can also be tags.
 
 examples:
   pipeline diff old/x-1.0-py3-none-linux_x86_64.whl dist/x-1.1-py3-none-linux_x86_64.whl
@@ -16,26 +17,32 @@ from pipeline.cli.store_options import open_existing
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("old", metavar="OLD", help="the earlier wheel or release")
-    parser.add_argument("new", metavar="NEW", help="the later one")
+    parser.add_argument("new", metavar="NEW", help="the later wheel or release")
     parser.add_argument(
         "--from",
         dest="store",
         metavar="DEST",
-        help="the folder or github[:OWNER/REPO] with the tags",
+        help="where to look up tags: a folder, github or github:OWNER/REPO",
     )
-    parser.add_argument("--check", action="store_true", help="exit 1 if a GPU or a feature is lost")
+    parser.add_argument(
+        "--check", action="store_true", help="exit with 1 if NEW loses a GPU or a feature"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.release.diff import change_lines
-    from pipeline.release.diff_inputs import compare_sides, read_side
+    from pipeline.release.changes import change_lines
+    from pipeline.release.diff import diff
 
-    releases = open_existing(args.store).releases() if args.store else None
-    changes = compare_sides(read_side(args.old, releases), read_side(args.new, releases))
-    loss = any(change.loss for change in changes)
+    store = open_existing(args.store) if args.store else None
+    result = diff(args.old, args.new, store)
+
     if args.json:
-        listed = [change.model_dump() for change in changes]
-        output.print_json({"old": args.old, "new": args.new, "loss": loss, "changes": listed})
+        changes = [change.model_dump() for change in result.changes]
+        output.print_json(
+            {"old": args.old, "new": args.new, "loss": result.has_loss, "changes": changes}
+        )
+    elif result.changes:
+        print("\n".join(change_lines(result.changes)))
     else:
-        print("\n".join(change_lines(changes)) or "no change in GPUs, floors, features or size")
-    return int(args.check and loss)
+        print("no change in GPUs, minimum versions, features or size")
+    return 1 if args.check and result.has_loss else 0

@@ -1,6 +1,7 @@
-"""Start a recipe's release workflow on GitHub, and follow it to its end.
+"""Start a recipe's release workflow on GitHub, and follow the run until it ends.
 
-It builds what is pushed, not what is in this folder. Ctrl-C stops following, not the run.
+The workflow builds what you have pushed, not what is in this folder. Ctrl-C stops following the
+run, but does not cancel it.
 
 examples:
   pipeline dispatch matrix/demo.yml
@@ -9,76 +10,79 @@ examples:
 """
 
 import argparse
+from functools import partial
 
 from pipeline.cli import options, output
-from pipeline.cli.confirm import confirm
-from pipeline.errors import ReleaseError, UsageError
-
-_SWITCHES = {
-    "dry-run": "the run builds and checks, and publishes nothing",
-    "prerelease": "publish a prerelease",
-    "accept-loss": "publish even if a GPU or a feature is lost",
-    "index-only": "build nothing, and deploy the index again, as after a yank",
-}
+from pipeline.cli.confirm import add_yes, confirm
+from pipeline.errors import UsageError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
     options.add_recipe(parser)
-    add("--to", metavar="DEST", default="github", help="github:OWNER/REPO (this clone's origin)")
-    add("--ref", metavar="REF", help="the branch or tag to build (the default branch)")
-    add("--flavor", metavar="F", action="append", default=[], help="only this flavor; repeatable")
-    add("--build", metavar="N", type=int, help="the release's number that day (the next free one)")
-    for name, text in _SWITCHES.items():
-        add(f"--{name}", action="store_true", help=text)
-    add("--no-follow", action="store_true", help="print the run's address and leave")
-    add("-y", "--yes", action="store_true", help="do not ask first")
+    parser.add_argument(
+        "--to",
+        metavar="DEST",
+        default="github",
+        help="the repository, as github:OWNER/REPO (default: this clone's origin)",
+    )
+    parser.add_argument(
+        "--ref", metavar="REF", help="the branch or tag to build (default: the default branch)"
+    )
+    parser.add_argument(
+        "--flavor",
+        metavar="F",
+        action="append",
+        default=[],
+        help="build only this flavor; can be repeated",
+    )
+    parser.add_argument(
+        "--build",
+        metavar="N",
+        type=int,
+        help="the release's build number on that day (default: the next free number)",
+    )
+    for flag, text in (
+        ("--dry-run", "make the workflow build and check the wheels, but publish nothing"),
+        ("--prerelease", "publish a prerelease"),
+        ("--accept-loss", "publish even if the new wheels lose a GPU or a feature"),
+        ("--index-only", "build nothing, and deploy the index again, for example after a yank"),
+        ("--no-follow", "print the run's URL and exit without waiting"),
+    ):
+        parser.add_argument(flag, action="store_true", help=text)
+    add_yes(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from pipeline.plan.jobs import make_plan
-    from pipeline.plan.release_date import ReleaseDate, today
     from pipeline.plan.select import select
     from pipeline.recipe.load import load_recipe
+    from pipeline.release.dispatch import DispatchOptions, dispatch
     from pipeline.release.stores.destination import names_github
-    from pipeline.release.stores.github.address import find_address
-    from pipeline.release.stores.github.client import Client
-    from pipeline.release.stores.github.dispatch import follow, start
 
     if not names_github(args.to):
-        raise UsageError(f"{args.to} runs no workflows", "give --to github:OWNER/REPO")
-    plan, progress = (
-        select(make_plan(load_recipe(options.recipe_path(args))), args.flavor),
-        output.Stderr(),
+        raise UsageError(
+            f"{args.to} is not a GitHub repository, so it cannot run a workflow",
+            "pass --to github:OWNER/REPO",
+        )
+    plan = make_plan(load_recipe(options.recipe_path(args)))
+    dispatch_options = DispatchOptions(
+        plan=select(plan, args.flavor),
+        destination=args.to,
+        ref=args.ref,
+        flavors=tuple(args.flavor),
+        build=args.build,
+        dry_run=args.dry_run,
+        prerelease=args.prerelease,
+        accept_loss=args.accept_loss,
+        index_only=args.index_only,
+        follow=not args.no_follow,
     )
-    inputs = {name: "true" for name in _SWITCHES if getattr(args, name.replace("-", "_"))}
-    if args.flavor:
-        inputs["flavors"] = " ".join(args.flavor)
-    if args.build is not None:
-        inputs["build"] = str(ReleaseDate(today(), args.build).build)
-    address = find_address(args.to, plan.file.root)
-    if not address.token:
-        raise ReleaseError(
-            f"there is no token for {address.slug}", "set GH_TOKEN, or run gh auth login"
-        )
-    client, workflow = Client(address, progress), f"{plan.recipe.name}.yml"
-    ref = args.ref or client.call("repos.get")["default_branch"]
-    given = "".join(f", {name}={value}" for name, value in inputs.items())
-    if not args.dry_run:
-        confirm(args, f"Run {workflow} on {ref} of {address.slug}{given}?")
-    started = start(client, workflow, ref, inputs)
-    progress.step(f"started {started.url}")
-    ended = started if args.no_follow else follow(client, started, progress)
-    if not args.no_follow and ended.conclusion != "success":
-        jobs = f", in {', '.join(ended.failed)}" if ended.failed else ""
-        raise ReleaseError(
-            f"the run ended as {ended.conclusion}{jobs}",
-            f"read {ended.url}; its Re-run failed jobs goes on with the same release",
-        )
+    result = dispatch(dispatch_options, output.Stderr(), partial(confirm, args))
+
     if args.json:
         output.print_json(
-            {"ok": True, "run": ended.id, "url": ended.url, "conclusion": ended.conclusion}
+            {"ok": True, "run": result.id, "url": result.url, "conclusion": result.conclusion}
         )
     else:
-        print(f"{ended.conclusion or 'started'}: {ended.url}")
+        print(f"{result.conclusion or 'started'}: {result.url}")
     return 0

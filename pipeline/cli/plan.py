@@ -1,71 +1,94 @@
-"""Fix the date, number and commit of the next release, so that many machines can build it.
+"""Choose the date, build number and commit of the next release, so several machines can build it.
 
-It runs none of the project's code, changes nothing, and needs only a token that can read.
+This runs none of the project's code and changes nothing. A read-only token is enough.
 
 examples:
   pipeline plan matrix/demo.yml --to site
   pipeline plan matrix/demo.yml --to github --json
 """
 
+from __future__ import annotations
+
 import argparse
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pipeline.cli import options, output
 from pipeline.cli.store_options import open_store
 from pipeline.errors import UsageError
 
+if TYPE_CHECKING:
+    from pipeline.plan.job import Plan
+    from pipeline.release.resolve import Resolution
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_selection(parser)
     parser.add_argument(
-        "--to", metavar="DEST", help="the folder or github[:OWNER/REPO] whose releases count"
+        "--to",
+        metavar="DEST",
+        help="where the earlier releases are: a folder, github or github:OWNER/REPO",
     )
     options.add_out(parser)
     options.add_release_date(parser)
     parser.add_argument("--prerelease", action="store_true", help="plan a prerelease")
     parser.add_argument(
-        "--github-output", action="store_true", help="also append the answer to $GITHUB_OUTPUT"
+        "--github-output", action="store_true", help="also append the result to $GITHUB_OUTPUT"
     )
 
 
 def run(args: argparse.Namespace) -> int:
     from pipeline.plan.release_date import ReleaseDate, today
-    from pipeline.release.resolve import is_dirty, read_store_state, resolve
-    from pipeline.source.snapshot import describe_source
+    from pipeline.release.plan import PlanOptions, plan_release
 
     if args.github_output and not os.environ.get("GITHUB_OUTPUT"):
-        raise UsageError("GITHUB_OUTPUT is not set", "--github-output is for a workflow's steps")
-    plan, progress = options.selected_plan(args), output.Stderr()
+        raise UsageError(
+            "GITHUB_OUTPUT is not set", "use --github-output only in a step of a GitHub workflow"
+        )
+    plan = options.selected_plan(args)
+    # ReleaseDate checks both flags.
     date = ReleaseDate(args.date or today(), args.build or 0).date
     store = None if args.to is None else open_store(args.to, plan.file.root)
-    ignore = [args.out, store.folder] if store and store.folder else [args.out]
-    source = describe_source(plan, ignore, progress)
-    found = resolve(plan, source, read_store_state(store), date, args.build, args.prerelease)
-    answer = {
-        "date": date,
-        "build": found.release_date.build,
-        "commit": source.repository.commit if source.repository else None,
-        "source_commit": source.git.commit if source.git else None,
-        "dirty": is_dirty(source),
-        "changed": found.changed,
-        "published": found.published is not None,
-        "tag": found.published.manifest.tag if found.published else None,
-        "flavors": list(dict.fromkeys(job.flavor for job in plan.jobs)),
-        "jobs": [job.id for job in plan.jobs],
-    }
+    plan_options = PlanOptions(plan, store, args.out, date, args.build, args.prerelease)
+    resolution = plan_release(plan_options, output.Stderr())
+
+    fields = _to_json(plan, resolution)
     if args.github_output:
         with Path(os.environ["GITHUB_OUTPUT"]).open("a", encoding="utf-8") as stream:
-            stream.writelines(f"{name}={_word(value)}\n" for name, value in answer.items())
+            for name, value in fields.items():
+                stream.write(f"{name}={_to_text(value)}\n")
     if args.json:
-        output.print_json(answer)
+        output.print_json(fields)
     else:
-        for name, value in answer.items():
-            print(f"{name:14} {_word(value) or 'none'}")
+        for name, value in fields.items():
+            print(f"{name:14} {_to_text(value) or 'none'}")
     return 0
 
 
-def _word(value: object) -> str:
+def _to_json(plan: Plan, resolution: Resolution) -> dict[str, object]:
+    from pipeline.release.resolve import is_dirty
+
+    source, published = resolution.source, resolution.published
+    return {
+        "date": resolution.release_date.date,
+        "build": resolution.release_date.build,
+        "commit": source.repository.commit if source.repository else None,
+        "source_commit": source.git.commit if source.git else None,
+        "dirty": is_dirty(source),
+        "changed": resolution.changed,
+        "published": published is not None,
+        "tag": published.manifest.tag if published else None,
+        "flavors": list(dict.fromkeys(job.flavor for job in plan.jobs)),
+        "jobs": [job.id for job in plan.jobs],
+    }
+
+
+def _to_text(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
     if isinstance(value, list):
         return " ".join(value)
-    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return str(value)

@@ -1,4 +1,4 @@
-"""What the commands that look after published releases share."""
+"""Open the store of releases that a command's `--to` or `--from` flag names."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ def add_store(parser: argparse.ArgumentParser) -> None:
 
 
 def recipe_and_store(args: argparse.Namespace) -> tuple[Recipe, Store]:
+    """Load the recipe and open the store, for a command that called `add_store`."""
     from pipeline.recipe.load import load_recipe
 
     file = load_recipe(recipe_path(args))
@@ -33,7 +34,7 @@ def recipe_and_store(args: argparse.Namespace) -> tuple[Recipe, Store]:
 
 
 def open_store(name: str, root: Path = Path(), index_url: str | None = None) -> Store:
-    """Open the store that `--to` names. A folder store keeps its own site up to date."""
+    """Open the store that `--to` names. A folder store also keeps its site up to date."""
     from pipeline.release.stores import destination
     from pipeline.site.write import switching_site
 
@@ -41,7 +42,7 @@ def open_store(name: str, root: Path = Path(), index_url: str | None = None) -> 
 
 
 def open_existing(name: str, root: Path = Path(), index_url: str | None = None) -> Store:
-    """Open the store that `--from` names."""
+    """Open the store that `--from` names. A folder must already hold releases."""
     from pipeline.release.stores.destination import require_releases
 
     store = open_store(name, root, index_url)
@@ -49,7 +50,8 @@ def open_existing(name: str, root: Path = Path(), index_url: str | None = None) 
     return store
 
 
-def remind_of_index(args: argparse.Namespace, recipe: Recipe, store: Store) -> None:
-    """A folder's index has already followed; GitHub's is deployed by the workflow."""
+def remind_to_deploy_index(args: argparse.Namespace, recipe: Recipe, store: Store) -> None:
+    """Say how to update the index on GitHub Pages. A folder store updates its index itself."""
     if not store.folder and recipe.release.pages:
-        Stderr().step(f"the index follows with: pipeline dispatch {recipe_path(args)} --index-only")
+        command = f"pipeline dispatch {recipe_path(args)} --index-only"
+        Stderr().step(f"to update the index, run: {command}")

@@ -1,6 +1,6 @@
-"""Yank a release's wheels (PEP 592): installers pass them over unless they are pinned exactly.
+"""Yank a release's wheels (PEP 592). Installers skip a yanked wheel unless it is pinned exactly.
 
-No file changes, so lock files keep working.
+The published files do not change, so lock files keep working.
 
 examples:
   pipeline yank matrix/demo.yml demo-20260614 --from github --reason "wrong results on B200"
@@ -9,58 +9,68 @@ examples:
 """
 
 import argparse
+from functools import partial
 
 from pipeline.cli import output
 from pipeline.cli.confirm import add_confirmation, confirm
-from pipeline.cli.store_options import add_store, recipe_and_store, remind_of_index
+from pipeline.cli.store_options import add_store, recipe_and_store, remind_to_deploy_index
 from pipeline.errors import UsageError
 
-MAX_REASON = 500
+_MAX_REASON_LENGTH = 500
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_store(parser)
-    parser.add_argument("tag", metavar="TAG", help="the release")
+    parser.add_argument("tag", metavar="TAG", help="the release's tag")
     parser.add_argument(
         "--wheel",
         metavar="PATTERN",
         action="append",
         default=[],
-        help="only the wheels of this job, or with such a file name; repeatable",
+        help="select only the wheels of this job, or those whose file name matches this pattern; "
+        "can be repeated",
     )
-    how = parser.add_mutually_exclusive_group()
-    how.add_argument("--reason", metavar="TEXT", default="", help="what installers tell users")
-    how.add_argument("--undo", action="store_true", help="take the yank back")
+    reason_or_undo = parser.add_mutually_exclusive_group()
+    reason_or_undo.add_argument(
+        "--reason", metavar="TEXT", default="", help="the reason that installers show to users"
+    )
+    reason_or_undo.add_argument("--undo", action="store_true", help="restore yanked wheels")
     add_confirmation(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipeline.release.manifest import find_release
-    from pipeline.release.yank import chosen_wheels, rightful_latest
+    from pipeline.release.yank import YankOptions, yank
 
-    reason = " ".join(args.reason.encode(errors="replace").decode().split())
-    if len(reason) > MAX_REASON:
-        raise UsageError(f"the reason is over {MAX_REASON} characters", "link to the rest")
+    reason = _parse_reason(args.reason)
     recipe, store = recipe_and_store(args)
-    ours = [each for each in store.releases() if each.manifest.recipe == recipe.name]
-    release = find_release(ours, args.tag)
-    wheels = chosen_wheels(release, args.wheel)
-    yanked = {file: why for file, why in release.yanked.items() if file not in wheels}
-    if not args.undo:
-        yanked |= {file: reason or release.yanked.get(file, "") for file in wheels}
-    verb = "restore" if args.undo else "yank"
-    output.Stderr().step("\n  ".join([f"to {verb} in {args.tag}:", *wheels]))
+    yank_options = YankOptions(
+        recipe=recipe,
+        store=store,
+        tag=args.tag,
+        patterns=tuple(args.wheel),
+        reason=reason,
+        undo=args.undo,
+        dry_run=args.dry_run,
+    )
+    result = yank(yank_options, output.Stderr(), partial(confirm, args))
+
     if not args.dry_run:
-        confirm(args, f"{verb.capitalize()} them?")
-        store.set_yanked(args.tag, yanked)
-        changed = release.model_copy(update={"yanked": yanked})
-        latest = rightful_latest([changed if each is release else each for each in ours])
-        if recipe.release.latest and latest:
-            store.set_latest(latest.manifest.tag)
-        remind_of_index(args, recipe, store)
+        remind_to_deploy_index(args, recipe, store)
     if args.json:
-        output.print_json({"tag": args.tag, "dry_run": args.dry_run, "yanked": yanked})
+        output.print_json({"tag": args.tag, "dry_run": args.dry_run, "yanked": result.yanked})
     else:
-        count = f"{len(yanked)} of {len(release.manifest.wheels)} wheels"
-        print(f"{args.tag} {'would have' if args.dry_run else 'has'} {count} yanked")
+        verb = "would have" if args.dry_run else "has"
+        print(f"{args.tag} {verb} {len(result.yanked)} of {result.wheel_count} wheels yanked")
     return 0
+
+
+def _parse_reason(text: str) -> str:
+    """Return the reason as one line of valid UTF-8."""
+    valid_text = text.encode(errors="replace").decode()
+    reason = " ".join(valid_text.split())
+    if len(reason) > _MAX_REASON_LENGTH:
+        raise UsageError(
+            f"the reason is over {_MAX_REASON_LENGTH} characters",
+            "shorten it, and add a link to the details",
+        )
+    return reason

@@ -1,1 +1,1 @@
-"""Provenance, the release transaction, its stores and the index."""
+"""Check built wheels and publish them as a release. Start reading at `publish.release`."""

@@ -1,4 +1,8 @@
-"""A site's list of its releases: `releases.json`, and further parts if that would be too large."""
+"""Write and read a site's list of releases.
+
+The list is `releases.json`. If that file would be too large, older releases go into further files,
+which are called parts.
+"""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -10,60 +14,72 @@ from pipeline.errors import UsageError
 from pipeline.release.manifest import CATALOG, MAX_DOCUMENT, Document, Release
 
 PART_PATTERN = f"releases-{'[0-9a-f]' * 16}.json"
-_MOST_PARTS = 64
+"""A glob pattern for the parts' file names."""
+_PartName = Annotated[str, Field(pattern=r"^releases-[0-9a-f]{16}\.json$")]
+_MAX_PARTS = 64
 
 
 class Catalog(Document):
     schema_: Literal[1] = Field(default=1, alias="schema")
     releases: tuple[Release, ...]
-    """Newest first."""
+    """The releases, newest first."""
 
 
-class _FirstPart(Catalog):
-    older: tuple[Annotated[str, Field(pattern=r"^releases-[0-9a-f]{16}\.json$")], ...] = Field(
-        default=(), max_length=_MOST_PARTS
-    )
-    """The files beside this one that hold the earlier releases, newest first."""
+class _CatalogWithParts(Catalog):
+    older: tuple[_PartName, ...] = Field(default=(), max_length=_MAX_PARTS)
+    """The names of the parts that hold the older releases, newest first."""
 
 
 def catalog_files(releases: Sequence[Release]) -> dict[str, bytes]:
-    """By name, with `releases.json` last. A part is named by its content, so it never changes."""
-    whole = Catalog(releases=tuple(releases)).encode()
-    if len(whole) <= MAX_DOCUMENT:
-        return {CATALOG: whole}
-    newest, *groups = _groups(releases)
-    files = {}
-    for group in groups:
+    """Return the catalog's files by name, with `releases.json` last.
+
+    A part's name is a hash of its content, so a part never changes.
+    """
+    single_file = Catalog(releases=tuple(releases)).encode()
+    if len(single_file) <= MAX_DOCUMENT:
+        return {CATALOG: single_file}
+
+    newest_group, *older_groups = _split_by_size(releases)
+    parts = {}
+    for group in older_groups:
         data = Catalog(releases=group).encode()
-        files[f"releases-{hashlib.sha256(data).hexdigest()[:16]}.json"] = data
-    return files | {CATALOG: _FirstPart(releases=newest, older=tuple(files)).encode()}
+        digest = hashlib.sha256(data).hexdigest()
+        parts[f"releases-{digest[:16]}.json"] = data
+    catalog = _CatalogWithParts(releases=newest_group, older=tuple(parts))
+    return parts | {CATALOG: catalog.encode()}
 
 
-def _groups(releases: Sequence[Release]) -> list[tuple[Release, ...]]:
-    """Filled from the oldest on, so that a new release leaves the earlier parts as they are."""
+def _split_by_size(releases: Sequence[Release]) -> list[tuple[Release, ...]]:
+    """Split the releases into groups that each fit in a file. The order stays newest first."""
     groups: list[list[Release]] = [[]]
-    size = 0
+    group_size = 0
+    # Start with the oldest release, so that adding a release does not change the older parts.
     for release in reversed(releases):
-        own_size = len(Catalog(releases=(release,)).encode())
-        if size + own_size > MAX_DOCUMENT // 2 and size:
+        release_size = len(Catalog(releases=(release,)).encode())
+        if group_size > 0 and group_size + release_size > MAX_DOCUMENT // 2:
             groups.append([])
-            size = 0
+            group_size = 0
         groups[-1].append(release)
-        size += own_size
+        group_size += release_size
     return [tuple(reversed(group)) for group in reversed(groups)]
 
 
 def read_catalog(root: str, read: Callable[[str], bytes | None]) -> list[Release] | None:
-    """`root` ends in `/`, and `read` gives None for a file that is not there. So does this."""
+    """Return a site's releases, or None if the site has no catalog.
+
+    `root` is the site's path or URL, and ends in `/`. `read` returns None for a missing file.
+    """
     data = read(root + CATALOG)
     if data is None:
         return None
-    first = _FirstPart.parse(data, root + CATALOG)
-    releases = list(first.releases)
-    for name in first.older:
+    catalog = _CatalogWithParts.parse(data, root + CATALOG)
+    releases = list(catalog.releases)
+    for name in catalog.older:
         data = read(root + name)
         if data is None:
-            message = f"{root}{name} is not there, and {CATALOG} names it"
-            raise UsageError(message, "try again, since the site may just have changed")
+            raise UsageError(
+                f"{CATALOG} lists {root}{name}, but that file is not there",
+                "try again; the site may have been updated just now",
+            )
         releases += Catalog.parse(data, root + name).releases
     return releases

@@ -1,7 +1,7 @@
-"""From built wheels to every file of their release."""
+"""Make all the files of a release from its built wheels."""
 
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,55 +13,79 @@ from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import make_plan
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.record import WheelRecord
-from pipeline.release import manifest as names
-from pipeline.release.diff import compare_sets, current_wheels
-from pipeline.release.manifest import Manifest, Release, Wheel
-from pipeline.release.preflight import Wheels, tests_not_run
-from pipeline.release.provenance import statement
+from pipeline.release import signing
+from pipeline.release.built_wheels import Wheels, tests_not_run
+from pipeline.release.manifest import (
+    ATTESTATION,
+    MANIFEST,
+    METADATA_SUFFIX,
+    NOTES,
+    PROVENANCE,
+    SBOM_SUFFIX,
+    SIGNATURE,
+    SUMS,
+    Manifest,
+    Wheel,
+    read_document,
+    sums_text,
+)
+from pipeline.release.provenance import make_provenance
 from pipeline.release.resolve import is_dirty, source_key
-from pipeline.release.sbom import sbom
-from pipeline.release.signing import sign, signed_payload, subjects
-from pipeline.release.stores.store import Asset, Contents, identity
+from pipeline.release.sbom import make_sbom
+from pipeline.release.stores.store import Asset, Contents, release_identity
 
 
 def read_metadata(wheels: Wheels) -> dict[str, Asset]:
-    """Each wheel's METADATA as a file of its own (PEP 658), by the wheel's name."""
-    found = {}
+    """Return each wheel's METADATA as a separate file (PEP 658), by the wheel's file name."""
+    metadata = {}
     for path in wheels:
         with zipfile.ZipFile(path) as archive:
-            member = next(
-                name
-                for name in archive.namelist()
-                if name.count("/") == 1 and name.endswith(".dist-info/METADATA")
-            )
+            member = next(filter(_is_metadata, archive.namelist()))
             data = archive.read(member)
-        found[path.name] = Asset.document(path.name + names.METADATA_SUFFIX, data)
-    return found
+        metadata[path.name] = Asset.document(path.name + METADATA_SUFFIX, data)
+    return metadata
 
 
-def first_manifest(plan: Plan, wheels: Wheels, metadata: Mapping[str, Asset]) -> Manifest:
-    """What the wheels alone decide."""
+def _is_metadata(member: str) -> bool:
+    return member.count("/") == 1 and member.endswith(".dist-info/METADATA")
+
+
+def make_manifest(
+    plan: Plan,
+    wheels: Wheels,
+    metadata: Mapping[str, Asset],
+    prerelease: bool,
+    key: EllipticCurvePrivateKey | None,
+) -> Manifest:
+    """Make the manifest, without the changes since the previous release."""
+    recipe = plan.recipe
     jobs = {job.id: job for job in plan.jobs}
-    records = sorted(wheels.values(), key=lambda each: (list(jobs).index(each.job), each.file))
-    first, recipe = records[0], plan.recipe
+    job_order = list(jobs)
+    records = sorted(wheels.values(), key=lambda record: (job_order.index(record.job), record.file))
+    entries = [_wheel_entry(jobs[record.job], record, metadata[record.file]) for record in records]
+
+    first = records[0]
     release_date = ReleaseDate(first.date, first.build)
     repository = first.source.repository
+    all_jobs = make_plan(plan.file).jobs
     return Manifest(
         recipe=recipe.name,
         recipe_sha256=plan.file.sha256,
         tag=recipe.release.tag_for(recipe.name, Version(first.version).public, str(release_date)),
         date=release_date.date,
         build=release_date.build,
+        prerelease=prerelease,
         commit=repository.commit if repository else None,
         dirty=is_dirty(first.source),
         source=first.source,
-        wheels=tuple(_wheel(jobs[each.job], each, metadata[each.file]) for each in records),
-        omitted=tuple(job.id for job in make_plan(plan.file).jobs if job.id not in jobs),
+        wheels=tuple(entries),
+        omitted=tuple(job.id for job in all_jobs if job.id not in jobs),
+        public_key=signing.public_pem(key.public_key()) if key else None,
     )
 
 
-def _wheel(job: Job, record: WheelRecord, metadata: Asset) -> Wheel:
-    # The job knows its torch exactly (2.11.0), where the bytes show only the minor version.
+def _wheel_entry(job: Job, record: WheelRecord, metadata: Asset) -> Wheel:
+    # The record has the exact torch version (2.11.0). The wheel shows only the minor version.
     torch = Version(record.torch) if record.torch else None
     return Wheel(
         file=record.file,
@@ -83,63 +107,61 @@ def _wheel(job: Job, record: WheelRecord, metadata: Asset) -> Wheel:
     )
 
 
-def with_changes(manifest: Manifest, earlier: Sequence[Release]) -> Manifest:
-    """`earlier` is the releases that this one follows, newest first."""
-    if not earlier:
-        return manifest
-    changes = compare_sets(current_wheels(earlier), manifest.wheels, manifest.omitted)
-    return manifest.model_copy(
-        update={"previous": earlier[0].manifest.tag, "changes": tuple(changes)}
-    )
-
-
-def assemble(
+def make_contents(
     manifest: Manifest,
     wheels: Wheels,
     metadata: Mapping[str, Asset],
     notes: str,
     key: EllipticCurvePrivateKey | None,
 ) -> Contents:
-    """The provenance covers every file before it, and SHA256SUMS covers all."""
+    """Make the release's files.
+
+    The provenance covers every file that is added before it. SHA256SUMS covers all the others.
+    """
     paths = {path.name: path for path in wheels}
     records = [wheels[paths[wheel.file]] for wheel in manifest.wheels]
+
     assets = [
-        *(Asset(each.file, each.size, each.sha256, paths[each.file]) for each in records),
-        *(metadata[each.file] for each in records),
-        *(Asset.document(each.file + names.SBOM_SUFFIX, sbom(each)) for each in records),
-        Asset.document(names.MANIFEST, manifest.encode()),
-        Asset.document(names.NOTES, notes.encode()),
+        Asset(record.file, record.size, record.sha256, paths[record.file]) for record in records
     ]
-    provenance = statement(manifest, records, assets)
-    assets.append(Asset.document(names.PROVENANCE, provenance))
+    assets += [metadata[record.file] for record in records]
+    assets += [Asset.document(record.file + SBOM_SUFFIX, make_sbom(record)) for record in records]
+    assets.append(Asset.document(MANIFEST, manifest.encode()))
+    assets.append(Asset.document(NOTES, notes.encode()))
+
+    provenance = make_provenance(manifest, records, assets)
+    assets.append(Asset.document(PROVENANCE, provenance))
     if key:
-        assets.append(Asset.document(names.SIGNATURE, sign(provenance, key)))
-    same = identity(manifest.recipe_sha256, source_key(manifest.source), manifest.prerelease)
-    return Contents(manifest, _with_sums(assets), notes, same)
+        assets.append(Asset.document(SIGNATURE, signing.sign(provenance, key)))
+
+    source = source_key(manifest.source)
+    identity = release_identity(manifest.recipe_sha256, source, manifest.prerelease)
+    return Contents(manifest, _with_sums(assets), notes, identity)
 
 
 def with_attestation(contents: Contents, path: Path) -> Contents:
-    """Add the bundle that `actions/attest` made of the staged SHA256SUMS."""
-    bundle = names.read_document(path)
+    """Add the bundle that `actions/attest` made from the staged SHA256SUMS."""
+    bundle = read_document(path)
     try:
-        attested = subjects(signed_payload(bundle, None))
+        statement = signing.verify_bundle(bundle, key=None)
+        attested_digests = signing.statement_digests(statement)
     except ValueError as error:
         raise UsageError(
-            f"{path} is no attestation: {error}", "give the bundle-path of actions/attest"
+            f"{path} is not an attestation: {error}",
+            "pass the file that actions/attest names in its bundle-path output",
         ) from error
-    assets = [asset for asset in contents.assets if asset.name != names.SUMS]
+
+    assets = [asset for asset in contents.assets if asset.name != SUMS]
     for asset in assets:
-        if attested.get(asset.name) != asset.sha256:
+        if attested_digests.get(asset.name) != asset.sha256:
             raise ReleaseError(
                 f"{path} does not attest this release's {asset.name}",
-                "run --stage with the same flags, and attest its SHA256SUMS again",
+                "run the release with --stage and the same flags, and attest its SHA256SUMS again",
             )
-    return replace(
-        contents, assets=_with_sums([*assets, Asset.document(names.ATTESTATION, bundle)])
-    )
+    assets.append(Asset.document(ATTESTATION, bundle))
+    return replace(contents, assets=_with_sums(assets))
 
 
-def _with_sums(assets: Iterable[Asset]) -> tuple[Asset, ...]:
-    listed = tuple(assets)
-    sums = names.sums_text({asset.name: asset.sha256 for asset in listed})
-    return (*listed, Asset.document(names.SUMS, sums))
+def _with_sums(assets: Sequence[Asset]) -> tuple[Asset, ...]:
+    sums = sums_text({asset.name: asset.sha256 for asset in assets})
+    return (*assets, Asset.document(SUMS, sums))

@@ -1,5 +1,9 @@
-"""Gate each wheel again before its release. A build record comes from another machine."""
+"""Run the gate on each wheel again before its release.
 
+A build record may come from another machine, so a release does not rely on what the record says.
+"""
+
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,37 +18,50 @@ from pipeline.plan.jobs import labelled
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.progress import Progress
 from pipeline.record import WheelRecord
-from pipeline.release.preflight import Wheels
 
 
-def gate_again(plan: Plan, wheels: Wheels, progress: Progress) -> dict[Path, WheelRecord]:
-    """Return the records with all that the bytes or the recipe can tell taken from those."""
+def gate_again(
+    plan: Plan, wheels: Mapping[Path, WheelRecord], progress: Progress
+) -> dict[Path, WheelRecord]:
+    """Gate the wheels, and return their records, updated from the wheels and the recipe."""
+    noun = "wheel" if len(wheels) == 1 else "wheels"
+    progress.step(f"checking {len(wheels)} {noun} against the recipe")
     jobs = {job.id: job for job in plan.jobs}
-    progress.step(f"checking {len(wheels)} wheel{'s' * (len(wheels) != 1)} against the recipe")
     return {path: _gate(plan, jobs[record.job], path, record) for path, record in wheels.items()}
 
 
+def rebuild_fix(plan: Plan, job_id: str) -> str:
+    return f"build it again: pipeline build {plan.file.path} --job {job_id}"
+
+
+def changed_wheel_error(plan: Plan, path: Path, record: WheelRecord) -> ReleaseError:
+    message = f"{path} has changed since it passed the gate"
+    return ReleaseError(message, rebuild_fix(plan, record.job))
+
+
 def _gate(plan: Plan, job: Job, path: Path, record: WheelRecord) -> WheelRecord:
-    again = f"build it again: pipeline build {plan.file.path} --job {job.id}"
-    if job.torch == INSTALLED_TORCH and record.torch:
-        job = labelled(replace(job, torch=TorchVersion.parse(record.torch)))
+    fix = rebuild_fix(plan, job.id)
     if job.torch == INSTALLED_TORCH:
-        raise ReleaseError(f"the record of {path} names no torch", again)
+        if not record.torch:
+            raise ReleaseError(f"the build record of {path} has no torch version", fix)
+        job = labelled(replace(job, torch=TorchVersion.parse(record.torch)))
+
     expectation = expectation_for(job, ReleaseDate(record.date, record.build))
     report = verify_wheel(path, expectation)
-    # A probe runs the wheel's code, which a release never does. So there the record must serve.
+    # A probe runs the wheel's code, and a release never does that. Use the recorded results.
     features = record.compatibility.features
-    probed = {name: bool(features.get(name)) for name, _ in expectation.probes}
-    if probed:
-        report = with_probes(report, probed)
+    probe_results = {name: bool(features.get(name)) for name, _ in expectation.probes}
+    if probe_results:
+        report = with_probes(report, probe_results)
+
     if report.facts.sha256 != record.sha256:
-        raise ReleaseError(f"{path} has changed since it passed the gate", again)
+        raise changed_wheel_error(plan, path, record)
     if not report.ok:
-        raise ReleaseError(f"the gate refuses {render.terminal(report)}", again)
+        raise ReleaseError(f"the gate refuses {render.terminal(report)}", fix)
     for python in record.pythons:
         if not python.can_install(path.name):
             raise ReleaseError(
-                f"Python {python} cannot install {path}, though its record says so", again
+                f"Python {python} cannot install {path}, but the build record says that it can", fix
             )
     return record.model_copy(
         update={

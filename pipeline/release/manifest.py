@@ -1,6 +1,7 @@
-"""What a release says of itself, in `manifest.json`."""
+"""Define `manifest.json`, which describes a release, and name the release's other files."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
@@ -31,6 +32,7 @@ from pipeline.field_types import (
     WheelName,
     first_fault,
 )
+from pipeline.plan.release_date import ReleaseDate
 from pipeline.record import SourceRecord, WheelTest
 
 MANIFEST = "manifest.json"
@@ -44,12 +46,13 @@ METADATA_SUFFIX = ".metadata"
 SBOM_SUFFIX = ".cdx.json"
 
 MAX_DOCUMENT = 64 * 2**20
-"""The most bytes that are read of any file but a wheel."""
+"""The size limit, in bytes, for reading any file of a release except a wheel."""
 
 
 def read_document(path: Path) -> bytes:
     if path.stat().st_size > MAX_DOCUMENT:
-        raise UsageError(f"{path} is over {MAX_DOCUMENT // 2**20} MiB, so it is not a release's")
+        limit = f"{MAX_DOCUMENT // 2**20} MiB"
+        raise UsageError(f"{path} is over {limit}, which is too large for a release's document")
     return path.read_bytes()
 
 
@@ -58,18 +61,19 @@ def read_if_there(path: str | Path) -> bytes | None:
 
 
 class Document(BaseModel):
-    """Stored JSON. Keys that a later version adds are ignored."""
+    """A stored JSON document. Keys that a later version of pipeline adds are ignored."""
 
     model_config = ConfigDict(frozen=True, serialize_by_alias=True, validate_by_name=True)
 
     @classmethod
     def parse(cls, data: bytes | str, where: object) -> Self:
+        """Parse the document, or raise a UsageError that names it as `where`."""
         try:
             return cls.model_validate_json(data)
         except ValidationError as error:
             raise UsageError(
                 f"{where} cannot be read: {first_fault(error)}",
-                "restore it from a copy, or upgrade pipeline if a newer one wrote it",
+                "restore it from a copy, or upgrade pipeline if a newer version wrote it",
             ) from error
 
     @classmethod
@@ -87,9 +91,9 @@ class Wheel(Document):
     sha256: Sha256
     size: int = Field(gt=0)
     compatibility: InstanceOf[Compatibility] = Field(exclude=True)
-    """Where the wheel runs. In JSON, its keys stand beside the other keys of this entry."""
+    """Where the wheel runs. In JSON, its keys are merged into this entry."""
     distribution: Name
-    """Normalised."""
+    """The normalized name of the distribution."""
     version: VersionText
     job: str
     flavor: str
@@ -97,12 +101,12 @@ class Wheel(Document):
     channel: Name
     cuda: CudaText | None = None
     archs: ArchsText | None = None
-    """What the recipe promised."""
+    """The archs that the recipe asked for."""
     pythons: tuple[Python, ...] = ()
     metadata_sha256: Sha256
     tests: tuple[WheelTest, ...] = ()
     tests_not_run: tuple[str, ...] = ()
-    """`gpu-test`, where the recipe has one and no GPU ran it."""
+    """Contains `gpu-test` if the recipe has that test and it has not run on a GPU."""
 
     @model_validator(mode="before")
     @classmethod
@@ -116,18 +120,34 @@ class Wheel(Document):
         return {**serialize(self), **self.compatibility.to_json()}
 
 
+class ChangeKind(StrEnum):
+    WHEEL = "wheel"
+    """A job is new, dropped or left out."""
+    GPU = "gpu"
+    ARCH = "arch"
+    DRIVER = "driver"
+    GLIBC = "glibc"
+    FEATURE = "feature"
+    PYTHON = "python"
+    REQUIREMENT = "requirement"
+    SIZE = "size"
+
+
 class Change(Document):
-    """One way in which a wheel differs from the one before it."""
+    """One difference between a wheel and the wheel that it replaces."""
 
     subject: str
-    """The job, or the file."""
+    """The wheel's job or file name."""
     kind: str
-    """wheel, gpu, arch, driver, glibc, feature, python, requirement or size."""
+    """A ChangeKind. It is kept as text, so that a manifest with a newer kind still opens."""
     text: str
     loss: bool = False
+    """Whether users lose a GPU or a feature."""
 
 
 class Manifest(Document):
+    """The description of one release. It never changes after it is published."""
+
     schema_: Literal[1] = Field(default=1, alias="schema")
     recipe: str
     recipe_sha256: Sha256
@@ -136,40 +156,45 @@ class Manifest(Document):
     build: BuildNumber = 0
     prerelease: bool = False
     commit: Commit | None = None
-    """Of the recipe's repository; None when it is in none."""
+    """The commit of the recipe's repository. None if the recipe is not in a repository."""
     dirty: bool = False
     source: SourceRecord = SourceRecord()
     wheels: tuple[Wheel, ...] = Field(min_length=1)
     omitted: tuple[str, ...] = ()
     """The recipe's jobs that this release leaves out."""
     previous: str | None = None
+    """The tag of the release that `changes` compares with."""
     changes: tuple[Change, ...] = ()
     public_key: str | None = None
-    """PEM of the key that signed the provenance."""
+    """The public key for the provenance's signature, in PEM format."""
+
+    @property
+    def release_date(self) -> ReleaseDate:
+        return ReleaseDate(self.date, self.build)
 
     def index_path(self, wheel: Wheel) -> str:
-        """The wheel's index, from the site's root. Prereleases have theirs apart."""
+        """Return the path of the wheel's index in the site. Prereleases have separate indexes."""
         return f"pre/{wheel.channel}" if self.prerelease else wheel.channel
 
 
 class Release(Document):
-    """A published release: its manifest, which never changes, and what the store adds."""
+    """A published release: its manifest, and the facts that only the store knows."""
 
     manifest: Manifest
     urls: dict[str, str]
-    """By name, for every file. Quoted, and either absolute or from the site's root."""
+    """The quoted URL of each file, by name. It is absolute, or relative to the site's root."""
     page: str | None = None
-    """The release's own web page, where the store has one."""
+    """The URL of the release's web page, if the store has such pages."""
     yanked: dict[str, str] = {}
-    """By wheel file: the reason."""
+    """The reason for each yanked wheel, by file name."""
 
     @model_validator(mode="after")
-    def _has_every_address(self) -> Self:
+    def _check_urls(self) -> Self:
         for wheel in self.manifest.wheels:
             if not self.urls.get(wheel.file):
                 raise ValueError(f"{wheel.file} has no address")
         for url in self.urls.values():
-            urlsplit(url)
+            urlsplit(url)  # Raises ValueError for a malformed URL.
         return self
 
     @property
@@ -179,21 +204,22 @@ class Release(Document):
 
 
 def newest_first(releases: Iterable[Release]) -> list[Release]:
-    return sorted(
-        releases,
-        key=lambda each: (each.manifest.date, each.manifest.build, each.manifest.tag),
-        reverse=True,
-    )
+    def date_then_tag(release: Release) -> tuple[str, int, str]:
+        return release.manifest.date, release.manifest.build, release.manifest.tag
+
+    return sorted(releases, key=date_then_tag, reverse=True)
 
 
 def find_release(releases: Sequence[Release], tag: str) -> Release:
+    """Return the release with this tag, or raise a UsageError that suggests a recent tag."""
     for release in releases:
         if release.manifest.tag == tag:
             return release
-    tags = [release.manifest.tag for release in releases[:20]]
-    raise UsageError(f"no release has the tag {tag}", suggest(tag, tags) if tags else None)
+    recent_tags = [release.manifest.tag for release in releases[:20]]
+    fix = suggest(tag, recent_tags) if recent_tags else None
+    raise UsageError(f"no release has the tag {tag}", fix)
 
 
 def sums_text(digests: Mapping[str, str]) -> bytes:
-    """What `sha256sum` would print."""
+    """Format the digests, given by file name, as `sha256sum` prints them."""
     return "".join(f"{digests[name]}  {name}\n" for name in sorted(digests)).encode()

@@ -1,140 +1,108 @@
-"""What must be true of the built wheels before the first of them is sent."""
+"""Check that the source, this machine and the destination allow a release."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
 from packaging.version import Version
 
 from pipeline.errors import ReleaseError, UsageError
-from pipeline.plan.job import Job, Plan
-from pipeline.plan.release_date import ReleaseDate
+from pipeline.plan.job import Job
+from pipeline.plan.release_date import ReleaseDate, today
 from pipeline.progress import Progress
-from pipeline.record import WheelRecord, file_sha256, read_records
-from pipeline.release.manifest import Manifest, Release
-from pipeline.release.resolve import source_key
+from pipeline.record import SourceRecord, WheelRecord
+from pipeline.release.options import ReleaseOptions
+from pipeline.release.resolve import Resolution, is_dirty, read_store_state, resolve
+from pipeline.release.signing import load_private_key
+from pipeline.source.checkout import in_git, list_tree
+from pipeline.source.commit import describe
 
-Wheels = Mapping[Path, WheelRecord]
-
-_AGAIN = "build them again, all together: pipeline build"
-
-
-def planned_wheels(plan: Plan, out: Path) -> dict[Path, WheelRecord]:
-    """The wheels under `out` that the plan asks for."""
-    pythons = {job.id: set(job.python) for job in plan.jobs}
-    return {
-        path: record
-        for path, record in read_records(out, plan.recipe.name).items()
-        if pythons.get(record.job, set()).intersection(record.pythons)
-    }
+_PYPI_DEFAULT_SIZE_LIMIT = 100 * 10**6
 
 
-def check_wheels(plan: Plan, out: Path, wheels: Wheels) -> ReleaseDate:
-    """Raise unless the wheels are the plan's, whole, passed and of one build. Their edition."""
-    if not out.is_dir():
-        raise UsageError(f"there is no folder {out}", "build the wheels first, or give --out")
-    _require_all(plan, out, wheels)
-    records = wheels.values()
-    for name, count in Counter(record.file for record in records).items():
-        if count > 1:
-            raise ReleaseError(f"{out} holds {count} wheels named {name}", "remove all but one")
-    for record in records:
-        if record.recipe_sha256 != plan.file.sha256:
-            raise ReleaseError(
-                f"{plan.file.path} has changed since {record.file} was built", _AGAIN
-            )
-    _require_one("dates", {str(ReleaseDate(r.date, r.build)): r.job for r in records})
-    _require_one("commits", {_origin(record): record.job for record in records})
-    jobs = {job.id: job for job in plan.jobs}
-    for path, record in wheels.items():
-        _require_passed(plan, jobs[record.job], path, record)
-    first = next(iter(records))
-    return ReleaseDate(first.date, first.build)
+def require_store_without_project(options: ReleaseOptions) -> None:
+    """Raise UsageError if the destination is the project's folder, or a folder above it."""
+    folder = options.store.folder
+    if folder and options.plan.file.root.resolve().is_relative_to(folder):
+        raise UsageError(
+            f"{options.store.name} holds the project itself",
+            "release to a separate folder, such as site",
+        )
 
 
-def _missing_pythons(job: Job, records: Iterable[WheelRecord]) -> list[str]:
-    built = {python for record in records if record.job == job.id for python in record.pythons}
-    return [str(python) for python in job.python if python not in built]
+def check_before_build(options: ReleaseOptions, source: SourceRecord) -> Resolution:
+    """Run the checks that need no wheels, and choose the release's date and build number."""
+    plan, store = options.plan, options.store
+    # A build takes hours, so report a bad date, build number or key before it starts.
+    date = ReleaseDate(options.date or today(), options.build or 0).date
+    if options.key:
+        load_private_key(options.key)
+    if is_dirty(source) and not options.allow_dirty:
+        raise _dirty_tree_error(f"{plan.file.root} has uncommitted changes")
+    store.check_access(source.repository)
+    state = read_store_state(store)
+    return resolve(plan, source, state, date, options.build, options.prerelease)
 
 
-def _require_all(plan: Plan, out: Path, wheels: Wheels) -> None:
-    lacks = [
-        f"{job.id} (Python {', '.join(pythons)})"
-        for job in plan.jobs
-        if (pythons := _missing_pythons(job, wheels.values()))
-    ]
-    if lacks:
+def require_buildable(jobs: Sequence[Job], system: str, machine: str) -> None:
+    """Raise ReleaseError unless this machine can build every job. A job is never just skipped."""
+    unbuildable = [job.id for job in jobs if not job.runs_on(system, machine)]
+    if unbuildable:
         raise ReleaseError(
-            "\n".join([f"{out} has no passing wheel, with its build record, for", *lacks]),
-            "build them, or leave them out with --here, --flavor or --job",
+            f"this {system} {machine} machine cannot build {', '.join(unbuildable)}",
+            "pass --here to release without those jobs, or run the workflow with pipeline dispatch",
         )
 
 
-def _origin(record: WheelRecord) -> str:
-    source = record.source
-    commits = [each.commit[:12] for each in (source.repository, source.git) if each]
-    return " and ".join(commits if source.committed else [*commits, f"files {source_key(source)}"])
+def check_for_uncommitted_changes(
+    options: ReleaseOptions, built_from: SourceRecord, progress: Progress
+) -> bool:
+    """Return whether the release is dirty. Raise ReleaseError if it is and that is not allowed.
 
+    A release is dirty if the wheels' source or the current checkout has uncommitted changes.
+    """
+    root = options.plan.file.root
+    # A run that builds has already checked the checkout. Later edits are not in the wheels.
+    checkout = None
+    if options.skip_build and in_git(root):
+        checkout = describe(list_tree(root, options.ignored_paths))
+    checkout_is_dirty = checkout is not None and checkout.dirty
 
-def _require_one(what: str, found: Mapping[str, str]) -> None:
-    if len(found) > 1:
-        lines = (f"{value}: {job}" for value, job in found.items())
-        raise ReleaseError("\n".join([f"the wheels come from different {what}", *lines]), _AGAIN)
+    if is_dirty(built_from) and not options.allow_dirty:
+        raise _dirty_tree_error("the wheels were built with uncommitted changes")
+    if checkout_is_dirty and not options.allow_dirty:
+        raise _dirty_tree_error(f"{root} has uncommitted changes")
 
-
-def _require_passed(plan: Plan, job: Job, path: Path, record: WheelRecord) -> None:
-    again = f"build it again: pipeline build {plan.file.path} --job {job.id}"
-    if path.name != record.file or file_sha256(path) != record.sha256:
-        raise ReleaseError(f"{path} has changed since it passed the gate", again)
-    if not record.passed_gate:
-        raise ReleaseError(f"{path} did not pass the gate", again)
-    passed = {(test.kind, test.python) for test in record.tests if test.sha256 == record.sha256}
-    for python in set(job.python).intersection(record.pythons):
-        if job.settings.test and ("test", python) not in passed:
-            raise ReleaseError(f"{path} has not passed its test on Python {python}", again)
-    if plan.recipe.release.require_gpu_test and tests_not_run(job, record):
-        raise ReleaseError(
-            f"{path} has not passed its gpu-test, which release.require-gpu-test demands",
-            f"on a machine with a GPU: pipeline test {plan.file.path} --job {job.id} --gpu",
+    repository = built_from.repository
+    if checkout and repository and checkout.commit != repository.commit:
+        progress.warn(
+            f"the wheels and their release come from commit {repository.commit[:12]}, "
+            f"but commit {checkout.commit[:12]} is checked out"
         )
+    return is_dirty(built_from) or checkout_is_dirty
 
 
-def tests_not_run(job: Job, record: WheelRecord) -> tuple[str, ...]:
-    ran = any(test.kind == "gpu-test" and test.sha256 == record.sha256 for test in record.tests)
-    return ("gpu-test",) if job.settings.gpu_test and not ran else ()
+def _dirty_tree_error(cause: str) -> ReleaseError:
+    return ReleaseError(
+        f"the tree is dirty: {cause}, so nobody could rebuild this release",
+        "commit the changes (git status lists them), "
+        "or pass --allow-dirty, which the release records",
+    )
 
 
-def check_index(manifest: Manifest, releases: Sequence[Release], progress: Progress) -> None:
-    """Raise if a name in an index would come to mean other bytes, which breaks lock files."""
-    for wheel in manifest.wheels:
-        neighbours = [
-            (release, other)
-            for release in releases
-            for other in release.manifest.wheels
-            if release.manifest.index_path(other) == manifest.index_path(wheel)
-            and (other.distribution, other.flavor) == (wheel.distribution, wheel.flavor)
-        ]
-        for release, other in neighbours:
-            if other.file == wheel.file and other.sha256 != wheel.sha256:
-                raise ReleaseError(
-                    f"{release.manifest.tag} already holds {wheel.file}, with other bytes",
-                    "give it another name: raise its version, set stamp or label, or give --build",
-                )
-        served = (
-            other.version for release, other in neighbours if other.file not in release.yanked
-        )
-        highest = max(served, key=Version, default=wheel.version)
-        if Version(highest) > Version(wheel.version):
-            progress.warn(f"pip will go on preferring {highest} to {wheel.file}")
+def check_pypi(options: ReleaseOptions, records: Iterable[WheelRecord], progress: Progress) -> None:
+    """Raise ReleaseError if the wheels will also go to PyPI, and PyPI would refuse one.
 
-
-def check_pypi(records: Iterable[WheelRecord], progress: Progress) -> None:
-    """PyPI's turn comes after the release is out, so what it would refuse is refused here."""
+    The workflow uploads to PyPI after the release is published, when it is too late to stop.
+    """
+    if not options.plan.recipe.release.pypi or options.prerelease or options.store.folder:
+        return
     for record in records:
         if Version(record.version).local or "-linux_" in record.file:
             raise ReleaseError(
-                f"PyPI takes no local version and no plain linux tag: {record.file}",
-                "set stamp: none or build, and build in a manylinux image; or turn pypi off",
+                f"PyPI does not accept a local version or a plain linux tag: {record.file}",
+                "set `stamp: none` or `stamp: build`, and build in a manylinux image; "
+                "or turn release.pypi off",
             )
-        if record.size > 100 * 10**6:
-            progress.warn(f"{record.file} is over 100 MB: PyPI must have raised your limit")
+        if record.size > _PYPI_DEFAULT_SIZE_LIMIT:
+            progress.warn(
+                f"{record.file} is over 100 MB; PyPI will refuse it unless your limit was raised"
+            )

@@ -1,10 +1,10 @@
-"""A release's in-toto statement, with a SLSA v1 predicate."""
+"""Write a release's provenance: an in-toto statement with a SLSA v1 predicate."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pipeline.record import Checkout, WheelRecord
+from pipeline.record import Checkout, SourceRecord, Toolchain, WheelRecord
 from pipeline.release.manifest import Manifest
 from pipeline.release.stores.store import Asset
 
@@ -12,45 +12,61 @@ STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "https://slsa.dev/provenance/v1"
 BUILD_TYPE = "urn:cuda-wheel-pipeline:build-type:release:v1"
 
+_Json = dict[str, Any]
 
-def statement(
-    manifest: Manifest, records: Sequence[WheelRecord], subjects: Iterable[Asset]
+
+def make_provenance(
+    manifest: Manifest, records: Sequence[WheelRecord], assets: Iterable[Asset]
 ) -> bytes:
-    """It holds no clock's time, so that the same wheels always give the same bytes."""
-    jobs = {record.job: record for record in records}
-    needs = [*_sources(manifest), *(need for record in records for need in _tools(record))]
-    runs = sorted({record.runner["run"] for record in records if "run" in record.runner})
-    predicate = {
-        "buildDefinition": {
-            "buildType": BUILD_TYPE,
-            "externalParameters": {
-                "recipe": {"name": manifest.recipe, "digest": {"sha256": manifest.recipe_sha256}},
-                "jobs": list(jobs),
-                "date": manifest.date,
-                "build": manifest.build,
-                "dirty": manifest.dirty,
-            },
-            "internalParameters": {"wheels": {record.file: _build(record) for record in records}},
-            "resolvedDependencies": list({json.dumps(need): need for need in needs}.values()),
-        },
-        "runDetails": {
-            "builder": {
-                "id": f"urn:cuda-wheel-pipeline:builder:{'github-actions' if runs else 'local'}",
-                "version": {"pipeline": records[0].toolchain.versions.get("pipeline", "unknown")},
-            },
-            "metadata": {"invocationId": runs[0] if runs else manifest.tag},
-        },
-    }
-    document = {
+    """Return the statement that covers `assets`.
+
+    It has no timestamp, so the same wheels always give the same bytes.
+    """
+    statement = {
         "_type": STATEMENT_TYPE,
-        "subject": [{"name": each.name, "digest": {"sha256": each.sha256}} for each in subjects],
+        "subject": [{"name": asset.name, "digest": {"sha256": asset.sha256}} for asset in assets],
         "predicateType": PREDICATE_TYPE,
-        "predicate": predicate,
+        "predicate": {
+            "buildDefinition": _build_definition(manifest, records),
+            "runDetails": _run_details(manifest, records),
+        },
     }
-    return json.dumps(document, indent=2).encode() + b"\n"
+    return json.dumps(statement, indent=2).encode() + b"\n"
 
 
-def _build(record: WheelRecord) -> dict[str, Any]:
+def _build_definition(manifest: Manifest, records: Sequence[WheelRecord]) -> _Json:
+    dependencies = list(_source_dependencies(manifest.source))
+    for record in records:
+        dependencies += _tool_dependencies(record.toolchain)
+    unique_dependencies = {json.dumps(dependency): dependency for dependency in dependencies}
+    wheels = {record.file: _describe_build(record) for record in records}
+    return {
+        "buildType": BUILD_TYPE,
+        "externalParameters": {
+            "recipe": {"name": manifest.recipe, "digest": {"sha256": manifest.recipe_sha256}},
+            "jobs": list(dict.fromkeys(record.job for record in records)),
+            "date": manifest.date,
+            "build": manifest.build,
+            "dirty": manifest.dirty,
+        },
+        "internalParameters": {"wheels": wheels},
+        "resolvedDependencies": list(unique_dependencies.values()),
+    }
+
+
+def _run_details(manifest: Manifest, records: Sequence[WheelRecord]) -> _Json:
+    run_urls = [record.runner["run"] for record in records if "run" in record.runner]
+    builder = "github-actions" if run_urls else "local"
+    return {
+        "builder": {
+            "id": f"urn:cuda-wheel-pipeline:builder:{builder}",
+            "version": {"pipeline": records[0].toolchain.versions.get("pipeline", "unknown")},
+        },
+        "metadata": {"invocationId": min(run_urls, default=manifest.tag)},
+    }
+
+
+def _describe_build(record: WheelRecord) -> _Json:
     return {
         "job": record.job,
         "archs": record.archs,
@@ -61,32 +77,44 @@ def _build(record: WheelRecord) -> dict[str, Any]:
     }
 
 
-def _sources(manifest: Manifest) -> Iterator[dict[str, Any]]:
-    source = manifest.source
-    for name, checkout in (("repository", source.repository), ("source", source.git)):
-        if checkout:
-            yield from _checkout(name, checkout)
+def _source_dependencies(source: SourceRecord) -> Iterator[_Json]:
+    if source.repository:
+        yield from _checkout_dependencies("repository", source.repository)
+    if source.git:
+        yield from _checkout_dependencies("source", source.git)
     if source.pypi:
-        digest = {"digest": {"sha256": source.sdist_sha256}} if source.sdist_sha256 else {}
-        yield {"name": "source", "uri": f"pkg:pypi/{source.pypi.replace('==', '@')}", **digest}
+        uri = f"pkg:pypi/{source.pypi.replace('==', '@')}"
+        yield _dependency("source", uri=uri, sha256=source.sdist_sha256)
     if source.tree_sha256:
-        yield {"name": "files", "digest": {"sha256": source.tree_sha256}}
+        yield _dependency("files", sha256=source.tree_sha256)
 
 
-def _checkout(name: str, checkout: Checkout) -> Iterator[dict[str, Any]]:
-    where = {"uri": f"git+{checkout.url}@{checkout.commit}"} if checkout.url else {}
-    yield {"name": name, **where, "digest": {"gitCommit": checkout.commit}}
+def _checkout_dependencies(name: str, checkout: Checkout) -> Iterator[_Json]:
+    uri = f"git+{checkout.url}@{checkout.commit}" if checkout.url else None
+    yield _dependency(name, uri=uri, commit=checkout.commit)
     for path, commit in checkout.submodules.items():
-        yield {"name": f"{name}/{path}", "digest": {"gitCommit": commit}}
+        yield _dependency(f"{name}/{path}", commit=commit)
 
 
-def _tools(record: WheelRecord) -> Iterator[dict[str, Any]]:
-    toolchain = record.toolchain
+def _tool_dependencies(toolchain: Toolchain) -> Iterator[_Json]:
     if toolchain.image:
-        digest = (toolchain.image_digest or "").rpartition(":")[2]
-        known = {"digest": {"sha256": digest}} if digest else {}
-        yield {"name": "image", "uri": f"docker://{toolchain.image}", **known}
+        sha256 = (toolchain.image_digest or "").rpartition(":")[2]
+        yield _dependency("image", uri=f"docker://{toolchain.image}", sha256=sha256)
     for name, version in toolchain.packages.items():
-        yield {"name": name, "uri": f"pkg:generic/{name}@{version}"}
+        yield _dependency(name, uri=f"pkg:generic/{name}@{version}")
     for name, version in toolchain.build_requires.items():
-        yield {"name": name, "uri": f"pkg:pypi/{name}@{version}"}
+        yield _dependency(name, uri=f"pkg:pypi/{name}@{version}")
+
+
+def _dependency(
+    name: str, uri: str | None = None, sha256: str | None = None, commit: str | None = None
+) -> _Json:
+    """Return an in-toto resource descriptor that has only the values that are known."""
+    descriptor: _Json = {"name": name}
+    if uri:
+        descriptor["uri"] = uri
+    if sha256:
+        descriptor["digest"] = {"sha256": sha256}
+    elif commit is not None:
+        descriptor["digest"] = {"gitCommit": commit}
+    return descriptor

@@ -1,4 +1,4 @@
-"""The resolve step: the date and number that a release of this source takes."""
+"""Choose the date and build number of a release, from its source and what the store holds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,47 +9,50 @@ from pipeline.plan.job import Plan
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.record import SourceRecord
 from pipeline.release.manifest import Manifest, Release
-from pipeline.release.stores.store import Draft, Store, identity
+from pipeline.release.stores.store import Draft, Store, release_identity
 
 
 @dataclass(frozen=True)
 class StoreState:
-    """What a store holds."""
+    """What a store holds. Each field has the result of the `Store` method with that name."""
 
     releases: Sequence[Release]
     drafts: Sequence[Draft]
     tags: Mapping[str, str | None]
 
-    def of(self, recipe: str) -> list[Release]:
-        return [each for each in self.releases if each.manifest.recipe == recipe]
+    def releases_for(self, recipe: str) -> list[Release]:
+        return [release for release in self.releases if release.manifest.recipe == recipe]
 
 
 def read_store_state(store: Store | None) -> StoreState:
-    return (
-        StoreState(store.releases(), store.drafts(), store.tags())
-        if store
-        else StoreState((), (), {})
-    )
+    if store is None:
+        return StoreState(releases=(), drafts=(), tags={})
+    return StoreState(store.releases(), store.drafts(), store.tags())
 
 
 @dataclass(frozen=True)
 class Resolution:
+    """The date, build number and source of a release."""
+
     release_date: ReleaseDate
     source: SourceRecord
     published: Release | None
-    """This very release, where it is already out."""
+    """This same release, if the store already has it."""
     changed: bool
-    """Whether the source or the recipe differs from the newest release's."""
+    """Whether the source or the recipe differs from that of the newest release."""
 
 
 def source_key(source: SourceRecord) -> str:
-    """Equal for two builds of the same source."""
-    commits = [each and each.commit for each in (source.repository, source.git)]
-    return fingerprint([*commits, None if source.committed else source.tree_sha256])
+    """Return a hash that is equal for two builds of the same source."""
+    repository_commit = source.repository.commit if source.repository else None
+    source_commit = source.git.commit if source.git else None
+    files = None if source.committed else source.tree_sha256
+    return fingerprint([repository_commit, source_commit, files])
 
 
 def is_dirty(source: SourceRecord) -> bool:
-    return any(each and each.dirty for each in (source.repository, source.git))
+    """Return whether the recipe's repository or the source's has uncommitted changes."""
+    return any(checkout.dirty for checkout in (source.repository, source.git) if checkout)
 
 
 def resolve(
@@ -60,69 +63,81 @@ def resolve(
     build: int | None,
     prerelease: bool,
 ) -> Resolution:
-    name, key = plan.recipe.name, source_key(source)
-    ours = state.of(name)
+    """Find this release in the store, or else give it a free build number.
 
-    def same_source(manifest: Manifest) -> bool:
-        return (manifest.recipe_sha256, source_key(manifest.source)) == (plan.file.sha256, key)
+    `build` is the number that the user asked for, if any.
+    """
+    releases = state.releases_for(plan.recipe.name)
+    changed = not releases or not _has_same_inputs(releases[0].manifest, plan, source)
 
-    changed = not ours or not same_source(ours[0].manifest)
-    for release in ours:
+    for release in releases:
         manifest = release.manifest
-        if (
-            (manifest.date, manifest.prerelease) == (date, prerelease)
-            and build in (None, manifest.build)
-            and same_source(manifest)
-            and _covers(manifest, plan)
-            and (build is not None or not release.yanked)
-        ):
-            return Resolution(ReleaseDate(date, manifest.build), source, release, changed)
+        if manifest.date != date or manifest.prerelease != prerelease:
+            continue
+        if build is not None and manifest.build != build:
+            continue
+        # A release with yanked wheels is made again, unless the user asked for its number.
+        if build is None and release.yanked:
+            continue
+        if _has_same_inputs(manifest, plan, source) and _has_every_planned_wheel(manifest, plan):
+            return Resolution(manifest.release_date, source, release, changed)
 
-    taken = _taken(plan, source, state, date)
+    used_numbers = _used_build_numbers(plan, source, state, date)
+    first_free = max(used_numbers, default=-1) + 1  # Never fill a gap: pip prefers the highest.
     if build is None:
-        build = _next_build(plan, state, date, taken, identity(plan.file.sha256, key, prerelease))
-    elif build in taken:
+        identity = release_identity(plan.file.sha256, source_key(source), prerelease)
+        drafts = [draft for draft in state.drafts if draft.recipe == plan.recipe.name]
+        build = _next_build_number(first_free, drafts, date, identity)
+    elif build in used_numbers:
         raise ReleaseError(
-            f"{taken[build]} already exists, and a published release never changes",
-            f"give --build {max(taken) + 1}, or leave --build out",
+            f"{used_numbers[build]} already exists, and a published release never changes",
+            f"pass --build {first_free}, or leave out --build",
         )
     return Resolution(ReleaseDate(date, build), source, None, changed)
 
 
-def _covers(manifest: Manifest, plan: Plan) -> bool:
-    held = set()
+def _has_same_inputs(manifest: Manifest, plan: Plan, source: SourceRecord) -> bool:
+    same_recipe = manifest.recipe_sha256 == plan.file.sha256
+    return same_recipe and source_key(manifest.source) == source_key(source)
+
+
+def _has_every_planned_wheel(manifest: Manifest, plan: Plan) -> bool:
+    published = set()
     for wheel in manifest.wheels:
-        torch = wheel.compatibility.torch
+        torch = wheel.compatibility.torch.release if wheel.compatibility.torch else None
         for python in wheel.pythons:
-            held.add((wheel.job, torch.release if torch else None, python))
+            published.add((wheel.job, torch, python))
     for job in plan.jobs:
+        torch = job.torch.release if job.torch else None
         for python in job.python:
-            if (job.id, job.torch.release if job.torch else None, python) not in held:
+            if (job.id, torch, python) not in published:
                 return False
     return True
 
 
-def _taken(plan: Plan, source: SourceRecord, state: StoreState, date: str) -> dict[int, str]:
-    """The day's build numbers that can no longer be used, each with its tag."""
-    name, commit = plan.recipe.name, source.repository and source.repository.commit
-    taken = {}
-    for tag, tagged in state.tags.items():
+def _used_build_numbers(
+    plan: Plan, source: SourceRecord, state: StoreState, date: str
+) -> dict[int, str]:
+    """Return the build numbers of that date that are in use, each with its tag."""
+    name = plan.recipe.name
+    commit = source.repository.commit if source.repository else None
+    used = {}
+    for tag, tagged_commit in state.tags.items():
         build = plan.recipe.release.parse_build_number(tag, name, date)
-        if build is not None and (tagged is None or tagged != commit):
-            taken[build] = tag
-    manifests = (each.manifest for each in state.of(name))
-    return taken | {each.build: each.tag for each in manifests if each.date == date}
+        # A release can take over a plain git tag that points at its commit.
+        is_free = tagged_commit is not None and tagged_commit == commit
+        if build is not None and not is_free:
+            used[build] = tag
+    for release in state.releases_for(name):
+        if release.manifest.date == date:
+            used[release.manifest.build] = release.manifest.tag
+    return used
 
 
-def _next_build(
-    plan: Plan, state: StoreState, date: str, taken: Mapping[int, str], ours: str
-) -> int:
-    # Above all the others and never in a gap, since pip takes the highest.
-    first = max(taken, default=-1) + 1
-    drafts = [
-        draft
-        for draft in state.drafts
-        if (draft.recipe, draft.date) == (plan.recipe.name, date) and draft.build >= first
-    ]
-    resumable = [draft.build for draft in drafts if draft.identity == ours]
-    return max(resumable or [first, *(draft.build + 1 for draft in drafts)])
+def _next_build_number(first_free: int, drafts: Sequence[Draft], date: str, identity: str) -> int:
+    """Return the number of a draft that this run can resume, or else a number above every draft."""
+    open_drafts = [draft for draft in drafts if draft.date == date and draft.build >= first_free]
+    resumable = [draft.build for draft in open_drafts if draft.identity == identity]
+    if resumable:
+        return max(resumable)
+    return max((draft.build + 1 for draft in open_drafts), default=first_free)

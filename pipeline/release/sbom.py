@@ -1,4 +1,4 @@
-"""A wheel's CycloneDX bill of materials: the libraries that repair copied into it."""
+"""Write a wheel's SBOM: a CycloneDX list of the libraries that repair copied into the wheel."""
 
 from uuid import UUID
 
@@ -12,8 +12,12 @@ from pipeline.plan.release_date import ReleaseDate
 from pipeline.record import Vendored, WheelRecord
 
 
-def sbom(record: WheelRecord) -> bytes:
-    """Its serial number and time come from the wheel, so the same wheel gives the same bytes."""
+def make_sbom(record: WheelRecord) -> bytes:
+    """Return the SBOM as JSON.
+
+    Its serial number and timestamp come from the wheel, so the same wheel gives the same bytes.
+    """
+    requirements = record.compatibility.requires
     wheel = Component(
         type=ComponentType.LIBRARY,
         name=record.distribution,
@@ -23,11 +27,9 @@ def sbom(record: WheelRecord) -> bytes:
             "pypi", None, record.distribution, record.version, {"file_name": record.file}
         ),
         hashes=[HashType(alg=HashAlgorithm.SHA_256, content=record.sha256)],
-        properties=[
-            Property(name="pipeline:requires", value=text) for text in record.compatibility.requires
-        ],
+        properties=[Property(name="pipeline:requires", value=text) for text in requirements],
     )
-    libraries = [_library(each) for each in record.vendored]
+    libraries = [_library_component(library) for library in record.vendored]
     bom = Bom(
         serial_number=UUID(record.sha256[:32], version=4),
         metadata=BomMetaData(component=wheel, timestamp=ReleaseDate(record.date).midnight),
@@ -37,7 +39,7 @@ def sbom(record: WheelRecord) -> bytes:
     return JsonV1Dot6(bom).output_as_string(indent=2).encode() + b"\n"
 
 
-def _library(vendored: Vendored) -> Component:
+def _library_component(vendored: Vendored) -> Component:
     return Component(
         type=ComponentType.LIBRARY,
         name=vendored.name,

@@ -1,4 +1,7 @@
-"""Signing a statement with the user's key, as a Sigstore bundle that cosign reads."""
+"""Sign a release's provenance with the user's key, and verify signatures.
+
+A signature is stored as a Sigstore bundle, which cosign can read.
+"""
 
 import hashlib
 import json
@@ -17,29 +20,36 @@ from pipeline.errors import UsageError
 PASSWORD_VARIABLE = "PIPELINE_KEY_PASSWORD"
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
 _MAKE_KEY = "openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out release.key"
-_MAX_KEY = 2**16
+_MAX_KEY_BYTES = 2**16
 
 
 def _read_pem(path: Path) -> bytes:
     with path.open("rb") as stream:
-        return stream.read(_MAX_KEY)
+        return stream.read(_MAX_KEY_BYTES)
 
 
 def load_private_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    """Load a P-256 PEM key. An encrypted key's password comes from PASSWORD_VARIABLE."""
     data = _read_pem(path)
     if b"SIGSTORE PRIVATE" in data or b"COSIGN PRIVATE" in data:
-        raise UsageError(f"{path} is in cosign's own format", f"make a PEM key: {_MAKE_KEY}")
-    password = os.fsencode(os.environ.get(PASSWORD_VARIABLE, "")) if b"ENCRYPTED" in data else b""
+        raise UsageError(
+            f"{path} is in cosign's key format, which pipeline cannot read",
+            f"make a PEM key: {_MAKE_KEY}",
+        )
+    is_encrypted = b"ENCRYPTED" in data
+    password = os.fsencode(os.environ.get(PASSWORD_VARIABLE, "")) if is_encrypted else b""
     try:
         key = serialization.load_pem_private_key(data, password or None)
     except (ValueError, TypeError, UnsupportedAlgorithm) as error:
-        if b"ENCRYPTED" in data:
+        if is_encrypted:
             raise UsageError(
                 f"cannot unlock {path}", f"put its password in {PASSWORD_VARIABLE}"
             ) from error
-        raise UsageError(f"{path} is no PEM private key", f"make one: {_MAKE_KEY}") from error
+        raise UsageError(
+            f"there is no PEM private key in {path}", f"make one: {_MAKE_KEY}"
+        ) from error
     if not isinstance(key, ec.EllipticCurvePrivateKey) or key.curve.name != "secp256r1":
-        raise UsageError(f"{path} is no P-256 key", f"make one: {_MAKE_KEY}")
+        raise UsageError(f"{path} is not a P-256 key", f"make one: {_MAKE_KEY}")
     return key
 
 
@@ -48,21 +58,22 @@ def load_public_key(path: Path) -> ec.EllipticCurvePublicKey:
         return parse_public_key(_read_pem(path))
     except ValueError as error:
         raise UsageError(
-            f"{path} is no PEM public key of the P-256 kind",
-            "make it from the private one: openssl pkey -in release.key -pubout -out release.pub",
+            f"{path} is not a P-256 public key in PEM format",
+            "make it from the private key: openssl pkey -in release.key -pubout -out release.pub",
         ) from error
 
 
 def parse_public_key(pem: bytes) -> ec.EllipticCurvePublicKey:
+    """Parse a PEM public key. Raise ValueError unless it is an elliptic curve key."""
     try:
-        return _elliptic(serialization.load_pem_public_key(pem))
+        return _require_elliptic_curve(serialization.load_pem_public_key(pem))
     except UnsupportedAlgorithm as error:
         raise ValueError(error) from error
 
 
-def _elliptic(key: object) -> ec.EllipticCurvePublicKey:
+def _require_elliptic_curve(key: object) -> ec.EllipticCurvePublicKey:
     if not isinstance(key, ec.EllipticCurvePublicKey):
-        raise ValueError("the key is of another kind")
+        raise ValueError("the key is not an elliptic curve key")
     return key
 
 
@@ -71,19 +82,21 @@ def public_pem(key: ec.EllipticCurvePublicKey) -> str:
     return key.public_bytes(serialization.Encoding.PEM, spki).decode()
 
 
-def _signed_bytes(payload: bytes) -> bytes:
-    """DSSE's pre-authentication encoding."""
+def _bytes_to_sign(payload: bytes) -> bytes:
+    """Return DSSE's pre-authentication encoding of the payload."""
     kind = _PAYLOAD_TYPE.encode()
     return b"DSSEv1 %d %s %d %s" % (len(kind), kind, len(payload), payload)
 
 
 def sign(statement: bytes, key: ec.EllipticCurvePrivateKey) -> bytes:
-    # RFC 6979, so that a run that resumes makes the very same file.
+    """Sign an in-toto statement, and return the Sigstore bundle."""
+    # The signature is deterministic (RFC 6979), so a run that resumes makes the same file.
     algorithm = ec.ECDSA(hashes.SHA256(), deterministic_signing=True)
-    return _bundle(statement, key.sign(_signed_bytes(statement), algorithm), key.public_key())
+    signature = key.sign(_bytes_to_sign(statement), algorithm)
+    return _make_bundle(statement, signature, key.public_key())
 
 
-def _bundle(statement: bytes, signature: bytes, key: ec.EllipticCurvePublicKey) -> bytes:
+def _make_bundle(statement: bytes, signature: bytes, key: ec.EllipticCurvePublicKey) -> bytes:
     der = key.public_bytes(
         serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
     )
@@ -100,35 +113,39 @@ def _bundle(statement: bytes, signature: bytes, key: ec.EllipticCurvePublicKey) 
     return json.dumps(bundle).encode() + b"\n"
 
 
-def signed_payload(bundle: bytes, key: ec.EllipticCurvePublicKey | None) -> bytes:
-    """What a bundle signs, by `key` or else by its own certificate. Raises ValueError."""
+def verify_bundle(bundle: bytes, key: ec.EllipticCurvePublicKey | None) -> bytes:
+    """Check a bundle's signature and return the signed statement, or raise ValueError.
+
+    If `key` is None, the key comes from the certificate in the bundle.
+    """
     try:
         document = json.loads(bundle)
         envelope = document["dsseEnvelope"]
         payload = b64decode(envelope["payload"], validate=True)
         signature = b64decode(envelope["signatures"][0]["sig"], validate=True)
-        signer = key or _elliptic(_certificate(document["verificationMaterial"]).public_key())
-        signer.verify(signature, _signed_bytes(payload), ec.ECDSA(hashes.SHA256()))
+        if key is None:
+            certificate = _read_certificate(document["verificationMaterial"])
+            key = _require_elliptic_curve(certificate.public_key())
+        key.verify(signature, _bytes_to_sign(payload), ec.ECDSA(hashes.SHA256()))
     except InvalidSignature as error:
-        raise ValueError("its signature does not hold") from error
+        raise ValueError("its signature does not hold for this key and content") from error
     except (LookupError, TypeError, ValueError, RecursionError, UnsupportedAlgorithm) as error:
-        raise ValueError("it is no Sigstore bundle") from error
+        raise ValueError("it is not a Sigstore bundle") from error
     return payload
 
 
-def _certificate(material: Any) -> x509.Certificate:
-    leaf = (
-        material["certificate"]
-        if "certificate" in material
-        else material["x509CertificateChain"]["certificates"][0]
-    )
+def _read_certificate(material: Any) -> x509.Certificate:
+    if "certificate" in material:
+        leaf = material["certificate"]
+    else:
+        leaf = material["x509CertificateChain"]["certificates"][0]
     return x509.load_der_x509_certificate(b64decode(leaf["rawBytes"]))
 
 
-def subjects(statement: bytes) -> dict[str, str]:
-    """An in-toto statement's digests, by name. Raises ValueError."""
+def statement_digests(statement: bytes) -> dict[str, str]:
+    """Return the digests in an in-toto statement, by file name, or raise ValueError."""
     try:
-        listed = json.loads(statement)["subject"]
-        return {str(each["name"]): each["digest"]["sha256"] for each in listed}
+        subjects = json.loads(statement)["subject"]
+        return {str(subject["name"]): subject["digest"]["sha256"] for subject in subjects}
     except (LookupError, TypeError, ValueError, RecursionError) as error:
-        raise ValueError("it holds no in-toto statement") from error
+        raise ValueError("it does not contain an in-toto statement") from error

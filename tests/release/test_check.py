@@ -10,7 +10,6 @@ from cyclonedx.validation.json import JsonStrictValidator
 
 from pipeline.errors import ReleaseError, UsageError
 from pipeline.record import file_sha256
-from pipeline.release import prepare
 from pipeline.release.check import check_release
 from pipeline.release.manifest import ATTESTATION, PROVENANCE, SIGNATURE, SUMS, sums_text
 from pipeline.release.signing import load_private_key
@@ -18,7 +17,6 @@ from tests.support.command import git, pipeline
 from tests.support.github import GitHub
 from tests.support.releases import (
     DATE,
-    QUIET,
     attest,
     edit_record,
     make_keys,
@@ -167,7 +165,7 @@ def test_staged_attested_published(project, tmp_path):
 
 def test_a_workflows_rerun_resumes_with_its_new_attestation(project, tmp_path):
     def attempt():
-        prepare.stage(prepare.prepare(project.request(store_of(github)), QUIET), tmp_path / "stage")
+        project.run_release(store_of(github), stage=tmp_path / "stage")
         bundle = attest(tmp_path / "stage" / SUMS, tmp_path / "bundle.json")
         project.publish(store_of(github), attestation=bundle)
         return bundle.read_bytes()

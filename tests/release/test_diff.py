@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.release.diff import compare_sets, compare_wheels, current_wheels
-from pipeline.release.manifest import Manifest, Release, Wheel
+from pipeline.release.changes import change_lines, compare_sets, compare_wheels
+from pipeline.release.history import current_wheels
+from pipeline.release.manifest import Change, Manifest, Release, Wheel
 from tests.support.command import pipeline
 from tests.support.releases import DATE, FLAVORS, make_project, write_wheel
 
@@ -119,3 +120,8 @@ def test_the_command_takes_folders_tags_and_wheels(tmp_path):
     assert "LOSS" not in pipeline("diff", folders / old, large).stdout
     assert "there is no" in pipeline("diff", old, small, code=2).stderr
     pipeline("diff", project.recipe, small, code=2)
+
+
+def test_a_kind_of_change_from_a_later_version_still_opens():
+    change = Change.parse('{"subject": "job", "kind": "rocm", "text": "added gfx942"}', "a test")
+    assert change_lines([change]) == ["job", "  rocm: added gfx942"]

@@ -1,4 +1,4 @@
-"""A project with small real wheels and their build records, as `pipeline build` leaves them."""
+"""Make a project with small real wheels and build records, like those of `pipeline build`."""
 
 import base64
 import datetime
@@ -21,7 +21,10 @@ from pipeline.plan.release_date import ReleaseDate
 from pipeline.plan.select import select
 from pipeline.recipe.load import load_recipe
 from pipeline.record import Toolchain, WheelRecord, WheelTest, write_record
-from pipeline.release import prepare, signing
+from pipeline.release import signing
+from pipeline.release.options import ReleaseOptions
+from pipeline.release.preflight import check_before_build
+from pipeline.release.publish import release
 from pipeline.release.stores.folder import FolderStore
 from pipeline.release.stores.github.address import Address
 from pipeline.release.stores.github.client import Client
@@ -74,29 +77,37 @@ class Project:
         return select(make_plan(load_recipe(self.recipe)), flavors)
 
     def build(self, date=DATE, build=0, flavors=(), out=None, **changes):
-        """One wheel for each job. `changes` are `_build`'s and `write_wheel`'s arguments."""
+        """Write one wheel for each job. `changes` are passed to `_build` and `write_wheel`."""
         plan, release_date, out = self.plan(flavors), ReleaseDate(date, build), out or self.out
         make_out(self.out)
         source = describe_source(plan, [out], QUIET)
         return [_build(plan, job, release_date, source, out, **changes) for job in plan.jobs]
 
-    def request(self, store=None, flavors=(), **choices):
+    def options(self, store=None, flavors=(), **choices):
         store = store or FolderStore(self.site, switching_site, QUIET)
-        return prepare.Request(self.plan(flavors), store, **{"out": self.out} | choices)
+        return ReleaseOptions(self.plan(flavors), store, **{"out": self.out} | choices)
 
     def begin(self, store=None, **choices):
-        """What `release` does before it builds."""
-        request = self.request(store, **choices)
-        with prepare.take_snapshot(request, QUIET) as source:
-            return prepare.begin(request, source.record)
+        """Run the checks that `release` runs before it builds."""
+        options = self.options(store, **choices)
+        source = describe_source(options.plan, options.ignored_paths, QUIET)
+        return check_before_build(options, source)
+
+    def run_release(self, store=None, **choices):
+        """Run `release --skip-build -y` in this process, and return its result."""
+        return release(self.options(store, **choices), QUIET, confirm=lambda question: None)
+
+    def contents(self, store=None, **choices):
+        """Return the release's files, without publishing them."""
+        return self.run_release(store, dry_run=True, **choices).contents
 
     def publish(self, store=None, **choices):
-        """What `release --skip-build -y` does, in this process. True if it published."""
-        request = self.request(store, **choices)
-        ready = prepare.prepare(request, QUIET)
-        if isinstance(ready, prepare.PreparedRelease):
-            return request.store.publish(ready.contents, ready.latest)
-        request.store.refresh()
+        """Publish the built wheels, even if `stage` is given. Return True if they are new."""
+        store = store or FolderStore(self.site, switching_site, QUIET)
+        checked = self.run_release(store, dry_run=True, **choices)
+        if checked.contents:
+            return store.publish(checked.contents, checked.latest)
+        store.refresh()
         return False
 
     def run(self, command, *words, **options):
@@ -119,7 +130,7 @@ def make_project(root, git=True, name="demo", **keys):
 def write_wheel(
     folder, name, version, tag, text, build_tag=None, padding=0, library=None, requires=()
 ):
-    """An installable wheel, whose module's TEXT is `text`."""
+    """Write an installable wheel, whose module sets TEXT to `text`."""
     info = f"{name}-{version}.dist-info"
     files = {
         f"{name}.py": f"TEXT = {text!r}\n",
@@ -151,7 +162,7 @@ def write_wheel(
 
 
 def device_library(job, archs, cuda):
-    """A small library that holds a real fatbin for each of these lists of archs."""
+    """Build a small library that holds a real fatbin for each of these lists of archs."""
     fatbins = (fatbin(each, f"kernel_{number}", cuda) for number, each in enumerate(archs))
     included = "".join(f'.balign 8; .incbin \\"{path}\\";' for path in fatbins)
     code = f'__asm__(".section .nv_fatbin, \\"a\\"; {included} .text"); {PLAIN}'
@@ -210,7 +221,7 @@ def edit_record(wheel, **fields):
 
 
 def snapshot(folder):
-    """Every file's bytes and time."""
+    """Return the content and modification time of every file in the folder."""
     files = (path for path in folder.rglob("*") if path.is_file() and path.name != "lock")
     return {
         path.relative_to(folder): (path.read_bytes(), path.stat().st_mtime_ns) for path in files
@@ -225,7 +236,7 @@ def files_of(contents):
 
 
 def connect(github, token=TOKEN):
-    """A client of the loopback server that notes its pauses in `slept`, and takes none."""
+    """Return a client of the loopback server. It adds pauses to `slept` instead of sleeping."""
     slept = []
     client = Client(Address(github.api, *github.slug.split("/"), token), QUIET, slept.append)
     client.slept = slept
@@ -237,7 +248,7 @@ def store_of(github, token=TOKEN):
 
 
 def make_keys(folder, password=None):
-    """The paths of a new private key and of its public one."""
+    """Write a new key pair, and return the paths of the private key and the public key."""
     key = ec.generate_private_key(ec.SECP256R1())
     locked = password and serialization.BestAvailableEncryption(password)
     pem, pkcs8 = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
@@ -248,14 +259,12 @@ def make_keys(folder, password=None):
 
 
 def attest(sums, bundle):
-    """Write what actions/attest would for these checksums, with a self-made certificate."""
+    """Write a bundle like that of actions/attest, with a self-signed certificate."""
     lines = map(str.split, sums.read_text().splitlines())
     statement = {"subject": [{"name": name, "digest": {"sha256": sha}} for sha, name in lines]}
-    key, nobody, now = (
-        ec.generate_private_key(ec.SECP256R1()),
-        x509.Name([]),
-        datetime.datetime.now(),
-    )
+    key = ec.generate_private_key(ec.SECP256R1())
+    nobody = x509.Name([])
+    now = datetime.datetime.now()
     builder = x509.CertificateBuilder(nobody, nobody, key.public_key(), 1, now, now)
     der = builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.DER)
     material = {"certificate": {"rawBytes": base64.b64encode(der).decode()}}

@@ -11,6 +11,7 @@ from pipeline.release.stores.store import Store
 
 
 def names_github(destination: str) -> bool:
+    """Return whether the destination is `github` or starts with `github:`."""
     return destination.partition(":")[0].lower() == "github"
 
 
@@ -23,7 +24,8 @@ def open_store(
 ) -> Store:
     if names_github(destination):
         return open_github_store(destination, progress, root, index_url)
-    if not destination or "://" in destination or destination.startswith(("git@", "github.com/")):
+    looks_like_url = "://" in destination or destination.startswith(("git@", "github.com/"))
+    if not destination or looks_like_url:
         raise UsageError(
             f"{redact(destination)!r} is neither a folder nor a GitHub repository",
             "give a folder, github, or github:OWNER/REPO",
@@ -34,7 +36,8 @@ def open_store(
 def open_github_store(
     destination: str, progress: Progress, root: Path = Path(), index_url: str | None = None
 ) -> Store:
-    """A bare `github` means the workflow's repository, else the origin of the clone at `root`."""
+    """Open a GitHub store. `find_address` explains how its repository is chosen."""
+    # Imported here, so that commands that use a folder start quickly.
     from pipeline.release.stores.github.address import find_address
     from pipeline.release.stores.github.client import Client
     from pipeline.release.stores.github.store import GitHubStore
@@ -44,8 +47,9 @@ def open_github_store(
 
 
 def require_releases(store: Store) -> None:
-    """Raise UsageError for a folder to which nothing was ever released."""
+    """Raise UsageError if the store is a folder that has never had a release."""
     if store.folder and not (store.folder / "releases").is_dir():
         raise UsageError(
-            f"{store.name} holds no releases", "give the folder that `release --to` was given"
+            f"{store.name} holds no releases",
+            "give the folder that you passed to `pipeline release --to`",
         )

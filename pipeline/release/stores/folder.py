@@ -1,4 +1,7 @@
-"""A folder as a store. A release is filled out of sight, and appears by one rename."""
+"""Keep releases in a folder.
+
+A release's files are first copied to a hidden draft folder. One rename then publishes them all.
+"""
 
 import os
 import shutil
@@ -11,7 +14,13 @@ from pipeline.errors import ReleaseError
 from pipeline.progress import Progress
 from pipeline.record import Checkout, file_sha256
 from pipeline.release.manifest import MANIFEST, Document, Manifest, Release, newest_first
-from pipeline.release.stores.folder_lock import WORK, check_site, lock_site, write_durably
+from pipeline.release.stores.folder_lock import (
+    WORK,
+    check_site,
+    lock_site,
+    nearest_existing_path,
+    write_durably,
+)
 from pipeline.release.stores.store import Asset, Contents, Draft, require_same_wheels
 
 SwitchSite = Callable[[Path, Sequence[Release], str], AbstractContextManager[None]]
@@ -21,11 +30,14 @@ This is `site.write.switching_site`. It is passed in, because `site` is a later 
 """
 
 
-class _Yanked(Document):
+class _YankFile(Document):
     wheels: dict[str, str]
+    """The reason for each yanked wheel, by file name."""
 
 
 class FolderStore:
+    """A folder that implements `Store`."""
+
     def __init__(
         self, root: Path, switch_site: SwitchSite, progress: Progress, index_url: str | None = None
     ) -> None:
@@ -35,43 +47,44 @@ class FolderStore:
         self._switch_site = switch_site
         self._progress = progress
         self._index_url = index_url
-        self._releases = self._root / "releases"
-        self._drafts = self._root / WORK / "drafts"
+        self._releases_folder = self._root / "releases"
+        self._drafts_folder = self._root / WORK / "drafts"
 
     def releases(self) -> list[Release]:
-        found = []
-        for path in self._releases.glob(f"*/{MANIFEST}"):
+        releases = []
+        for path in self._releases_folder.glob(f"*/{MANIFEST}"):
             manifest = Manifest.read(path)
             if manifest.tag == path.parent.name:
-                found.append(self._release(manifest, (f.name for f in path.parent.iterdir())))
-        return newest_first(found)
+                file_names = [file.name for file in path.parent.iterdir()]
+                releases.append(self._describe_release(manifest, file_names))
+        return newest_first(releases)
 
     def drafts(self) -> list[Draft]:
-        found = []
-        for path in sorted(self._drafts.glob("*.json")):
+        drafts = []
+        for path in sorted(self._drafts_folder.glob("*.json")):
             try:
-                found.append(Draft.read(path))
+                drafts.append(Draft.read(path))
             except FileNotFoundError:
-                continue  # Another run has just published it.
-        return found
+                continue  # Another run has just published this draft.
+        return drafts
 
     def tags(self) -> dict[str, str | None]:
-        return dict.fromkeys(path.name for path in self._releases.glob("*"))
+        return {path.name: None for path in self._releases_folder.glob("*")}
 
     def site_url(self) -> str:
         return self._index_url or self._root.as_uri()
 
     def download(self, tag: str, name: str, target: Path) -> None:
-        shutil.copyfile(self._releases / tag / name, target)
+        shutil.copyfile(self._releases_folder / tag / name, target)
 
     def check_access(self, checkout: Checkout | None) -> None:
         check_site(self._root)
 
     def check_fit(self, assets: Sequence[Asset]) -> None:
-        copied = {path.name for path in self._drafts.glob("*/*")}
-        needed = sum(asset.size for asset in assets if asset.name not in copied)
-        disk = next(each for each in (self._root, *self._root.parents) if each.exists())
-        if needed > (free := shutil.disk_usage(disk).free):
+        already_copied = {path.name for path in self._drafts_folder.glob("*/*")}
+        needed = sum(asset.size for asset in assets if asset.name not in already_copied)
+        free = shutil.disk_usage(nearest_existing_path(self._root)).free
+        if needed > free:
             raise ReleaseError(
                 f"the release needs {needed:,} bytes in {self.name}, which has {free:,} free",
                 "free some space there, then run this again with --skip-build",
@@ -80,122 +93,134 @@ class FolderStore:
     def publish(self, contents: Contents, latest: bool) -> bool:
         try:
             with lock_site(self._root):
-                return self._publish(contents)
+                return self._publish_under_lock(contents)
         except OSError as error:
             raise ReleaseError(
                 f"cannot finish {contents.manifest.tag} in {self.name}: {error.strerror}",
-                "mend that, then run this again with --skip-build; it resumes",
+                "fix that, then run this again with --skip-build to resume the release",
             ) from error
 
-    def _publish(self, contents: Contents) -> bool:
-        manifest, releases = contents.manifest, self.releases()
+    def _publish_under_lock(self, contents: Contents) -> bool:
+        manifest = contents.manifest
+        releases = self.releases()
         if manifest.tag in self.tags():
-            published = (each.manifest for each in releases if each.manifest.tag == manifest.tag)
-            require_same_wheels(next(published, None), manifest)
-            self._tidy()
+            published = {release.manifest.tag: release.manifest for release in releases}
+            require_same_wheels(published.get(manifest.tag), manifest)
+            self._refresh_under_lock()
             return False
-        draft = self._fill(contents)
-        new = self._release(manifest, (asset.name for asset in contents.assets))
-        self._releases.mkdir(exist_ok=True)
-        with self._switching(newest_first([new, *releases])):
-            draft.rename(self._releases / manifest.tag)
-            _sync(self._releases)
-        self._discard(manifest.tag)
+
+        draft_folder = self._fill_draft(contents)
+        new_release = self._describe_release(manifest, [asset.name for asset in contents.assets])
+        self._releases_folder.mkdir(exist_ok=True)
+        with self._switch_site_to(newest_first([new_release, *releases])):
+            draft_folder.rename(self._releases_folder / manifest.tag)
+            _flush_to_disk(self._releases_folder)
+        self._delete_draft(manifest.tag)
         return True
 
-    def _fill(self, contents: Contents) -> Path:
-        draft = self._drafts / contents.manifest.tag
-        draft.mkdir(parents=True, exist_ok=True)
-        self._replace(Path(f"{draft}.json"), contents.draft.encode())
-        wanted = {asset.name: asset.sha256 for asset in contents.assets}
-        for path in list(draft.iterdir()):
-            if wanted.get(path.name) != file_sha256(path):
+    def _fill_draft(self, contents: Contents) -> Path:
+        """Put the release's files in its draft folder. Keep correct files from an earlier run."""
+        tag = contents.manifest.tag
+        folder = self._drafts_folder / tag
+        folder.mkdir(parents=True, exist_ok=True)
+        self._write_atomically(self._draft_file(tag), contents.draft.encode())
+
+        expected_digests = {asset.name: asset.sha256 for asset in contents.assets}
+        for path in list(folder.iterdir()):
+            if expected_digests.get(path.name) != file_sha256(path):
                 path.unlink()
         for asset in contents.assets:
-            target = draft / asset.name
-            if target.exists():
-                continue
-            if isinstance(asset.body, bytes):
-                write_durably(target, asset.body)
-                continue
-            self._progress.step(f"copying {asset.name}")
-            # Not a hard link, through which a later write to the built wheel would reach this one.
-            shutil.copyfile(asset.body, target)
-            _sync(target)
-            if file_sha256(target) != asset.sha256:
-                raise ReleaseError(
-                    f"{asset.body} changed while it was being published", "build it again"
-                )
-        _sync(draft)
-        return draft
+            target = folder / asset.name
+            if not target.exists():
+                self._write_asset(asset, target)
+        _flush_to_disk(folder)
+        return folder
+
+    def _write_asset(self, asset: Asset, target: Path) -> None:
+        if isinstance(asset.body, bytes):
+            write_durably(target, asset.body)
+            return
+        self._progress.step(f"copying {asset.name}")
+        # With a hard link, a later write to the built wheel would change the published wheel.
+        shutil.copyfile(asset.body, target)
+        _flush_to_disk(target)
+        if file_sha256(target) != asset.sha256:
+            raise ReleaseError(
+                f"{asset.body} changed while it was being published", "build it again"
+            )
 
     def set_yanked(self, tag: str, yanked: Mapping[str, str]) -> None:
         with lock_site(self._root):
             path = self._yank_file(tag)
             if yanked:
                 path.parent.mkdir(exist_ok=True)
-                self._replace(path, _Yanked(wheels=dict(yanked)).encode())
+                self._write_atomically(path, _YankFile(wheels=dict(yanked)).encode())
             else:
                 path.unlink(missing_ok=True)
-            self._tidy()
+            self._refresh_under_lock()
 
     def set_latest(self, tag: str) -> None:
-        """A folder has no such mark."""
+        """Do nothing. A folder has no Latest mark."""
 
     def delete(self, tags: Sequence[str]) -> None:
-        unwanted = set(tags)
+        deleted = set(tags)
         with lock_site(self._root):
-            # The links go before the files that they lead to.
-            staying = [each for each in self.releases() if each.manifest.tag not in unwanted]
-            with self._switching(staying):
+            # Update the index first, so that it never links to a deleted file.
+            kept = [release for release in self.releases() if release.manifest.tag not in deleted]
+            with self._switch_site_to(kept):
                 for tag in tags:
-                    self._discard(tag)
-            self._drafts.mkdir(exist_ok=True)
+                    self._delete_draft(tag)
+            self._drafts_folder.mkdir(exist_ok=True)
             for tag in tags:
-                (self._releases / tag).rename(self._drafts / tag)
+                # The rename hides the whole release at once.
+                (self._releases_folder / tag).rename(self._drafts_folder / tag)
                 self._yank_file(tag).unlink(missing_ok=True)
-                self._discard(tag)
+                self._delete_draft(tag)
 
     def discard(self, draft: Draft) -> None:
         with lock_site(self._root):
-            self._discard(draft.tag)
+            self._delete_draft(draft.tag)
 
     def refresh(self) -> None:
         with lock_site(self._root):
-            self._tidy()
+            self._refresh_under_lock()
 
-    def _tidy(self) -> None:
-        with self._switching(self.releases()):
+    def _refresh_under_lock(self) -> None:
+        """Update the index, and delete the leftover drafts of releases that are published."""
+        with self._switch_site_to(self.releases()):
             for tag in self.tags():
-                self._discard(tag)
+                self._delete_draft(tag)
 
-    def _discard(self, tag: str) -> None:
-        shutil.rmtree(self._drafts / tag, ignore_errors=True)
-        (self._drafts / f"{tag}.json").unlink(missing_ok=True)
+    def _delete_draft(self, tag: str) -> None:
+        shutil.rmtree(self._drafts_folder / tag, ignore_errors=True)
+        self._draft_file(tag).unlink(missing_ok=True)
 
-    def _switching(self, releases: Sequence[Release]) -> AbstractContextManager[None]:
+    def _switch_site_to(self, releases: Sequence[Release]) -> AbstractContextManager[None]:
         return self._switch_site(self._root, releases, self.site_url())
 
-    def _replace(self, path: Path, data: bytes) -> None:
+    def _write_atomically(self, path: Path, data: bytes) -> None:
         partial = self._root / WORK / "partial"
         write_durably(partial, data)
         partial.replace(path)
 
+    def _draft_file(self, tag: str) -> Path:
+        return self._drafts_folder / f"{tag}.json"
+
     def _yank_file(self, tag: str) -> Path:
-        # Outside the release's own folder, which never changes.
+        # This is outside the release's folder, because that folder never changes.
         return self._root / "yanked" / f"{tag}.json"
 
-    def _release(self, manifest: Manifest, names: Iterable[str]) -> Release:
-        path = self._yank_file(manifest.tag)
-        every = sorted({*names, *(wheel.file for wheel in manifest.wheels)})
+    def _describe_release(self, manifest: Manifest, file_names: Iterable[str]) -> Release:
+        names = {wheel.file for wheel in manifest.wheels}.union(file_names)
+        yank_file = self._yank_file(manifest.tag)
         return Release(
             manifest=manifest,
-            urls={name: quote(f"releases/{manifest.tag}/{name}") for name in every},
-            yanked=_Yanked.read(path).wheels if path.exists() else {},
+            urls={name: quote(f"releases/{manifest.tag}/{name}") for name in sorted(names)},
+            yanked=_YankFile.read(yank_file).wheels if yank_file.exists() else {},
         )
 
 
-def _sync(path: Path) -> None:
+def _flush_to_disk(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

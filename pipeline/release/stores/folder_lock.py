@@ -11,26 +11,31 @@ from pipeline.source.checkout import STORE_MARKER
 
 FRONT_PAGE = "index.html"
 WORK = ".unfinished"
-"""Inside the site, so that a rename can move things out of it."""
+"""The folder for unfinished work. It is inside the site, so that a rename can publish its files."""
+
+
+def nearest_existing_path(path: Path) -> Path:
+    """Return `path` if it exists, or else its nearest parent that exists."""
+    return next(candidate for candidate in (path, *path.parents) if candidate.exists())
 
 
 def check_site(root: Path) -> None:
-    """Raise unless the site can be written to `root` without harm to what is there."""
-    existing = next(each for each in (root, *root.parents) if each.exists())
+    """Raise UsageError unless a site can be written to `root` without replacing other files."""
+    existing = nearest_existing_path(root)
     if not existing.is_dir():
-        raise UsageError(f"{existing} is a file, not a folder", "name another folder")
+        raise UsageError(f"{existing} is a file, not a folder", "choose another folder")
     if not os.access(existing, os.W_OK):
-        raise UsageError(f"{existing} cannot be written to", "name another folder")
-    ours = (root / STORE_MARKER).exists() or (root / CATALOG).exists()
-    if (root / FRONT_PAGE).exists() and not ours:
+        raise UsageError(f"{existing} is not writable", "choose another folder")
+    is_our_site = (root / STORE_MARKER).exists() or (root / CATALOG).exists()
+    if (root / FRONT_PAGE).exists() and not is_our_site:
         raise UsageError(
-            f"{root / FRONT_PAGE} is not ours, and the index would replace it",
-            "name a folder that holds only releases",
+            f"{root / FRONT_PAGE} is not ours: pipeline did not write it, and would replace it",
+            "choose a folder that holds only releases",
         )
 
 
 def lock_site(root: Path) -> FileLock:
-    """The kernel frees this lock when its holder dies."""
+    """Create the site's folder and return its lock. The lock is freed if its process dies."""
     check_site(root)
     root.mkdir(parents=True, exist_ok=True)
     if not (root / STORE_MARKER).exists():
@@ -39,6 +44,7 @@ def lock_site(root: Path) -> FileLock:
 
 
 def write_durably(path: Path, data: bytes) -> None:
+    """Write the file, and wait until its data is on the disk."""
     with path.open("wb") as stream:
         stream.write(data)
         stream.flush()

@@ -1,4 +1,4 @@
-"""What a release needs of the place that it goes to: a folder, or GitHub."""
+"""Define the interface of a store, which is the folder or GitHub repository that holds releases."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -27,100 +27,115 @@ class Asset:
 
 
 class Draft(Document):
-    """What an unfinished release says of itself, so that a later run can find it."""
+    """The description of an unfinished release. A later run uses it to resume the release."""
 
     recipe: str
     tag: str
     date: str
     build: int
     identity: str
-    """Equal for the same recipe and source."""
+    """A hash of the release's inputs, from `release_identity`."""
     contents: str
-    """Equal for the same files."""
+    """A hash of the release's files."""
 
 
-def identity(recipe_sha256: str, source: str | None, prerelease: bool) -> str:
-    return fingerprint([recipe_sha256, source, prerelease])
+def release_identity(recipe_sha256: str, source_key: str, prerelease: bool) -> str:
+    """Return a hash that is equal for two attempts to release the same recipe and source."""
+    return fingerprint([recipe_sha256, source_key, prerelease])
 
 
 @dataclass(frozen=True)
 class Contents:
-    """A whole release, ready to be sent."""
+    """A complete release that is ready to publish."""
 
     manifest: Manifest
     assets: tuple[Asset, ...]
     notes: str
     identity: str
+    """A hash of the release's inputs, from `release_identity`."""
 
     @property
     def draft(self) -> Draft:
         # Each run of a workflow gets a new attestation of the same files, and SHA256SUMS lists it.
-        lasting = [(a.name, a.sha256) for a in self.assets if a.name not in (ATTESTATION, SUMS)]
+        # Leave both out of the hash, so that a second run can resume the draft.
+        stable_assets = [asset for asset in self.assets if asset.name not in (ATTESTATION, SUMS)]
         return Draft(
             recipe=self.manifest.recipe,
             tag=self.manifest.tag,
             date=self.manifest.date,
             build=self.manifest.build,
             identity=self.identity,
-            contents=fingerprint(lasting),
+            contents=fingerprint([(asset.name, asset.sha256) for asset in stable_assets]),
         )
 
 
 class Store(Protocol):
     name: str
-    """As `--to` would give it."""
+    """The store's name, in the form that `--to` takes."""
     folder: Path | None
-    """Where it is on this machine."""
+    """The store's folder on this machine. None for GitHub."""
 
     def releases(self) -> list[Release]:
-        """The published releases of every recipe, newest first."""
+        """List the published releases of every recipe, newest first."""
 
-    def drafts(self) -> list[Draft]: ...
+    def drafts(self) -> list[Draft]:
+        """List the unfinished releases of every recipe."""
 
     def tags(self) -> dict[str, str | None]:
-        """Every tag in use, with its commit where a release of that commit could still take it."""
+        """Return every tag that is in use.
+
+        A plain git tag maps to its commit, because a release of that commit can still use the tag.
+        A tag that already has a release maps to None.
+        """
 
     def site_url(self) -> str:
-        """Where the index is, unless the recipe knows better."""
+        """Return the index's URL: the recipe's `index-url`, or else the store's default."""
 
-    def download(self, tag: str, name: str, target: Path) -> None: ...
+    def download(self, tag: str, name: str, target: Path) -> None:
+        """Copy one file of a release to `target`."""
 
     def check_access(self, checkout: Checkout | None) -> None:
-        """Raise unless this run could publish a release of `checkout`."""
+        """Raise an error unless this run can publish a release of `checkout`."""
 
     def check_fit(self, assets: Sequence[Asset]) -> None:
-        """Raise unless `assets` are within the store's limits."""
+        """Raise ReleaseError unless the files are within the store's limits."""
 
     def publish(self, contents: Contents, latest: bool) -> bool:
-        """Make all of `contents` visible at once, or none. False if it was there already."""
+        """Make all the files visible at once, or none. Return False if they already were."""
 
-    def set_yanked(self, tag: str, yanked: Mapping[str, str]) -> None: ...
+    def set_yanked(self, tag: str, yanked: Mapping[str, str]) -> None:
+        """Replace the release's list of yanked wheels. `yanked` has the reason for each file."""
 
-    def set_latest(self, tag: str) -> None: ...
+    def set_latest(self, tag: str) -> None:
+        """Mark the release as Latest, if the store has such a mark."""
 
     def delete(self, tags: Sequence[str]) -> None:
-        """Remove published releases, with their tags."""
+        """Delete published releases and their tags."""
 
-    def discard(self, draft: Draft) -> None: ...
+    def discard(self, draft: Draft) -> None:
+        """Delete an unfinished release."""
 
     def refresh(self) -> None:
-        """Finish what a run that was killed just after publishing had left to do."""
+        """Finish the work of a run that was killed just after it published."""
 
 
-def require_same_wheels(published: Manifest | None, ours: Manifest) -> None:
-    """Raise unless the release that holds our tag, if it is this tool's, holds our wheels."""
-    if published:
-        theirs = {wheel.file: wheel.sha256 for wheel in published.wheels}
-        if all(theirs.get(wheel.file) == wheel.sha256 for wheel in ours.wheels):
-            if published.prerelease == ours.prerelease:
-                return
-            raise tag_taken(ours, f"as a {'pre' * published.prerelease}release")
-    raise tag_taken(ours, "with other files")
+def require_same_wheels(published: Manifest | None, new: Manifest) -> None:
+    """Raise ReleaseError unless the published release already has all the wheels of `new`.
+
+    `published` is None if the tag belongs to a release that pipeline did not make.
+    """
+    if published is None:
+        raise tag_taken_error(new, "with other files")
+    published_digests = {wheel.file: wheel.sha256 for wheel in published.wheels}
+    if any(published_digests.get(wheel.file) != wheel.sha256 for wheel in new.wheels):
+        raise tag_taken_error(new, "with other files")
+    if published.prerelease != new.prerelease:
+        raise tag_taken_error(new, "as a prerelease" if published.prerelease else "as a release")
 
 
-def tag_taken(ours: Manifest, how: str) -> ReleaseError:
+def tag_taken_error(new: Manifest, detail: str) -> ReleaseError:
     return ReleaseError(
-        f"{ours.tag} is already published {how}, and a published release never changes",
-        f"make another: run `pipeline release` with --build {ours.build + 1}, "
+        f"{new.tag} is already published {detail}, and a published release never changes",
+        f"make a new release: run `pipeline release` with --build {new.build + 1}, "
         "and without --skip-build",
     )

@@ -7,7 +7,7 @@ import pytest
 from pipeline.errors import UsageError
 from pipeline.release.stores.destination import open_store
 from pipeline.release.stores.github.address import Address, find_address
-from pipeline.release.stores.github.failures import refusal
+from pipeline.release.stores.github.failures import http_error
 from pipeline.site.write import switching_site
 from tests.support.command import git
 from tests.support.releases import QUIET
@@ -76,6 +76,6 @@ def test_a_mangled_token_is_not_repeated(tmp_path, monkeypatch):
 def test_a_rate_limit_is_told_from_a_refusal(monkeypatch, status, headers, said, wait):
     monkeypatch.setattr(time, "time", lambda: 1000)
     address = Address("http://127.0.0.1", "acme", "lib", "sesame")
-    error = refusal(address, "list", status, headers, f'{{"message": "{said}"}}')
-    assert (error.wait, error.passing) == (wait, wait is not None)
+    error = http_error(address, "list", status, headers, f'{{"message": "{said}"}}')
+    assert (error.wait, error.is_temporary) == (wait, wait is not None)
     assert "sesame" not in error.message

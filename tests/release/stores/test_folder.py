@@ -13,7 +13,6 @@ from urllib.parse import unquote
 import pytest
 
 from pipeline.errors import ReleaseError
-from pipeline.release import prepare
 from pipeline.release.check import check_release
 from pipeline.release.stores.folder import FolderStore
 from pipeline.site.write import switching_site
@@ -74,7 +73,7 @@ def fill_disk():
 def test_a_failure_at_every_change_in_turn(project, tmp_path_factory, act, events, code):
     site, saved = project.site, tmp_path_factory.mktemp("saved") / "site"
     store = FolderStore(site, switching_site, QUIET)
-    contents = prepare.prepare(project.request(), QUIET).contents
+    contents = project.contents()
     shutil.copytree(site, saved)
     before = visible(site)
     store.publish(contents, False)
@@ -124,7 +123,7 @@ def test_a_disk_that_really_fills(project, tmp_path_factory):
     store = FolderStore(disk, switching_site, QUIET)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=6m", "tmpfs", disk], check=True)
     try:
-        contents = prepare.prepare(project.request(store), QUIET).contents
+        contents = project.contents(store)
         (disk / "ballast").write_bytes(bytes(3 * 2**20))
         with pytest.raises(ReleaseError, match="free"):
             project.publish(store)
@@ -145,7 +144,7 @@ def test_two_at_once(project, salts, codes):
     for number, salt in enumerate(salts):
         out = project.out / str(number)
         project.build(out=out, salt=salt)
-        racers.append(prepare.prepare(project.request(out=out), QUIET).contents)
+        racers.append(project.contents(out=out))
     store = FolderStore(project.site, switching_site, QUIET)
     for _ in range(5):
         shutil.rmtree(project.site)

@@ -151,7 +151,7 @@ def test_writes_are_paced(github):
     client = connect(github)
     for _ in range(WRITES_PER_MINUTE + 1):
         assert not client.slept
-        client.find("repos.delete_release", release_id=1)
+        client.call_if_exists("repos.delete_release", release_id=1)
     assert 0 < client.slept[0] <= 60
 
 

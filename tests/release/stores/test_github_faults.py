@@ -8,7 +8,6 @@ import threading
 import pytest
 
 from pipeline.errors import ReleaseError
-from pipeline.release import prepare
 from pipeline.release.stores.github.store import GitHubStore
 from tests.support.forks import fork, wait
 from tests.support.github import GitHub
@@ -39,7 +38,7 @@ def is_upload(path):
 )
 def test_a_failure_at_every_request_in_turn(github, project, fault):
     client = connect(github)
-    whole = {TAG: files_of(prepare.prepare(project.request(store_of(github)), QUIET).contents)}
+    whole = {TAG: files_of(project.contents(store_of(github)))}
     halves = []
 
     def release():
@@ -103,7 +102,7 @@ def racers(github, project, salt):
     store = store_of(github)
     for name, each in (("ours", ""), ("theirs", salt)):
         project.build(out=project.out / name, salt=each)
-        yield prepare.prepare(project.request(store, out=project.out / name), QUIET).contents
+        yield project.contents(store, out=project.out / name)
 
 
 def outcome(client, contents):
@@ -170,7 +169,7 @@ def test_a_file_that_arrives_changed_is_sent_again(github, project, digests):
             spoilt.append(asset["name"])
 
     github.watch = spoil
-    contents = prepare.prepare(project.request(store_of(github)), QUIET).contents
+    contents = project.contents(store_of(github))
     assert store_of(github).publish(contents, False)
     assert github.published() == {TAG: files_of(contents)}
     assert github.uploaded.count(spoilt[0]) == 2

@@ -1,4 +1,8 @@
-"""What we keep in a release's text, the one part that GitHub lets change after publishing."""
+"""Read and write our markers in the text (the body) of a GitHub release.
+
+The markers are HTML comments. They are kept in the body because GitHub lets only that part of a
+release change after it is published.
+"""
 
 import base64
 import json
@@ -8,73 +12,101 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from pipeline.release.manifest import MAX_DOCUMENT, Document
-from pipeline.release.notes import plain
+from pipeline.release.notes import escape_markdown
 from pipeline.release.stores.store import Draft
 
 MAX_BODY = 125_000
-_CLAIM = re.compile(r"<!-- pipeline:draft (\{.*?\}) -->")
-_ROOM_FOR_MARKS = 10_000
-_MANIFEST = re.compile(r"<!-- pipeline:manifest ([A-Za-z0-9+/=]+) -->")
-_YANK = re.compile(r"<!-- pipeline:yanked (\{.*?\}) -->(?:.*?<!-- /pipeline:yanked -->\s*)?", re.S)
+"""The most characters that GitHub allows in a body."""
+_ROOM_FOR_MARKERS = 10_000
+_MAX_NAMED_WHEELS = 5
+
+_CLAIM_MARKER = re.compile(r"<!-- pipeline:draft (\{.*?\}) -->")
+_MANIFEST_MARKER = re.compile(r"<!-- pipeline:manifest ([A-Za-z0-9+/=]+) -->")
+# This also matches the visible notice that follows the marker.
+_YANK_MARKER = re.compile(
+    r"<!-- pipeline:yanked (\{.*?\}) -->(?:.*?<!-- /pipeline:yanked -->\s*)?", re.DOTALL
+)
 
 
 class Claim(Draft):
-    """A draft, and the run that is filling it."""
+    """A draft, and the run that is uploading its files."""
 
     run: str
+    """A random id of the run."""
 
 
 class _Yanks(Document):
     reasons: dict[str, list[str]]
+    """The file names of the yanked wheels, by reason."""
 
 
-def _comment(name: str, document: Document) -> str:
+def _marker(name: str, document: Document) -> str:
+    # Escape `>`, so that a value cannot end the HTML comment.
     text = json.dumps(document.model_dump()).replace(">", r"\u003e")
     return f"<!-- pipeline:{name} {text} -->"
 
 
 def with_claim(notes: str, claim: Claim) -> str:
-    return f"{notes}\n{_comment('draft', claim)}"
+    return f"{notes}\n{_marker('draft', claim)}"
 
 
 def read_claim(body: str | None, tag: str) -> Claim | None:
-    match = _CLAIM.search(body or "")
-    return Claim.parse(match[1], f"the comment in the text of the draft {tag}") if match else None
+    match = _CLAIM_MARKER.search(body or "")
+    if not match:
+        return None
+    return Claim.parse(match[1], f"the HTML comment in the text of the draft {tag}")
 
 
 def with_manifest_copy(notes: str, manifest: bytes) -> str:
-    """A listing has the texts of 100 releases, so with this copy it gives their manifests too."""
+    """Add a compressed copy of the manifest, if there is room for it.
+
+    One request lists 100 releases with their bodies. With this copy, it gets their manifests too.
+    """
     packed = base64.b64encode(zlib.compress(manifest, 9)).decode()
     body = f"{notes}\n<!-- pipeline:manifest {packed} -->"
-    return body if len(body) <= MAX_BODY - _ROOM_FOR_MARKS else notes
+    return body if len(body) <= MAX_BODY - _ROOM_FOR_MARKERS else notes
 
 
 def read_manifest_copy(body: str | None) -> bytes | None:
-    match = _MANIFEST.search(body or "")
+    """Return the copy of the manifest, or None if it is missing or damaged."""
+    match = _MANIFEST_MARKER.search(body or "")
+    if not match:
+        return None
     try:
-        packed = base64.b64decode(match[1]) if match else b""
+        packed = base64.b64decode(match[1])
         return zlib.decompressobj().decompress(packed, MAX_DOCUMENT) or None
     except (ValueError, zlib.error):
         return None
 
 
 def read_yanked(body: str | None, tag: str) -> dict[str, str]:
-    match = _YANK.search(body or "")
+    """Return the reason for each yanked wheel, by file name."""
+    match = _YANK_MARKER.search(body or "")
     if not match:
         return {}
-    reasons = _Yanks.parse(match[1], f"the comment in the text of {tag}").reasons
-    return {file: reason for reason, files in reasons.items() for file in files}
+    yanks = _Yanks.parse(match[1], f"the HTML comment in the text of {tag}")
+    yanked = {}
+    for reason, files in yanks.reasons.items():
+        for file in files:
+            yanked[file] = reason
+    return yanked
 
 
 def with_yanked(body: str | None, yanked: Mapping[str, str]) -> str:
-    rest = _YANK.sub("", body or "")
+    """Replace the body's yank marker, and the notice that people see at the top."""
+    notes = _YANK_MARKER.sub("", body or "")
     if not yanked:
-        return rest
-    reasons = defaultdict(list)
+        return notes
+    files_by_reason = defaultdict(list)
     for file, reason in yanked.items():
-        reasons[reason].append(file)
-    lines = [_comment("yanked", _Yanks(reasons=reasons)), ""]
-    for reason, files in reasons.items():
-        which = plain(", ".join(files)) if len(files) <= 5 else f"{len(files)} wheels"
-        lines += [f"> **Yanked:** {which}. {plain(reason)}", ""]
-    return "\n".join([*lines, "<!-- /pipeline:yanked -->", "", rest])[:MAX_BODY]
+        files_by_reason[reason].append(file)
+
+    lines = [_marker("yanked", _Yanks(reasons=files_by_reason)), ""]
+    for reason, files in files_by_reason.items():
+        if len(files) <= _MAX_NAMED_WHEELS:
+            wheels = escape_markdown(", ".join(files))
+        else:
+            wheels = f"{len(files)} wheels"
+        lines += [f"> **Yanked:** {wheels}. {escape_markdown(reason)}", ""]
+    lines += ["<!-- /pipeline:yanked -->", "", notes]
+    return "\n".join(lines)[:MAX_BODY]

@@ -1,4 +1,4 @@
-"""Talking to GitHub: ghapi for the API, requests for files, and patience for both."""
+"""Send requests to GitHub, with retries. API calls use ghapi, and file transfers use requests."""
 
 import os
 import ssl
@@ -18,32 +18,44 @@ from ghapi.core import APIError, GhApi
 from pipeline.errors import UsageError
 from pipeline.progress import Progress
 from pipeline.release.stores.github.address import Address
-from pipeline.release.stores.github.failures import GitHubError, refusal, unreachable
+from pipeline.release.stores.github.failures import GitHubError, connection_error, http_error
 from pipeline.release.stores.store import Asset
 
-ATTEMPTS = 6
+MAX_ATTEMPTS = 6
 WRITES_PER_MINUTE = 80
-LONGEST_WAIT = 3700
-"""GitHub's limits are by the hour."""
-_CHUNK = 2**20
-# The second is for the reply to an upload, which comes only once GitHub has stored the file.
-_TIMEOUTS = (60, 600)
+
+# GitHub's rate limits reset every hour.
+_MAX_WAIT_SECONDS = 3700
+# Without a token the rate limit is so low that waiting for it would look like a hang.
+_MAX_WAIT_SECONDS_WITHOUT_TOKEN = 60
+_CONNECT_TIMEOUT = 60
+# This is long because GitHub replies to an upload only after it has stored the file.
+_READ_TIMEOUT = 600
+_CHUNK_SIZE = 2**20
 
 _Result = TypeVar("_Result")
 
 
-def _authorities() -> str:
-    """One file for both libraries, which would each trust their own."""
-    for name in ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"):
-        if path := os.environ.get(name):
-            if not Path(path).is_file():
-                raise UsageError(f"{name} names {path}, which is no file", "mend it, or unset it")
-            return path
+def _ca_bundle() -> str:
+    """Return one file of CA certificates for both libraries. By default, each has its own."""
+    for variable in ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"):
+        path = os.environ.get(variable)
+        if not path:
+            continue
+        if not Path(path).is_file():
+            raise UsageError(
+                f"{variable} is set to {path}, which is not a file", "correct it, or unset it"
+            )
+        return path
     return requests.utils.DEFAULT_CA_BUNDLE_PATH
 
 
 class Client:
-    """`call` and `pages` are for one thread; `upload` and `stream` are for any."""
+    """A connection to one repository.
+
+    An `operation` is ghapi's name for an API endpoint, such as `repos.get_release`. Make API calls
+    from one thread only. `upload` and `download` can be called from any thread.
+    """
 
     def __init__(
         self, address: Address, progress: Progress, sleep: Callable[[float], object] = time.sleep
@@ -51,53 +63,56 @@ class Client:
         self.address = address
         self.sleep = sleep
         self._progress = progress
-        self._writes: deque[float] = deque(maxlen=WRITES_PER_MINUTE)
-        self._pacing = Lock()
+        self._write_times: deque[float] = deque(maxlen=WRITES_PER_MINUTE)
+        self._write_times_lock = Lock()
 
     @cached_property
     def _api(self) -> Any:
-        where = self.address
+        address = self.address
         api = GhApi(  # type: ignore[no-untyped-call]
-            where.owner, where.repo, gh_host=where.api, authenticate=False, sync=True
+            address.owner, address.repo, gh_host=address.api, authenticate=False, sync=True
         )
         api.transport.retries = 0
-        api.transport.verify = ssl.create_default_context(cafile=_authorities())
-        if where.token:
-            api.headers["Authorization"] = f"Bearer {where.token}"
+        api.transport.verify = ssl.create_default_context(cafile=_ca_bundle())
+        if address.token:
+            api.headers["Authorization"] = f"Bearer {address.token}"
         return api
 
-    def once(self, operation: str, **arguments: Any) -> Any:
-        """One request, by ghapi's name for it, such as `repos.get_release`."""
+    def call_once(self, operation: str, **arguments: Any) -> Any:
+        """Send one API request, without retries."""
         group, name = operation.split(".")
         endpoint = getattr(getattr(self._api, group), name)
         if endpoint.verb.upper() != "GET":
-            self._pace()
-        doing = "read the repository" if name == "get" else name.replace("_", " ")
+            self._limit_write_rate()
+        action = "read the repository" if name == "get" else name.replace("_", " ")
         try:
             reply = endpoint(**arguments)
         except APIError as error:
-            if error.response is None:
-                raise unreachable(self.address, doing, error.message) from None
             response = error.response
-            raise refusal(
-                self.address, doing, response.status_code, response.headers, response.text
+            if response is None:
+                raise connection_error(self.address, action, error.message) from None
+            raise http_error(
+                self.address, action, response.status_code, response.headers, response.text
             ) from None
         except ValueError:
-            reply = b""
+            raise self._not_github_error(action) from None
         if isinstance(reply, str | bytes):
-            raise GitHubError(
-                f"cannot {doing}: {self.address.api} does not answer as GitHub's API",
-                "check GH_HOST or GITHUB_API_URL, and any proxy",
-                status=200,
-            )
+            raise self._not_github_error(action)
         return reply
 
-    def call(self, operation: str, **arguments: Any) -> Any:
-        """For a request that does no harm when it is sent twice."""
-        return self.patiently(lambda: self.once(operation, **arguments))
+    def _not_github_error(self, action: str) -> GitHubError:
+        return GitHubError(
+            f"cannot {action}: the reply from {self.address.api} is not from GitHub's API",
+            "check GH_HOST or GITHUB_API_URL, and any proxy",
+            status=200,
+        )
 
-    def find(self, operation: str, **arguments: Any) -> Any | None:
-        """As `call`, with None for what is not there."""
+    def call(self, operation: str, **arguments: Any) -> Any:
+        """Send an API request, with retries. Use this only if sending it twice does no harm."""
+        return self.retry(lambda: self.call_once(operation, **arguments))
+
+    def call_if_exists(self, operation: str, **arguments: Any) -> Any | None:
+        """Do the same as `call`, but return None if GitHub answers 404."""
         try:
             return self.call(operation, **arguments)
         except GitHubError as error:
@@ -105,8 +120,8 @@ class Client:
                 raise
             return None
 
-    def pages(self, operation: str, key: str | None = None, **arguments: Any) -> list[Any]:
-        """Every item of a list; `key` is where it is in a reply that wraps it."""
+    def list_all(self, operation: str, key: str | None = None, **arguments: Any) -> list[Any]:
+        """Return the items from every page of a list. If a reply is an object, `key` holds them."""
         items: list[Any] = []
         page = 1
         while True:
@@ -116,73 +131,91 @@ class Client:
                 return items
             page += 1
 
-    def patiently(
-        self, attempt: Callable[[], _Result], done: Callable[[], int] = lambda: 0
+    def retry(
+        self, attempt: Callable[[], _Result], work_done: Callable[[], int] = lambda: 0
     ) -> _Result:
-        """Try again after a failure that may pass. A rise in `done` renews the patience."""
-        failures, best = 0, done()
+        """Call `attempt`, and call it again after each temporary failure, up to a limit.
+
+        The count of failures starts again whenever `work_done()` has increased.
+        """
+        max_wait = _MAX_WAIT_SECONDS if self.address.token else _MAX_WAIT_SECONDS_WITHOUT_TOKEN
+        failures = 0
+        most_work_done = work_done()
         while True:
             try:
                 return attempt()
             except GitHubError as error:
-                failures = 1 if done() > best else failures + 1
-                best = max(best, done())
+                if work_done() > most_work_done:
+                    most_work_done = work_done()
+                    failures = 0
+                failures += 1
                 wait = 2.0 ** (failures - 2) if error.wait is None else error.wait
-                # Without a token the limit is so low that waiting for it would look like a hang.
-                longest = LONGEST_WAIT if self.address.token else 60
-                if not error.passing or failures == ATTEMPTS or wait > longest:
+                if not error.is_temporary or failures == MAX_ATTEMPTS or wait > max_wait:
                     raise
                 self._progress.warn(f"{error.message}; trying again in {wait:.0f} s")
                 self.sleep(wait)
 
-    def _pace(self) -> None:
-        with self._pacing:
-            if len(self._writes) == WRITES_PER_MINUTE:
-                self.sleep(max(self._writes[0] + 60 - time.monotonic(), 0))
-            self._writes.append(time.monotonic())
+    def _limit_write_rate(self) -> None:
+        """Wait until one more write would stay within WRITES_PER_MINUTE."""
+        with self._write_times_lock:
+            if len(self._write_times) == WRITES_PER_MINUTE:
+                self.sleep(max(self._write_times[0] + 60 - time.monotonic(), 0))
+            self._write_times.append(time.monotonic())
 
     def upload(self, upload_url: str, asset: Asset, stop: Event) -> None:
-        """ghapi would hold the whole file in memory."""
-        self._pace()
-        url = f"{upload_url.partition('{')[0]}?name={quote(asset.name, safe='')}"
-        headers = {"Content-Type": "application/octet-stream"}
-        body = asset.body if isinstance(asset.body, bytes) else _Chunks(asset, stop)
-        self._request("POST", url, f"upload {asset.name}", True, headers=headers, data=body).close()
+        """Upload a file to a release. This avoids ghapi, which reads the whole file into memory."""
+        self._limit_write_rate()
+        base_url = upload_url.partition("{")[0]  # GitHub gives a URL template.
+        response = self._request(
+            "POST",
+            f"{base_url}?name={quote(asset.name, safe='')}",
+            f"upload {asset.name}",
+            send_token=True,
+            headers={"Content-Type": "application/octet-stream"},
+            data=asset.body if isinstance(asset.body, bytes) else _FileChunks(asset, stop),
+        )
+        response.close()
 
-    def stream(self, url: str, name: str) -> Iterator[bytes]:
-        ours = urlsplit(url)[:2] == urlsplit(self.address.api)[:2]
+    def download(self, url: str, name: str) -> Iterator[bytes]:
+        """Yield a file's content in chunks. `name` is used in messages."""
+        action = f"download {name}"
+        target, api = urlsplit(url), urlsplit(self.address.api)
+        is_api_server = (target.scheme, target.netloc) == (api.scheme, api.netloc)
         headers = {"Accept": "application/octet-stream"}
-        doing = f"download {name}"
-        with self._request("GET", url, doing, ours, headers=headers, stream=True) as response:
+        with self._request(
+            "GET", url, action, send_token=is_api_server, headers=headers, stream=True
+        ) as response:
             try:
-                yield from response.iter_content(_CHUNK)
+                yield from response.iter_content(_CHUNK_SIZE)
             except requests.RequestException as error:
-                raise unreachable(self.address, doing, type(error).__name__) from None
+                raise connection_error(self.address, action, type(error).__name__) from None
 
     def _request(
-        self, verb: str, url: str, doing: str, with_token: bool, **options: Any
+        self, verb: str, url: str, action: str, *, send_token: bool, **options: Any
     ) -> requests.Response:
-        # As `auth`, so that ~/.netrc cannot replace it. requests drops it on leaving the host.
-        def authorise(request: requests.PreparedRequest) -> requests.PreparedRequest:
-            if with_token and self.address.token:
+        # The token is set through `auth`, so that ~/.netrc cannot replace it.
+        # requests removes the header when a redirect leads to another host.
+        def add_token(request: requests.PreparedRequest) -> requests.PreparedRequest:
+            if send_token and self.address.token:
                 request.headers["Authorization"] = f"Bearer {self.address.token}"
             return request
 
+        timeout = (_CONNECT_TIMEOUT, _READ_TIMEOUT)
         try:
             response = requests.request(
-                verb, url, auth=authorise, timeout=_TIMEOUTS, verify=_authorities(), **options
+                verb, url, auth=add_token, timeout=timeout, verify=_ca_bundle(), **options
             )
             if not response.ok:
                 status = response.status_code
-                raise refusal(self.address, doing, status, response.headers, response.text)
+                raise http_error(self.address, action, status, response.headers, response.text)
         except requests.RequestException as error:
-            # Not its text, which can quote a signed URL.
-            raise unreachable(self.address, doing, type(error).__name__) from None
+            # Show only the error's type, because its text can contain a signed URL.
+            raise connection_error(self.address, action, type(error).__name__) from None
         return response
 
 
-class _Chunks:
-    """A file of known length in pieces, which ends early when the run is interrupted."""
+class _FileChunks:
+    """A request body of known length that is read in chunks. Setting `stop` ends the upload."""
 
     def __init__(self, asset: Asset, stop: Event) -> None:
         self._asset = asset
@@ -194,7 +227,7 @@ class _Chunks:
     def __iter__(self) -> Iterator[bytes]:
         assert not isinstance(self._asset.body, bytes)
         with self._asset.body.open("rb") as stream:
-            while chunk := stream.read(_CHUNK):
+            while chunk := stream.read(_CHUNK_SIZE):
                 if self._stop.is_set():
                     raise InterruptedError
                 yield chunk

@@ -1,4 +1,4 @@
-"""What GitHub's refusals mean, and which are worth trying again."""
+"""Turn a failed GitHub request into an error that says what to do, and whether to retry."""
 
 import re
 import time
@@ -7,9 +7,15 @@ from collections.abc import Mapping
 from pipeline.errors import ReleaseError
 from pipeline.release.stores.github.address import Address
 
+_RUN_AGAIN = "run this again later; an unfinished release resumes, and --skip-build saves the build"
+
 
 class GitHubError(ReleaseError):
-    """`status` is None where no reply came, and 0 where none will; `wait` marks a rate limit."""
+    """A request to GitHub failed.
+
+    `status` is the reply's HTTP status. It is None if no reply came, and 0 if a retry would get no
+    reply either. `wait` is set only for a rate limit, and is the number of seconds to wait.
+    """
 
     def __init__(
         self,
@@ -23,47 +29,53 @@ class GitHubError(ReleaseError):
         self.wait = wait
 
     @property
-    def passing(self) -> bool:
+    def is_temporary(self) -> bool:
+        """Whether the same request may succeed later."""
         return self.wait is not None or self.status is None or self.status >= 500
 
 
-_RERUN = "run this again later; an unfinished release resumes, fastest with --skip-build"
-
-
-def unreachable(address: Address, doing: str, cause: object) -> GitHubError:
-    message = f"cannot {doing}: no answer from {address.host} ({cause})"
+def connection_error(address: Address, action: str, cause: object) -> GitHubError:
+    """Return the error for a request that got no reply. `action` completes "cannot ..."."""
+    message = f"cannot {action}: no answer from {address.host} ({cause})"
     if "CERTIFICATE_VERIFY_FAILED" in message:
-        fix = "set SSL_CERT_FILE to a file that holds your server's authority"
+        fix = "set SSL_CERT_FILE to a file that has your server's CA certificate"
         return GitHubError(message, fix, status=0)
-    return GitHubError(message, _RERUN)
+    return GitHubError(message, _RUN_AGAIN)
 
 
-def refusal(
-    address: Address, doing: str, status: int, headers: Mapping[str, str], text: str
+def http_error(
+    address: Address, action: str, status: int, headers: Mapping[str, str], text: str
 ) -> GitHubError:
-    said = "; ".join(re.findall(r'"(?:message|code)" *: *"([^"]*)"', text[:4096]))
+    """Return the error for a reply with an error status. `action` completes "cannot ..."."""
+    details = "; ".join(re.findall(r'"(?:message|code)" *: *"([^"]*)"', text[:4096]))
     if address.token:
-        said = said.replace(address.token, "***")
-    message = f"cannot {doing}: {address.host} answered {status}{said and f' ({said})'}"
-    wait = _wait(headers, said, status)
+        details = details.replace(address.token, "***")
+    message = f"cannot {action}: {address.host} answered {status}"
+    if details:
+        message += f" ({details})"
+
+    wait = _rate_limit_wait(status, headers, details)
     if wait is not None:
-        fix = _RERUN if address.token else "set GH_TOKEN: the limit without a token is low"
+        fix = _RUN_AGAIN if address.token else "set GH_TOKEN; the rate limit is low without a token"
     elif status == 401:
         fix = "set GH_TOKEN to a token that has not expired, or run gh auth login"
     elif status in (403, 404):
-        fix = f"check the name {address.slug}, and that GH_TOKEN holds a token with access to it"
+        fix = f"check the name {address.slug}, and that the token in GH_TOKEN has access to it"
     else:
-        fix = _RERUN
+        fix = _RUN_AGAIN
     return GitHubError(message, fix, status, wait)
 
 
-def _wait(headers: Mapping[str, str], said: str, status: int) -> float | None:
+def _rate_limit_wait(status: int, headers: Mapping[str, str], details: str) -> float | None:
+    """Return the number of seconds to wait, or None if the reply is not a rate limit."""
     if status not in (403, 429, 503):
         return None
-    after, reset = headers.get("retry-after", ""), headers.get("x-ratelimit-reset", "")
-    if after.isdecimal():
-        return float(after)
-    if headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
-        return max(int(reset) - time.time(), 0) + 1
-    # GitHub asks for a minute where it names no time.
-    return 60 if status == 429 or "rate limit" in said.lower() else None
+    retry_after = headers.get("retry-after", "")
+    if retry_after.isdecimal():
+        return float(retry_after)
+    reset_time = headers.get("x-ratelimit-reset", "")
+    if headers.get("x-ratelimit-remaining") == "0" and reset_time.isdecimal():
+        return max(int(reset_time) - time.time(), 0) + 1
+    if status == 429 or "rate limit" in details.lower():
+        return 60  # GitHub asks clients to wait a minute when the reply gives no time.
+    return None

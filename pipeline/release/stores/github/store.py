@@ -1,4 +1,4 @@
-"""A GitHub repository's releases as a store."""
+"""Keep releases in a GitHub repository."""
 
 import hashlib
 import re
@@ -36,11 +36,17 @@ from pipeline.release.stores.github.failures import GitHubError
 from pipeline.release.stores.github.transaction import Transaction
 from pipeline.release.stores.store import Asset, Contents, Draft, require_same_wheels
 
-ASSET_LIMIT = 2 * 2**30
+ASSET_SIZE_LIMIT = 2 * 2**30
 MAX_ASSETS = 1000
+_PARALLEL_DOWNLOADS = 8
 
 
 class GitHubStore:
+    """A GitHub repository that implements `Store`.
+
+    Here, an `entry` is the JSON object that GitHub's API gives for a release or a draft.
+    """
+
     folder: Path | None = None
 
     def __init__(self, client: Client, progress: Progress, index_url: str | None = None) -> None:
@@ -48,212 +54,248 @@ class GitHubStore:
         self._client = client
         self._progress = progress
         self._index_url = index_url
-        self._described: Any = None
-        self._listing: list[Any] | None = None
-        self._manifests: dict[int, Manifest] = {}
-        self._targets: dict[str | None, str] = {}
+        self._cached_repository: Any = None
+        self._cached_entries: list[Any] | None = None
+        self._manifest_by_asset_id: dict[int, Manifest] = {}
+        self._tag_target_by_commit: dict[str | None, str] = {}
 
-    @property
     def _repository(self) -> Any:
-        self._described = self._described or self._client.call("repos.get")
-        return self._described
+        if not self._cached_repository:
+            self._cached_repository = self._client.call("repos.get")
+        return self._cached_repository
 
-    def _listed(self, fresh: bool = False) -> list[Any]:
-        if fresh or self._listing is None:
-            self._repository  # noqa: B018 (a wrong name or token is best told from this request)
-            # A release made between two pages pushes another onto both.
-            self._listing = list(
-                {each["id"]: each for each in self._client.pages("repos.list_releases")}.values()
-            )
-        return self._listing
+    def _entries(self, reload: bool = False) -> list[Any]:
+        if reload or self._cached_entries is None:
+            self._repository()  # This request gives the clearest error for a wrong name or token.
+            entries = self._client.list_all("repos.list_releases")
+            # An entry appears on two pages if a release is created between the two requests.
+            unique_entries = {entry["id"]: entry for entry in entries}
+            self._cached_entries = list(unique_entries.values())
+        return self._cached_entries
 
-    def _published(self, tag: str) -> Any:
-        for release in self._listed():
-            if release["tag_name"] == tag and not release["draft"]:
-                return release
+    def _published_entry(self, tag: str) -> Any:
+        for entry in self._entries():
+            if entry["tag_name"] == tag and not entry["draft"]:
+                return entry
         raise UsageError(f"{self.name} has no release {tag}")
 
     def releases(self) -> list[Release]:
-        published = [each for each in self._listed(fresh=True) if not each["draft"]]
-        ours = [each for each in published if {MANIFEST, PROVENANCE} <= _assets(each).keys()]
-        with ThreadPoolExecutor(8) as pool:
-            return newest_first(filter(None, pool.map(self._read, ours)))
+        published = [entry for entry in self._entries(reload=True) if not entry["draft"]]
+        made_by_pipeline = [entry for entry in published if _is_made_by_pipeline(entry)]
+        with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
+            releases = pool.map(self._read_release, made_by_pipeline)
+            return newest_first(release for release in releases if release)
 
-    def _read(self, release: Any) -> Release | None:
-        tag, assets = release["tag_name"], _assets(release)
-        listed = assets[MANIFEST]
-        if listed["id"] not in self._manifests:
-            if listed["size"] > MAX_DOCUMENT:
-                return None
-            data = self._manifest_bytes(release, listed)
-            self._manifests[listed["id"]] = Manifest.parse(data, f"{MANIFEST} of {tag}")
-        manifest = self._manifests[listed["id"]]
-        if manifest.tag != tag or any(wheel.file not in assets for wheel in manifest.wheels):
-            self._progress.warn(f"leaving out {tag}: its tag or its files were changed by hand")
+    def _read_release(self, entry: Any) -> Release | None:
+        """Return the release, or None if its manifest is too large or does not match it."""
+        tag, assets = entry["tag_name"], _assets_by_name(entry)
+        manifest = self._read_manifest(entry, assets[MANIFEST])
+        if manifest is None:
             return None
-        return Release(
-            manifest=manifest,
-            urls={name: _quoted(assets[name]["browser_download_url"]) for name in sorted(assets)},
-            page=release["html_url"],
-            yanked=read_yanked(release.get("body"), tag),
-        )
+        if manifest.tag != tag or any(wheel.file not in assets for wheel in manifest.wheels):
+            self._progress.warn(f"skipping {tag}: someone has changed its tag or its files")
+            return None
+        urls = {}
+        for name in sorted(assets):
+            urls[name] = quote(assets[name]["browser_download_url"], safe=":/%")
+        yanked = read_yanked(entry.get("body"), tag)
+        return Release(manifest=manifest, urls=urls, page=entry["html_url"], yanked=yanked)
 
-    def _manifest_bytes(self, release: Any, asset: Any) -> bytes:
-        """Each download from a private repository costs an API request, so it comes last."""
-        url = self._url(asset)
-        # An asset never changes: one that is uploaded again gets another id.
-        key = fingerprint([url, *(asset.get(name) for name in ("id", "digest", "created_at"))])
-        kept = cache_dir() / "manifests" / f"{key}.json"
-        for copy in (read_manifest_copy(release.get("body")), read_if_there(kept)):
-            if copy and _is_content_of(asset, copy, release["tag_name"]):
+    def _read_manifest(self, entry: Any, asset: Any) -> Manifest | None:
+        if asset["id"] not in self._manifest_by_asset_id:
+            if asset["size"] > MAX_DOCUMENT:
+                return None
+            data = self._fetch_manifest(entry, asset)
+            manifest = Manifest.parse(data, f"{MANIFEST} of {entry['tag_name']}")
+            self._manifest_by_asset_id[asset["id"]] = manifest
+        return self._manifest_by_asset_id[asset["id"]]
+
+    def _fetch_manifest(self, entry: Any, asset: Any) -> bytes:
+        """Take the manifest from the release's body or from our cache, or else download it.
+
+        The download comes last, because it costs an API request for a private repository.
+        """
+        url = self._download_url(asset)
+        # An asset never changes. If it is uploaded again, it gets a new id.
+        key = fingerprint([url, asset.get("id"), asset.get("digest"), asset.get("created_at")])
+        cache_file = cache_dir() / "manifests" / f"{key}.json"
+        for copy in (read_manifest_copy(entry.get("body")), read_if_there(cache_file)):
+            if copy and _matches_asset(copy, asset, entry["tag_name"]):
                 return copy
-        data = self._client.patiently(lambda: b"".join(self._client.stream(url, MANIFEST)))
+        data = self._client.retry(lambda: b"".join(self._client.download(url, MANIFEST)))
         with suppress(OSError):
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            kept.write_bytes(data)
+            cache_file.parent.mkdir(parents=True, exist_ok=True)
+            cache_file.write_bytes(data)
         return data
 
-    def _url(self, asset: Any) -> str:
-        """The public link costs none of the API's rate limit, but takes no token."""
+    def _download_url(self, asset: Any) -> str:
+        """Prefer the public link. It does not use up the rate limit, but it accepts no token."""
         address = self._client.address
-        public = address.api == PUBLIC_API and not self._repository["private"]
-        by_api = address.token and not public and asset.get("url")
-        return str(by_api or asset["browser_download_url"])
+        is_public = address.api == PUBLIC_API and not self._repository()["private"]
+        if address.token and not is_public and asset.get("url"):
+            return str(asset["url"])
+        return str(asset["browser_download_url"])
 
     def drafts(self) -> list[Draft]:
-        drafts = (each for each in self._listed() if each["draft"])
-        return list(filter(None, (read_claim(d.get("body"), d["tag_name"]) for d in drafts)))
+        drafts: list[Draft] = []
+        for entry in self._entries():
+            claim = read_claim(entry.get("body"), entry["tag_name"]) if entry["draft"] else None
+            if claim:
+                drafts.append(claim)
+        return drafts
 
     def tags(self) -> dict[str, str | None]:
-        tags = {tag["name"]: tag["commit"]["sha"] for tag in self._client.pages("repos.list_tags")}
-        return tags | {each["tag_name"]: None for each in self._listed() if not each["draft"]}
+        tags: dict[str, str | None] = {}
+        for tag in self._client.list_all("repos.list_tags"):
+            tags[tag["name"]] = tag["commit"]["sha"]
+        for entry in self._entries():
+            if not entry["draft"]:
+                tags[entry["tag_name"]] = None
+        return tags
 
     def site_url(self) -> str:
         if self._index_url:
             return self._index_url
         address = self._client.address
         if address.api != PUBLIC_API:
-            server = urlsplit(self._repository["html_url"])
+            server = urlsplit(self._repository()["html_url"])
             return f"{server.scheme}://{server.netloc}/pages/{address.slug}"
-        site = f"{address.owner.lower()}.github.io"
-        return f"https://{site}" + ("" if address.repo.lower() == site else f"/{address.repo}")
+        pages_host = f"{address.owner.lower()}.github.io"
+        if address.repo.lower() == pages_host:
+            return f"https://{pages_host}"
+        return f"https://{pages_host}/{address.repo}"
 
     def download(self, tag: str, name: str, target: Path) -> None:
-        asset = _assets(self._published(tag)).get(name)
+        asset = _assets_by_name(self._published_entry(tag)).get(name)
         if not asset:
             raise ReleaseError(f"{tag} of {self.name} has no {name}")
 
-        def fetch() -> None:
+        def download_once() -> None:
             with target.open("wb") as stream:
-                stream.writelines(self._client.stream(self._url(asset), name))
+                stream.writelines(self._client.download(self._download_url(asset), name))
 
-        self._client.patiently(fetch)
+        self._client.retry(download_once)
 
     def check_access(self, checkout: Checkout | None) -> None:
         if not self._client.address.token:
             raise ReleaseError(
                 f"there is no token for {self.name}", "set GH_TOKEN, or run gh auth login"
             )
-        # A job's token is shown no rights at all; creating the draft is the test of that one.
-        rights = self._repository.get("permissions") or {}
-        if rights.get("pull") and not rights.get("push"):
+        # GitHub lists no permissions for a workflow job's token. Creating the draft tests those.
+        permissions = self._repository().get("permissions") or {}
+        if permissions.get("pull") and not permissions.get("push"):
             raise ReleaseError(
-                f"the token can only read {self.name}", "use one with `contents: write`"
+                f"the token can only read {self.name}", "use a token with `contents: write`"
             )
-        if self._repository.get("archived"):
+        if self._repository().get("archived"):
             raise ReleaseError(f"{self.name} is archived", "unarchive it in its settings")
-        self._target(checkout)
+        self._tag_target(checkout)  # Raises if the commit has not been pushed.
 
-    def _target(self, checkout: Checkout | None) -> str:
-        """What the tag is to point at."""
+    def _tag_target(self, checkout: Checkout | None) -> str:
+        """Return the commit or branch that the release's tag will point at."""
         commit = checkout.commit if checkout else None
-        if commit not in self._targets:
-            if commit and self._client.find("git.get_commit", commit_sha=commit):
-                self._targets[commit] = commit
-            elif checkout and self._client.address.is_remote(checkout.url):
+        if commit not in self._tag_target_by_commit:
+            self._tag_target_by_commit[commit] = self._find_tag_target(checkout)
+        return self._tag_target_by_commit[commit]
+
+    def _find_tag_target(self, checkout: Checkout | None) -> str:
+        if checkout:
+            if self._client.call_if_exists("git.get_commit", commit_sha=checkout.commit):
+                return checkout.commit
+            if self._client.address.matches_remote(checkout.url):
                 raise ReleaseError(
                     f"{self.name} does not have commit {checkout.commit[:12]}", "push it first"
                 )
-            else:
-                branch = self._targets[commit] = self._repository["default_branch"]
-                self._progress.warn(f"the source is not in {self.name}; the tag goes on {branch}")
-        return self._targets[commit]
+        branch: str = self._repository()["default_branch"]
+        self._progress.warn(f"the source is not in {self.name}, so the tag will point at {branch}")
+        return branch
 
     def check_fit(self, assets: Sequence[Asset]) -> None:
         if len(assets) > MAX_ASSETS:
             raise ReleaseError(
-                f"the release has {len(assets):,} files, three for each wheel; "
-                f"GitHub takes {MAX_ASSETS:,}",
-                "split the recipe in two",
+                f"the release has {len(assets):,} files (three for each wheel), "
+                f"but GitHub allows only {MAX_ASSETS:,}",
+                "split the recipe into two recipes",
             )
         for asset in assets:
-            if asset.size >= ASSET_LIMIT:
+            if asset.size >= ASSET_SIZE_LIMIT:
                 raise ReleaseError(
-                    f"{asset.name} has {asset.size:,} bytes; GitHub takes files under 2 GiB",
-                    "build fewer archs in it; pipeline verify shows what each costs",
+                    f"{asset.name} has {asset.size:,} bytes, "
+                    "but GitHub accepts only files under 2 GiB",
+                    "build it for fewer archs; pipeline verify shows the size of each arch",
                 )
             if not re.fullmatch(r"[\w.+-]+", asset.name, re.ASCII):
                 raise ReleaseError(
-                    f"GitHub would rename {asset.name}", "give it a version with no epoch"
+                    f"GitHub would rename {asset.name}", "use a version without an epoch"
                 )
 
     def publish(self, contents: Contents, latest: bool) -> bool:
-        ours = contents.manifest
-        target = self._target(ours.source.repository)
-        if self._repository["private"]:
-            contents = replace(contents, notes=with_manifest_copy(contents.notes, ours.encode()))
+        manifest = contents.manifest
+        target = self._tag_target(manifest.source.repository)
+        if self._repository()["private"]:
+            notes = with_manifest_copy(contents.notes, manifest.encode())
+            contents = replace(contents, notes=notes)
         if Transaction(self._client, contents, target, latest, self._progress).run():
             return True
-        same_tag = (each.manifest for each in self.releases() if each.manifest.tag == ours.tag)
-        require_same_wheels(next(same_tag, None), ours)
+        # Another run published the tag first. That is fine if it published the same wheels.
+        published = {release.manifest.tag: release.manifest for release in self.releases()}
+        require_same_wheels(published.get(manifest.tag), manifest)
         return False
 
     def set_yanked(self, tag: str, yanked: Mapping[str, str]) -> None:
-        release = self._published(tag)
-        # Any update makes a release Latest, unless it says otherwise.
-        latest = self._client.find("repos.get_latest_release")
-        stays = bool(latest and latest["id"] == release["id"])
-        self._update(release, stays, body=with_yanked(release.get("body"), yanked))
+        entry = self._published_entry(tag)
+        # GitHub marks an updated release as Latest, unless the update says not to.
+        latest = self._client.call_if_exists("repos.get_latest_release")
+        is_latest = latest is not None and latest["id"] == entry["id"]
+        self._update(entry, latest=is_latest, body=with_yanked(entry.get("body"), yanked))
 
     def set_latest(self, tag: str) -> None:
-        self._update(self._published(tag), latest=True)
+        self._update(self._published_entry(tag), latest=True)
 
-    def _update(self, release: Any, latest: bool, **fields: str) -> None:
-        mark = str(latest).lower()
+    def _update(self, entry: Any, latest: bool, **fields: str) -> None:
+        make_latest = "true" if latest else "false"
         self._client.call(
-            "repos.update_release", release_id=release["id"], make_latest=mark, **fields
+            "repos.update_release", release_id=entry["id"], make_latest=make_latest, **fields
         )
 
     def delete(self, tags: Sequence[str]) -> None:
         for tag in tags:
-            self._client.find("repos.delete_release", release_id=self._published(tag)["id"])
+            entry = self._published_entry(tag)
+            self._client.call_if_exists("repos.delete_release", release_id=entry["id"])
             try:
-                self._client.find("git.delete_ref", ref=f"tags/{tag}")
+                self._client.call_if_exists("git.delete_ref", ref=f"tags/{tag}")
             except GitHubError as error:
-                self._progress.warn(f"{tag} is gone, but its git tag may be left: {error.message}")
+                self._progress.warn(
+                    f"{tag} was deleted, but its git tag may still exist: {error.message}"
+                )
 
     def discard(self, draft: Draft) -> None:
-        for listed in self._listed():
-            if listed["draft"] and listed["tag_name"] == draft.tag:
-                # Read again, since another run may have taken it over or published it.
-                now = self._client.find("repos.get_release", release_id=listed["id"])
-                if now and now["draft"] and read_claim(now.get("body"), draft.tag) == draft:
-                    self._client.find("repos.delete_release", release_id=now["id"])
+        for entry in self._entries():
+            if not entry["draft"] or entry["tag_name"] != draft.tag:
+                continue
+            # Read the draft again, because another run may have taken it over or published it.
+            current = self._client.call_if_exists("repos.get_release", release_id=entry["id"])
+            if not current or not current["draft"]:
+                continue
+            if read_claim(current.get("body"), draft.tag) == draft:
+                self._client.call_if_exists("repos.delete_release", release_id=current["id"])
 
     def refresh(self) -> None:
-        """Publishing is one request, and leaves nothing to do."""
+        """Do nothing. One request publishes a release, so no work can be left over."""
 
 
-def _assets(release: Any) -> dict[str, Any]:
-    return {asset["name"]: asset for asset in release["assets"]}
+def _assets_by_name(entry: Any) -> dict[str, Any]:
+    return {asset["name"]: asset for asset in entry["assets"]}
 
 
-def _is_content_of(asset: Any, manifest: bytes, tag: str) -> bool:
-    if digest := asset.get("digest"):
-        return bool(digest == f"sha256:{hashlib.sha256(manifest).hexdigest()}")
-    # Older assets, and those of other servers, have no digest.
-    return bool(asset["size"] == len(manifest)) and f'"tag": "{tag}"'.encode() in manifest
+def _is_made_by_pipeline(entry: Any) -> bool:
+    assets = _assets_by_name(entry)
+    return MANIFEST in assets and PROVENANCE in assets
 
 
-def _quoted(url: str) -> str:
-    return quote(url, safe=":/%")
+def _matches_asset(manifest: bytes, asset: Any, tag: str) -> bool:
+    """Return whether a copy of a manifest has the same content as the release's asset."""
+    if asset.get("digest"):
+        return bool(asset["digest"] == f"sha256:{hashlib.sha256(manifest).hexdigest()}")
+    # Older assets have no digest, and neither do the assets on other servers.
+    return asset["size"] == len(manifest) and f'"tag": "{tag}"'.encode() in manifest

@@ -1,10 +1,13 @@
-"""Publishing on GitHub: draft, upload, check, publish.
+"""Publish a release on GitHub: create a draft, upload the files, check them, and publish.
 
-Each round reads the server's state and does what is left, so a retry and a rerun are the same code.
+The work is done in rounds. Each round reads the server's state and does the next step that is
+missing. So the same code handles the first attempt, a retry, and a later run that resumes.
 
-GitHub has no lock, and two drafts can share a tag. So runs with different files each fill their own
-draft, and the first to publish gets the tag. Runs with the same files share one draft, whose text
-names the last run to have claimed it; only that run may delete from it or publish it.
+GitHub has no lock, and two drafts can have the same tag. Two runs at once are handled like this:
+
+- Runs with different files each fill their own draft. The first run to publish gets the tag.
+- Runs with the same files share one draft. Its text names the last run that claimed it. Only that
+  run may delete files from the draft or publish it.
 """
 
 import hashlib
@@ -12,169 +15,214 @@ import secrets
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from enum import Enum, auto
 from threading import Event
 from typing import Any
 
 from pipeline.errors import ReleaseError
 from pipeline.progress import Progress
 from pipeline.release.stores.github.body import Claim, read_claim, with_claim
-from pipeline.release.stores.github.client import ATTEMPTS, Client
+from pipeline.release.stores.github.client import MAX_ATTEMPTS, Client
 from pipeline.release.stores.github.failures import GitHubError
 from pipeline.release.stores.store import Asset, Contents
 
 PARALLEL_UPLOADS = 4
-_WORKFLOW_FIX = (
-    "the token needs `contents: write`. If it has that, this commit's workflow files differ from "
-    "the default branch's, and a job's token may not tag it: release that branch's newest commit, "
-    "or use a token with the workflow scope"
+_PERMISSION_FIX = (
+    "give the token the `contents: write` permission. If it already has that, the cause is that a "
+    "job's token cannot tag a commit whose workflow files differ from those on the default branch. "
+    "Release that branch's newest commit, or use a token with the workflow scope"
+)
+_BLOCKED_TAG_FIX = (
+    "a repository rule or a deleted immutable release may block the tag; "
+    "if so, pass --build N to use another tag"
 )
 
 
+class _State(Enum):
+    UNFINISHED = auto()
+    PUBLISHED_BY_THIS_RUN = auto()
+    PUBLISHED_BY_ANOTHER_RUN = auto()
+
+
 class Transaction:
+    """One attempt to publish a release. `target` is the commit or branch that gets the tag."""
+
     def __init__(
         self, client: Client, contents: Contents, target: str, latest: bool, progress: Progress
     ) -> None:
         self._client = client
         self._contents = contents
+        self._assets = {asset.name: asset for asset in contents.assets}
         self._progress = progress
         self._tag = contents.manifest.tag
         self._claim = Claim(**dict(contents.draft), run=secrets.token_hex(8))
         self._latest = latest
-        # Sent with every change, as GitHub drops a draft's tag when an update leaves it out.
-        self._fields = {
+        # These go with every change, because GitHub drops a draft's tag if an update omits it.
+        self._release_fields = {
             "tag_name": self._tag,
             "target_commitish": target,
             "name": self._tag,
             "prerelease": contents.manifest.prerelease,
         }
-        self._draft: int | None = None
-        self._publishing = False
-        self._sound: set[int] = set()
-        self._sent: set[str] = set()
+        self._draft_id: int | None = None
+        self._requested_publish = False
+        self._verified_asset_ids: set[int] = set()
+        self._uploaded_names: set[str] = set()
 
     def run(self) -> bool:
-        """True if this run published the tag, False if another did."""
-        ours = self._client.patiently(self._advance, lambda: len(self._sent))
-        # The outcome stands whatever becomes of the drafts that it makes useless.
+        """Return True if this run published the tag, and False if another run did."""
+        state = self._client.retry(self._run_rounds, work_done=lambda: len(self._uploaded_names))
+        won = state is _State.PUBLISHED_BY_THIS_RUN
+        # The tag is published, so a failure to clean up does not change the result.
         with suppress(ReleaseError):
-            self._sweep(ours)
-        return ours
+            self._delete_leftover_drafts(won)
+        return won
 
-    def _advance(self) -> bool:
-        for _ in range(ATTEMPTS):
+    def _run_rounds(self) -> _State:
+        """Run rounds until the tag is published. Raise the last failure if that takes too many."""
+        failure: ReleaseError
+        for _ in range(MAX_ATTEMPTS):
             try:
-                if (outcome := self._round()) is not None:
-                    return outcome
+                state = self._run_round()
             except GitHubError as error:
-                # A duplicate name, or a draft that is gone: the next round finds out why.
-                if error.status not in (404, 409, 422) or error.fix == _WORKFLOW_FIX:
+                # These statuses mean a duplicate name or a missing draft. The next round sees why.
+                if error.status not in (404, 409, 422) or error.fix == _PERMISSION_FIX:
                     raise
-                failure: ReleaseError = error
-            else:
-                failure = ReleaseError(
-                    f"the files of {self._tag} keep arriving changed, so it stays a draft",
-                    "check that nothing is writing to the wheels, then run this again",
-                )
+                failure = error
+                continue
+            if state is not _State.UNFINISHED:
+                return state
+            failure = ReleaseError(
+                f"the files of {self._tag} keep changing during the upload, so it stays a draft",
+                "check that nothing is writing to the wheels, then run this again",
+            )
         raise failure
 
-    def _round(self) -> bool | None:
-        # The assets are read before the claim, so all that was seen is from while it was ours.
-        present = None if self._draft is None else self._assets()
-        wanted = {asset.name: asset for asset in self._contents.assets}
-        wrong = [each for each in present or () if not self._is_sound(each, wanted)]
-        releases = self._same_tag()
-        # By its number, since a listing can lag behind what was just written.
-        draft = self._draft and self._client.find("repos.get_release", release_id=self._draft)
-        if published := next((r for r in (draft, *releases) if r and not r["draft"]), None):
-            return self._publishing and published["id"] == self._draft
-        if not draft or present is None:
-            self._open(releases)
-            return None
+    def _run_round(self) -> _State:
+        # Read the files before the claim. If the claim is still ours, they were read under it.
+        uploads = self._list_uploads()
+        bad_uploads = [upload for upload in uploads or () if not self._verify_upload(upload)]
+        releases = self._releases_with_tag()
+        draft = self._read_draft()
+
+        for release in (draft, *releases):
+            if release and not release["draft"]:
+                if self._requested_publish and release["id"] == self._draft_id:
+                    return _State.PUBLISHED_BY_THIS_RUN
+                return _State.PUBLISHED_BY_ANOTHER_RUN
+
+        if not draft or uploads is None:
+            self._claim_or_create_draft(releases)
+            return _State.UNFINISHED
         if read_claim(draft.get("body"), self._tag) != self._claim:
             raise ReleaseError(
-                f"another run has taken over the draft of {self._tag}, with the same files",
-                "let it finish; then run this again to confirm that it did",
+                f"another run with the same files has taken over the draft of {self._tag}",
+                "wait for that run to end, then run this again to confirm that it published",
             )
-        for each in wrong:
-            self._client.once("repos.delete_release_asset", asset_id=each["id"])
-        held = {each["name"] for each in present if each["id"] in self._sound}
-        if missing := [asset for name, asset in wanted.items() if name not in held]:
+
+        for upload in bad_uploads:
+            self._client.call_once("repos.delete_release_asset", asset_id=upload["id"])
+        verified = {
+            upload["name"] for upload in uploads if upload["id"] in self._verified_asset_ids
+        }
+        missing = [asset for name, asset in self._assets.items() if name not in verified]
+        if missing:
             self._upload(draft["upload_url"], missing)
-        elif not wrong:
-            self._publish()
-            return True
-        return None
+        if missing or bad_uploads:
+            return _State.UNFINISHED  # The next round checks the files again.
 
-    def _same_tag(self) -> list[Any]:
-        # Only a listing finds drafts.
-        listed = self._client.pages("repos.list_releases")
-        return sorted((r for r in listed if r["tag_name"] == self._tag), key=lambda r: r["id"])
+        self._requested_publish = True
+        self._update_draft(self._draft_id, body=self._contents.notes, draft=False)
+        return _State.PUBLISHED_BY_THIS_RUN
 
-    def _assets(self) -> list[Any] | None:
+    def _releases_with_tag(self) -> list[Any]:
+        """List the releases and drafts that have our tag, oldest first."""
+        # GitHub cannot look up a draft by its tag, so list everything.
+        releases = self._client.list_all("repos.list_releases")
+        with_tag = [release for release in releases if release["tag_name"] == self._tag]
+        return sorted(with_tag, key=lambda release: release["id"])
+
+    def _read_draft(self) -> Any | None:
+        if self._draft_id is None:
+            return None
+        # Read it by id, because the list of releases may not show the latest change yet.
+        return self._client.call_if_exists("repos.get_release", release_id=self._draft_id)
+
+    def _list_uploads(self) -> list[Any] | None:
+        """List the files in our draft. Return None if there is no such draft."""
+        if self._draft_id is None:
+            return None
         try:
-            return self._client.pages("repos.list_release_assets", release_id=self._draft)
+            return self._client.list_all("repos.list_release_assets", release_id=self._draft_id)
         except GitHubError as error:
             if error.status != 404:
                 raise
             return None
 
-    def _is_sound(self, found: Any, wanted: dict[str, Asset]) -> bool:
-        asset = wanted.get(found["name"])
-        if not asset or found.get("state", "uploaded") != "uploaded" or found["size"] != asset.size:
+    def _verify_upload(self, upload: Any) -> bool:
+        """Return whether a file in the draft is one of ours, complete and unchanged."""
+        asset = self._assets.get(upload["name"])
+        is_complete = upload.get("state", "uploaded") == "uploaded"
+        if not asset or not is_complete or upload["size"] != asset.size:
             return False
-        if found["id"] not in self._sound and self._digest(found) == f"sha256:{asset.sha256}":
-            self._sound.add(found["id"])
-        return found["id"] in self._sound
+        if upload["id"] in self._verified_asset_ids:
+            return True
+        if self._digest(upload) != f"sha256:{asset.sha256}":
+            return False
+        self._verified_asset_ids.add(upload["id"])
+        return True
 
-    def _digest(self, found: Any) -> str:
-        if found.get("digest"):
-            return str(found["digest"])
+    def _digest(self, upload: Any) -> str:
+        """Return the file's digest. If the server does not give one, download and hash the file."""
+        if upload.get("digest"):
+            return str(upload["digest"])
         digest = hashlib.sha256()
-        url = found.get("url") or found["browser_download_url"]
-        for chunk in self._client.stream(url, found["name"]):
+        url = upload.get("url") or upload["browser_download_url"]
+        for chunk in self._client.download(url, upload["name"]):
             digest.update(chunk)
         return f"sha256:{digest.hexdigest()}"
 
-    def _open(self, drafts: Sequence[Any]) -> None:
+    def _claim_or_create_draft(self, drafts: Sequence[Any]) -> None:
+        """Take over the draft that is for the same files as ours, or else create a draft."""
         body = with_claim(self._contents.notes, self._claim)
         for draft in drafts:
             claim = read_claim(draft.get("body"), self._tag)
             if claim and claim.contents == self._claim.contents:
                 if claim != self._claim:
                     self._progress.step(f"resuming the draft of {self._tag}")
-                    self._update(draft["id"], body=body)
-                self._draft = draft["id"]
+                    self._update_draft(draft["id"], body=body)
+                self._draft_id = draft["id"]
                 return
-        created = self._change("create_release", body=body, draft=True, make_latest="false")
-        self._draft = created["id"]
+        created = self._write_release("create_release", body=body, draft=True, make_latest="false")
+        self._draft_id = created["id"]
 
-    def _update(self, release: int | None, **fields: object) -> None:
-        # A draft cannot be Latest, but the one that this claims may just have been published.
-        latest = str(self._latest).lower()
-        self._change("update_release", release_id=release, make_latest=latest, **fields)
+    def _update_draft(self, draft_id: int | None, **fields: object) -> None:
+        # A draft cannot be Latest. Send the mark anyway: another run may just have published it.
+        make_latest = "true" if self._latest else "false"
+        self._write_release(
+            "update_release", release_id=draft_id, make_latest=make_latest, **fields
+        )
 
-    def _publish(self) -> None:
-        self._publishing = True
-        self._update(self._draft, body=self._contents.notes, draft=False)
-
-    def _change(self, operation: str, **fields: object) -> Any:
+    def _write_release(self, operation: str, **fields: object) -> Any:
+        """Create or update a release. If GitHub refuses, add the likely fix to the error."""
         try:
-            return self._client.once(f"repos.{operation}", **self._fields, **fields)
+            return self._client.call_once(f"repos.{operation}", **self._release_fields, **fields)
         except GitHubError as error:
-            if error.status in (403, 404) and not error.passing:
-                # A 404 is also what the loser of a race gets, whose draft the winner has swept.
-                ids = [each["id"] for each in self._same_tag()]
-                if operation == "create_release" or fields["release_id"] in ids:
-                    error.fix = _WORKFLOW_FIX
+            if error.status in (403, 404) and not error.is_temporary:
+                # A 404 can also mean that another run won the race and deleted our draft.
+                existing_ids = [release["id"] for release in self._releases_with_tag()]
+                if operation == "create_release" or fields["release_id"] in existing_ids:
+                    error.fix = _PERMISSION_FIX
             elif error.status == 422:
-                error.fix = "if a rule or a deleted immutable release bars the tag, give --build N"
+                error.fix = _BLOCKED_TAG_FIX
             raise
 
     def _upload(self, url: str, assets: Sequence[Asset]) -> None:
+        """Upload the files in parallel, largest first."""
         failed, interrupted = Event(), Event()
 
-        def send(asset: Asset) -> None:
-            # After one failure, as for a rate limit, those under way finish and no more start.
+        def upload_one(asset: Asset) -> None:
+            # After a failure, such as a rate limit, running uploads finish and no new ones start.
             if failed.is_set():
                 return
             try:
@@ -184,21 +232,26 @@ class Transaction:
             except BaseException:
                 failed.set()
                 raise
-            self._sent.add(asset.name)
+            self._uploaded_names.add(asset.name)
 
+        largest_first = sorted(assets, key=lambda asset: asset.size, reverse=True)
         with ThreadPoolExecutor(PARALLEL_UPLOADS) as pool:
             try:
-                jobs = [pool.submit(send, each) for each in sorted(assets, key=lambda a: -a.size)]
-                errors = [error for job in jobs if (error := job.exception())]
+                futures = [pool.submit(upload_one, asset) for asset in largest_first]
+                results = [future.exception() for future in futures]
             except BaseException:
                 failed.set()
                 interrupted.set()
                 raise
+        errors = [error for error in results if error]
         if errors:
+            # Raise the error that asks for the longest wait, so that the retry is late enough.
             raise max(errors, key=lambda error: getattr(error, "wait", None) or 0)
 
-    def _sweep(self, won: bool) -> None:
-        for release in self._same_tag():
-            ours = release["draft"] and read_claim(release.get("body"), self._tag)
-            if ours and (won or release["id"] == self._draft):
-                self._client.find("repos.delete_release", release_id=release["id"])
+    def _delete_leftover_drafts(self, won: bool) -> None:
+        """Delete our draft, or every run's draft if we won. Keep drafts that people made."""
+        for release in self._releases_with_tag():
+            if not release["draft"] or not read_claim(release.get("body"), self._tag):
+                continue
+            if won or release["id"] == self._draft_id:
+                self._client.call_if_exists("repos.delete_release", release_id=release["id"])

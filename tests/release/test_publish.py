@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from pipeline.errors import ReleaseError, UsageError
-from pipeline.release import prepare
+from pipeline.release import preflight
 from pipeline.release.check import check_release
 from pipeline.release.stores.folder import FolderStore
 from pipeline.site.write import switching_site
@@ -105,6 +105,15 @@ def test_a_wheel_that_changed_after_the_gate_is_refused(project):
     with project.build()[0].open("ab") as stream:
         stream.write(b"\0")
     assert "has changed since it passed the gate" in refusal(project)
+
+
+@pytest.mark.parametrize("choices", [{}, {"date": "20260615"}])
+def test_a_changed_wheel_is_reported_before_other_faults(project, choices):
+    first, _ = project.build()
+    first.write_bytes(b"not a zip file")
+    assert f"{first} has changed since" in refusal(project, **choices)
+    edit_record(first, tests=[])
+    assert f"{first} has changed since" in refusal(project, **choices)
 
 
 @pytest.mark.parametrize(
@@ -321,5 +330,5 @@ def test_a_destination_that_is_someone_elses_is_left_alone(project):
 
 def test_it_never_leaves_out_another_machines_job_unasked(project):
     with pytest.raises(ReleaseError, match="cannot build linux-cuda") as caught:
-        prepare.require_buildable(project.plan().jobs, "Darwin", "arm64")
+        preflight.require_buildable(project.plan().jobs, "Darwin", "arm64")
     assert "--here" in caught.value.fix
