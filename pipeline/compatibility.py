@@ -22,7 +22,7 @@ from packaging.version import Version
 
 from pipeline.cuda.arch import TEGRA, Arch, Archs, Capability
 from pipeline.cuda.coverage import Verdict, verdict_of_archs
-from pipeline.cuda.drivers import spell_driver
+from pipeline.cuda.drivers import format_driver
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -198,4 +198,4 @@ def _read_tags(wheel_name: str) -> frozenset[Tag]:
 
 
 def _write_driver(driver: Version | None) -> str | None:
-    return spell_driver(driver) if driver else None
+    return format_driver(driver) if driver else None

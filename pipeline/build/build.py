@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pipeline.build.options import BuildOptions
-from pipeline.build.run import JobResult, each_job
+from pipeline.build.run import JobResult, build_jobs
 from pipeline.plan.job import Plan
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.progress import Progress
@@ -29,7 +29,7 @@ def build_wheels(
     """
     jobs = []
     with snapshot(plan, [options.out], progress) as source:
-        for result in each_job(plan, source, release_date, options, progress):
+        for result in build_jobs(plan, source, release_date, options, progress):
             on_job_done(result)
             jobs.append(result)
     return BuildResult(tuple(jobs))

@@ -8,11 +8,11 @@ from pathlib import Path
 from pipeline.build.log import Log
 from pipeline.build.wheel_tests import WheelEnvironment, install_wheel
 from pipeline.cuda.coverage import Verdict
-from pipeline.cuda.drivers import meets
+from pipeline.cuda.drivers import is_new_enough
 from pipeline.errors import BuildError
 from pipeline.gate import render
 from pipeline.gate.report import Report
-from pipeline.gate.verify import verify_wheel, with_probes
+from pipeline.gate.verify import add_probe_results, verify_wheel
 from pipeline.machine.gpus import Devices, find_devices
 from pipeline.plan.axes import PythonVersion
 from pipeline.plan.expectation import expectation_for
@@ -50,7 +50,7 @@ class WheelChecker:
             python = self._pythons_for(wheel)[0]
             with self._install(wheel, python, gpu=False) as environment:
                 passed = {name: environment.succeeds(probe) for name, probe in expectation.probes}
-            report = with_probes(report, passed)
+            report = add_probe_results(report, passed)
         if not report.ok:
             raise GateError(report)
         return report
@@ -114,6 +114,6 @@ def _runs_on_every_gpu(report: Report, devices: Devices) -> bool:
         support = report.compatibility.support_for(gpu.capability)
         if support.verdict is Verdict.NONE or not support.driver:
             return False
-        if not devices.driver or not meets(devices.driver, support.driver):
+        if not devices.driver or not is_new_enough(devices.driver, support.driver):
             return False
     return True

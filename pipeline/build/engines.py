@@ -20,7 +20,7 @@ from pipeline.plan.axes import Flavor, PythonVersion
 from pipeline.plan.job import Job
 from pipeline.process import capture, try_capture
 from pipeline.progress import Progress
-from pipeline.supply.compiler import PROBE, gcc_major
+from pipeline.supply.compiler import GCC_VERSION_COMMAND, gcc_major
 from pipeline.supply.pythons import find_python
 
 # A container needs these variables of the user's in order to reach the same package index.
@@ -86,7 +86,7 @@ def open_engine(requested: str, job: Job, progress: Progress) -> Engine:
     needs_host = job.flavor is Flavor.MACOS or job.uses_installed_torch
     name = "host" if needs_host and requested == "auto" else choose_engine(requested)
     if name == "host":
-        gcc = gcc_major(try_capture("sh", "-c", PROBE) or "")
+        gcc = gcc_major(try_capture("sh", "-c", GCC_VERSION_COMMAND) or "")
         return Host(gcc, _host_can_use_cibuildwheel(job))
     if needs_host:
         raise BuildError(f"{job.id} cannot be built in a container", "give --engine host")
@@ -180,7 +180,7 @@ class Container:
             capture(name, "pull", "--quiet", "--", image)
         # The last match is the registry's digest if there is one, or else the local image's id.
         digests = re.findall(r"[0-9a-f]{64}", f"{capture(*inspect)} {image}")
-        probe_output = capture(name, "run", "--rm", "--", image, "sh", "-c", PROBE)
+        probe_output = capture(name, "run", "--rm", "--", image, "sh", "-c", GCC_VERSION_COMMAND)
         return cls(name, Image(image, f"sha256:{digests[-1]}"), gcc_major(probe_output))
 
     def project_folder(self, workspace: Workspace) -> Path:

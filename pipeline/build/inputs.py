@@ -44,7 +44,7 @@ class Inputs:
     @property
     def epoch(self) -> int:
         """The modification time of the files in the wheels."""
-        return self.source.time or int(self.release_date.midnight.timestamp())
+        return self.source.commit_time or int(self.release_date.midnight.timestamp())
 
     @property
     def package(self) -> Path:
@@ -95,7 +95,9 @@ def gather_inputs(
         toolkit=toolkit,
         compiler=compiler,
         supplies=supplies,
-        parallelism=choose_parallelism(resources.cores(), resources.memory(), max_jobs),
+        parallelism=choose_parallelism(
+            resources.usable_cores(), resources.usable_memory(), max_jobs
+        ),
         build_tools=supply_build_tools(job),
     )
 

@@ -11,7 +11,7 @@ from threading import Thread
 from typing import TextIO
 
 from pipeline.build.inside.spec import STAGE
-from pipeline.doctor.causes import explain
+from pipeline.doctor.causes import find_causes
 from pipeline.doctor.redact import redact
 from pipeline.errors import BuildError
 from pipeline.progress import Progress
@@ -113,7 +113,7 @@ def explaining_failures() -> Iterator[None]:
         yield
     except BuildError as error:
         if error.log:
-            causes = explain(error.log)
+            causes = find_causes(error.log)
             if causes:
                 error.message += f"\ncause: {causes[0].message}"
                 error.fix = causes[0].fix

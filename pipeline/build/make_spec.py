@@ -23,7 +23,7 @@ def make_spec(inputs: Inputs, workspace: Workspace, shared: list[Path]) -> Spec:
     """Describe the build. `shared` lists this machine's folders that a container writes to."""
     job, settings = inputs.job, inputs.job.settings
     root = inputs.engine.project_folder(workspace)
-    source = root / inputs.source.staged
+    source = root / inputs.source.project_path
     package = source / settings.package_dir
     repo = root / "repo" if inputs.source.has_repo else source
     return Spec(
@@ -47,7 +47,7 @@ def make_spec(inputs: Inputs, workspace: Workspace, shared: list[Path]) -> Spec:
         local_version=inputs.release_date.local(job),
         platform_tag=_platform_tag(job),
         nvcc_host=str(inputs.compiler.nvcc_host) if inputs.compiler.nvcc_host else None,
-        nvcc_host_links=inputs.compiler.links,
+        nvcc_host_links=inputs.compiler.also_links,
         sccache=str(supply_sccache()) if inputs.options.cache else None,
         sccache_only=sorted(sccache_variables()),
         has_remote_store=has_remote_store(),

@@ -18,7 +18,7 @@ def remove_stale_wheels(out: Path, recipe: str, job: Job, release_date: ReleaseD
             Path(f"{wheel}{SUFFIX}").unlink()
 
 
-def make_out(out: Path) -> None:
+def create_output_folder(out: Path) -> None:
     """Create the folder if it is missing, and make git ignore it."""
     if not out.exists():
         out.mkdir(parents=True, exist_ok=True)
@@ -27,7 +27,7 @@ def make_out(out: Path) -> None:
 
 def add_wheel(out: Path, wheel: Path, record: WheelRecord) -> Path:
     """Copy the wheel and its record into the folder, and return the wheel's new path."""
-    make_out(out)
+    create_output_folder(out)
     target = out / record.recipe / record.job / wheel.name
     target.parent.mkdir(parents=True, exist_ok=True)
     # The wheel gets its name last, so it is never seen half copied or without its record.

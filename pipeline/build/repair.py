@@ -15,16 +15,16 @@ from pipeline.build.inside.repair.rules import RepairRules
 from pipeline.build.inside.results import Package, RepairReport, VendoredLibrary
 from pipeline.build.repair_requires import requirements
 from pipeline.cuda.libraries import DRIVER_FILES, NVIDIA_LIBRARIES, TORCH_FILES, NvidiaLibrary
-from pipeline.machine.resources import cores
+from pipeline.machine.resources import usable_cores
 from pipeline.plan.axes import Flavor
 from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.recipe.cuda_libs import find_cuda_library
 from pipeline.record import Vendored
-from pipeline.supply.libraries import LIBRARY_PATH, pip_libraries
+from pipeline.supply.libraries import LIBRARY_PATH, pip_library_folders
 from pipeline.supply.supply import Supply
-from pipeline.wheel.rewrite import Stamp, read_metadata, rewrite
+from pipeline.wheel.rewrite import Stamp, read_metadata_file, rewrite_wheel
 from pipeline.wheel.rewrite_text import get_fields
 
 
@@ -52,7 +52,9 @@ def repair_rules(job: Job, supply: Supply) -> RepairRules:
 
 def _provided_libraries(job: Job, supply: Supply) -> dict[str, str]:
     """Map a regex for each library that another package installs to its folder in site-packages."""
-    provided = {re.escape(name): folder for name, folder in pip_libraries(job, supply).items()}
+    provided = {
+        re.escape(name): folder for name, folder in pip_library_folders(job, supply).items()
+    }
     provided[TORCH_FILES] = "torch/lib"
     if job.torch:
         # A second OpenMP runtime would ignore torch's thread settings. On macOS it would abort.
@@ -79,7 +81,7 @@ def stamp_wheel(
     epoch: int,
 ) -> Path:
     """Stamp and compress a repaired wheel into the folder `dest`, and return the new file."""
-    metadata = read_metadata(wheel)
+    metadata = read_metadata_file(wheel)
     declared = get_fields(metadata, "Requires-Dist")
     stamp = Stamp(
         version=release_date.version(job, get_fields(metadata, "Version")[0]),
@@ -87,7 +89,7 @@ def stamp_wheel(
         requires=requirements(declared, report.needs, job, supply.packages),
         in_modules=job.settings.repair.module_version,
     )
-    return rewrite(wheel, dest, stamp, epoch, cores())
+    return rewrite_wheel(wheel, dest, stamp, epoch, usable_cores())
 
 
 def vendored_records(report: RepairReport) -> tuple[Vendored, ...]:

@@ -7,7 +7,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from pipeline.cuda.libraries import NVIDIA_LIBRARIES, NvidiaLibrary, nvidia_library
+from pipeline.cuda.libraries import NVIDIA_LIBRARIES, NvidiaLibrary, find_nvidia_library
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import BuildError
 from pipeline.plan.job import Job
@@ -101,7 +101,7 @@ def _link_requirements(
         return {}
     lines = {}
     for soname in sorted(needs):
-        library = nvidia_library(soname)
+        library = find_nvidia_library(soname)
         if library:
             name = library.package(job.cuda.major)
             built_with = packages.get(name) or _infer_version(library, soname, job.cuda)

@@ -53,7 +53,7 @@ class JobResult:
     """The gate's report on each wheel, in the same order."""
 
 
-def each_job(
+def build_jobs(
     plan: Plan, source: Source, release_date: ReleaseDate, options: BuildOptions, progress: Progress
 ) -> Iterator[JobResult]:
     """Build each job in turn. The first job that fails raises BuildError, and leaves no wheel."""
@@ -113,7 +113,7 @@ def _build_shard(inputs: Inputs, shard: Shard, workspace: Workspace, log: Log) -
     job, out = inputs.job, inputs.options.out
     started = time.time() - 1  # Some file systems store times in whole seconds.
     compile_report = _run_engine(inputs, workspace, log)
-    output_folder.make_out(out)
+    output_folder.create_output_folder(out)
     export = out / "shards" / job.id / str(shard.number)
     export_shard(inputs.store, started, job, export)
     return JobResult(job, inputs.engine.name, log.path, log.stage_times(), compile_report)

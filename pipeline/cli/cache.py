@@ -37,24 +37,24 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _print_usage(usage: "CacheUsage", as_json: bool) -> None:
-    from pipeline.gate.findings import in_bytes
+    from pipeline.formatting import format_size
 
     if as_json:
         output.print_json(_usage_json(usage))
         return
-    rows = [(kind.name, in_bytes(kind.size), kind.description) for kind in usage.kinds]
+    rows = [(kind.name, format_size(kind.size), kind.description) for kind in usage.kinds]
     output.print_table(("kind", "size", "holds"), rows)
-    print(f"{in_bytes(usage.size)} in {usage.path}")
+    print(f"{format_size(usage.size)} in {usage.path}")
 
 
 def _print_clean_result(result: "CleanResult", as_json: bool) -> None:
-    from pipeline.gate.findings import in_bytes
+    from pipeline.formatting import format_size
 
     usage = result.after
     if as_json:
         output.print_json(_usage_json(usage) | {"freed": result.freed})
         return
-    print(f"freed {in_bytes(result.freed)}; {in_bytes(usage.size)} are left in {usage.path}")
+    print(f"freed {format_size(result.freed)}; {format_size(usage.size)} are left in {usage.path}")
     if result.downloads_keep_files:
         print("downloads shared some of those files; to free them, clean downloads too")
 

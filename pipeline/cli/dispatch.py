@@ -57,9 +57,9 @@ def run(args: argparse.Namespace) -> int:
     from pipeline.plan.select import select
     from pipeline.recipe.load import load_recipe
     from pipeline.release.dispatch import DispatchOptions, dispatch
-    from pipeline.release.stores.destination import names_github
+    from pipeline.release.stores.destination import is_github
 
-    if not names_github(args.to):
+    if not is_github(args.to):
         raise UsageError(
             f"{args.to} is not a GitHub repository, so it cannot run a workflow",
             "pass --to github:OWNER/REPO",

@@ -18,7 +18,6 @@ examples:
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -44,22 +43,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="check that this machine can build the jobs of this recipe",
     )
-    parser.add_argument(
-        "--flavor", metavar="F", action="append", default=[], help="only this flavor; repeatable"
-    )
-    parser.add_argument(
-        "--job", metavar="ID", action="append", default=[], help="only this job; repeatable"
-    )
+    options.add_job_filters(parser)
     parser.add_argument(
         "--python",
         help="the interpreter, environment or Python version to check (default: the active one)",
     )
-    parser.add_argument(
-        "--engine",
-        choices=("auto", "docker", "podman", "host"),
-        default=os.environ.get("PIPELINE_ENGINE") or "auto",
-        help="the engine that must work; auto accepts any engine",
-    )
+    options.add_engine(parser)
     parser.add_argument(
         "--gpu-test",
         action="store_true",

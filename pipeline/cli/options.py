@@ -30,10 +30,20 @@ def add_recipe(parser: argparse.ArgumentParser) -> None:
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
     add_recipe(parser)
+    add_job_filters(parser)
+    parser.add_argument(
+        "--python",
+        metavar="PYTHON",
+        action="append",
+        default=[],
+        help="only this Python: a version or an interpreter's path; repeatable",
+    )
+
+
+def add_job_filters(parser: argparse.ArgumentParser) -> None:
     for flag, value, text in (
         ("--flavor", "F", "only this flavor: linux-cuda, linux-cpu or macos"),
         ("--job", "ID", "only the job with this id, as gen-matrix lists it"),
-        ("--python", "PYTHON", "only this Python: a version or an interpreter's path"),
     ):
         parser.add_argument(
             flag, metavar=value, action="append", default=[], help=f"{text}; repeatable"
@@ -59,13 +69,17 @@ def add_out(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_build(parser: argparse.ArgumentParser) -> None:
+def add_engine(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--engine",
         choices=("auto", "docker", "podman", "host"),
         default=os.environ.get("PIPELINE_ENGINE") or "auto",
-        help="where to build; auto uses Docker or Podman if one works, and otherwise this machine",
+        help="where builds run; auto uses Docker or Podman if one works, or else this machine",
     )
+
+
+def add_build(parser: argparse.ArgumentParser) -> None:
+    add_engine(parser)
     parser.add_argument(
         "--no-cache", action="store_true", help="compile everything; do not use the compile cache"
     )

@@ -12,7 +12,7 @@ from functools import partial
 
 from pipeline.cli import output
 from pipeline.cli.confirm import add_confirmation, confirm
-from pipeline.cli.store_options import add_store, recipe_and_store, remind_to_deploy_index
+from pipeline.cli.store_options import add_store, open_recipe_and_store, remind_to_deploy_index
 from pipeline.errors import UsageError
 
 
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.keep is not None and args.keep < 0:
         raise UsageError(f"--keep {args.keep} is negative", "give 0 or more")
-    recipe, store = recipe_and_store(args)
+    recipe, store = open_recipe_and_store(args)
     result = prune(PruneOptions(recipe, store, args.keep, args.dry_run), partial(confirm, args))
 
     if result.names and not args.dry_run:

@@ -25,7 +25,7 @@ def add_store(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def recipe_and_store(args: argparse.Namespace) -> tuple[Recipe, Store]:
+def open_recipe_and_store(args: argparse.Namespace) -> tuple[Recipe, Store]:
     """Load the recipe and open the store, for a command that called `add_store`."""
     from pipeline.recipe.load import load_recipe
 

@@ -13,7 +13,7 @@ from functools import partial
 
 from pipeline.cli import output
 from pipeline.cli.confirm import add_confirmation, confirm
-from pipeline.cli.store_options import add_store, recipe_and_store, remind_to_deploy_index
+from pipeline.cli.store_options import add_store, open_recipe_and_store, remind_to_deploy_index
 from pipeline.errors import UsageError
 
 _MAX_REASON_LENGTH = 500
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     from pipeline.release.yank import YankOptions, yank
 
     reason = _parse_reason(args.reason)
-    recipe, store = recipe_and_store(args)
+    recipe, store = open_recipe_and_store(args)
     yank_options = YankOptions(
         recipe=recipe,
         store=store,

@@ -33,7 +33,7 @@ Each value is the first package version that does so, and the driver that it nee
 """
 
 
-class Need(NamedTuple):
+class DriverNeed(NamedTuple):
     """A minimum driver version, and the reason for it. `max` gives the strictest of several."""
 
     driver: Version
@@ -41,10 +41,10 @@ class Need(NamedTuple):
     """Whether the cause is newer than this tool's tables. The real minimum is above `driver`."""
     cause: str
 
-    def met_by(self, have: Version) -> bool | None:
+    def is_met_by(self, have: Version) -> bool | None:
         """Check whether the driver `have` is new enough. Return None if the tables cannot say."""
         if not self.unknown:
-            return meets(have, self.driver)
+            return is_new_enough(have, self.driver)
         if have.major > self.driver.major:
             return None
         return False
@@ -52,12 +52,12 @@ class Need(NamedTuple):
     @property
     def text(self) -> str | None:
         """The minimum driver as NVIDIA writes it, or None if it is unknown."""
-        return None if self.unknown else spell_driver(self.driver)
+        return None if self.unknown else format_driver(self.driver)
 
     def __str__(self) -> str:
         if self.unknown:
             return f"newer than {self.driver.major}"
-        return spell_driver(self.driver)
+        return format_driver(self.driver)
 
 
 def parse_driver(text: str) -> Version:
@@ -71,12 +71,12 @@ def parse_driver(text: str) -> Version:
     return Version(match[1])
 
 
-def spell_driver(driver: Version) -> str:
+def format_driver(driver: Version) -> str:
     """Format a driver version as NVIDIA does: 580.65.06, where `str` would give 580.65.6."""
     return ".".join(f"{part:02}" for part in driver.release)
 
 
-def meets(have: Version, need: Version) -> bool:
+def is_new_enough(have: Version, need: Version) -> bool:
     """Check whether a driver is new enough. A bare branch such as 580 means its newest release."""
     is_branch = len(have.release) == 1
     if is_branch:
@@ -84,7 +84,7 @@ def meets(have: Version, need: Version) -> bool:
     return have >= need
 
 
-def major_need(major: int, what: str) -> Need:
+def cuda_major_need(major: int, what: str) -> DriverNeed:
     """Return the driver that any cubin or runtime library of a CUDA major version needs.
 
     `what` starts the cause: "code from" gives "code from CUDA 13".
@@ -93,46 +93,46 @@ def major_need(major: int, what: str) -> Need:
     # A CUDA version that is older than the table gets the oldest driver in the table.
     driver = CUBIN_DRIVER.get(max(major, min(CUBIN_DRIVER)))
     if driver is None:
-        return Need(_NEWEST_KNOWN_DRIVER, unknown=True, cause=cause)
-    return Need(driver, unknown=False, cause=cause)
+        return DriverNeed(_NEWEST_KNOWN_DRIVER, unknown=True, cause=cause)
+    return DriverNeed(driver, unknown=False, cause=cause)
 
 
-def gpu_need(gpu: Capability) -> Need | None:
+def gpu_need(gpu: Capability) -> DriverNeed | None:
     """Return the first driver that supports the GPU.
 
     Return None if every driver for CUDA 11 supports it, or if the tables do not list it.
     """
     cause = f"older drivers do not know GPUs of capability {gpu}"
     if gpu.number in _FIRST_GPU_DRIVERS:
-        return Need(Version(_FIRST_GPU_DRIVERS[gpu.number]), unknown=False, cause=cause)
+        return DriverNeed(Version(_FIRST_GPU_DRIVERS[gpu.number]), unknown=False, cause=cause)
     for toolkit in TOOLKITS.values():
         if gpu.number in toolkit.targets:
             if toolkit.version == min(TOOLKITS):
                 return None
-            return Need(toolkit.driver, unknown=False, cause=cause)
+            return DriverNeed(toolkit.driver, unknown=False, cause=cause)
     return None
 
 
-def ptx_need(isa: tuple[int, int]) -> Need:
+def ptx_need(isa: tuple[int, int]) -> DriverNeed:
     """Return the first driver that can compile PTX of this ISA version."""
     major, minor = isa
     cause = f"its PTX has ISA {major}.{minor}"
     # An ISA that is older than the table gets the oldest driver in the table.
     old_driver = _OLD_PTX_DRIVERS.get(max(isa, min(_OLD_PTX_DRIVERS)))
     if old_driver:
-        return Need(Version(old_driver), unknown=False, cause=cause)
+        return DriverNeed(Version(old_driver), unknown=False, cause=cause)
     for toolkit in TOOLKITS.values():
         if toolkit.ptx_isa >= isa:
             cause += f", from CUDA {toolkit.version}"
-            return Need(toolkit.driver, unknown=False, cause=cause)
+            return DriverNeed(toolkit.driver, unknown=False, cause=cause)
     cause += ", which is newer than this tool's tables"
-    return Need(_NEWEST_KNOWN_DRIVER, unknown=True, cause=cause)
+    return DriverNeed(_NEWEST_KNOWN_DRIVER, unknown=True, cause=cause)
 
 
-def zstd_need() -> Need:
+def zstd_need() -> DriverNeed:
     """Return the first driver that can load fatbins that are compressed with zstd."""
     cause = "its fatbins are compressed with --compress-mode size or balance"
-    return Need(_ZSTD_DRIVER, unknown=False, cause=cause)
+    return DriverNeed(_ZSTD_DRIVER, unknown=False, cause=cause)
 
 
 def cuda_major_for_isa(isa: tuple[int, int]) -> int:

@@ -59,14 +59,14 @@ NVIDIA_LIBRARIES = {
     )
 }
 # For each library, the other NVIDIA libraries whose packages require it, and so install it too.
-BROUGHT_BY = {
+REQUIRED_BY = {
     "cublas": ("cudnn", "cusolver"),
     "cusparse": ("cusolver",),
     "nvjitlink": ("cufft", "cusolver", "cusparse"),
 }
 
 
-def nvidia_library(soname: str) -> NvidiaLibrary | None:
+def find_nvidia_library(soname: str) -> NvidiaLibrary | None:
     """Return the library that a file such as `libcublasLt.so.13` belongs to, if any."""
     for library in NVIDIA_LIBRARIES.values():
         if re.fullmatch(rf"lib({library.files})\.so[.\d]*", soname):
@@ -81,12 +81,12 @@ TORCH_FILES = (
 )
 
 
-def is_driver(soname: str) -> bool:
+def is_driver_library(soname: str) -> bool:
     """Check whether the library comes with the GPU driver. A wheel must not bundle it."""
     return bool(re.fullmatch(DRIVER_FILES, soname))
 
 
-def is_torch(soname: str) -> bool:
+def is_torch_library(soname: str) -> bool:
     """Check whether the library is part of PyTorch."""
     return bool(re.fullmatch(TORCH_FILES, soname))
 

@@ -49,7 +49,7 @@ TORCH_RELEASES = {
 }
 
 
-def pypi_has(torch: str, cuda: CudaVersion | None, machine: str) -> bool:
+def pypi_has_build(torch: str, cuda: CudaVersion | None, machine: str) -> bool:
     """Check whether PyPI's Linux wheel of this minor version of torch is built for `cuda`.
 
     `cuda` is None for a CPU build. An unknown release gives False, which is safe because

@@ -85,7 +85,7 @@ def known_causes() -> tuple[KnownCause, ...]:
     return tuple(causes)
 
 
-def explain(log: Path) -> list[Cause]:
+def find_causes(log: Path) -> list[Cause]:
     """List the known causes in a log, in the order that they first appear."""
     table = known_causes()
     causes: dict[str, Cause] = {}

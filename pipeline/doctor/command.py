@@ -7,7 +7,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pipeline.doctor.causes import Cause, explain
+from pipeline.doctor.causes import Cause, find_causes
 from pipeline.errors import UsageError
 from pipeline.paths import expand_home
 
@@ -84,5 +84,5 @@ def explain_log(log: str) -> LogResult:
         name, path = log, Path(log)
     if path.is_dir():
         raise UsageError(f"{path} is a folder", "pass the log file of the step that failed")
-    causes = tuple(explain(path))
+    causes = tuple(find_causes(path))
     return LogResult(Outcome.PROBLEM_FOUND if causes else Outcome.OK, name, causes)

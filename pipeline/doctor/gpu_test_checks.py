@@ -5,11 +5,17 @@ from collections.abc import Iterator
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from pipeline.cuda.drivers import PACKAGE_FLOORS, Need, major_need, ptx_need, spell_driver
+from pipeline.cuda.drivers import (
+    PACKAGE_FLOORS,
+    DriverNeed,
+    cuda_major_need,
+    format_driver,
+    ptx_need,
+)
 from pipeline.cuda.libraries import NVIDIA_LIBRARIES
 from pipeline.cuda.toolkits import TOOLKITS, CudaVersion
 from pipeline.doctor.check import Check, Status
-from pipeline.machine.gpus import Devices, Gpu, distinct
+from pipeline.machine.gpus import Devices, Gpu, one_per_capability
 from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand
 
@@ -28,7 +34,7 @@ def check_gpu_test(job: Job, devices: Devices, required: bool) -> Iterator[Check
             yield Check("gpu-test", Status.NOTE, "the test cannot run, because no GPU is visible")
         return
 
-    for index, gpu in enumerate(distinct(devices.gpus)):
+    for index, gpu in enumerate(one_per_capability(devices.gpus)):
         check = _check_gpu(job, job.cuda, gpu, devices.driver)
         # Only the first GPU has to work, because a test uses that one unless it chooses another.
         yield check if required and index == 0 else check.at_most_warning()
@@ -41,13 +47,13 @@ def _check_gpu(job: Job, cuda: CudaVersion, gpu: Gpu, driver: Version) -> Check:
         message = f"nothing in {job.archs} runs on {gpu}"
         return Check("gpu-test", Status.ERROR, message, f"add {gpu.capability} to `archs`")
 
-    needs = [major_need(cuda.major, "it is built with"), *_library_driver_needs(job, cuda)]
+    needs = [cuda_major_need(cuda.major, "it is built with"), *_library_driver_needs(job, cuda)]
     if not has_cubin and cuda in TOOLKITS:
         needs.append(ptx_need(TOOLKITS[cuda].ptx_isa))
     need = max(needs)
-    if need.met_by(driver) is False:
+    if need.is_met_by(driver) is False:
         message = (
-            f"the wheel needs driver {need}, because {need.cause}; you have {spell_driver(driver)}"
+            f"the wheel needs driver {need}, because {need.cause}; you have {format_driver(driver)}"
         )
         return Check("gpu-test", Status.ERROR, message, "update the NVIDIA driver")
 
@@ -55,7 +61,7 @@ def _check_gpu(job: Job, cuda: CudaVersion, gpu: Gpu, driver: Version) -> Check:
     return Check("gpu-test", Status.OK, message)
 
 
-def _library_driver_needs(job: Job, cuda: CudaVersion) -> Iterator[Need]:
+def _library_driver_needs(job: Job, cuda: CudaVersion) -> Iterator[DriverNeed]:
     """List the driver needs of the `cuda-libs` that need more than their CUDA version does."""
     for text in job.settings.cuda_libs:
         requirement = Requirement(expand(text, job))
@@ -65,7 +71,7 @@ def _library_driver_needs(job: Job, cuda: CudaVersion) -> Iterator[Need]:
             continue
         since_version, driver = PACKAGE_FLOORS[package_name]
         if _requires_at_least(requirement, since_version):
-            yield Need(driver, False, f"it links {requirement}")
+            yield DriverNeed(driver, False, f"it links {requirement}")
 
 
 def _requires_at_least(requirement: Requirement, version: Version) -> bool:

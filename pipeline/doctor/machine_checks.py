@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pipeline.cuda.drivers import meets, spell_driver
+from pipeline.cuda.drivers import format_driver, is_new_enough
 from pipeline.cuda.toolkits import TOOLKITS
 from pipeline.doctor.check import GB, Check, Status, format_gigabytes
 from pipeline.doctor.facts import Disk, DiskPurpose, Facts
@@ -77,11 +77,13 @@ def _check_driver(devices: Devices) -> Iterator[Check]:
     driver = devices.driver
     if not driver:
         return
-    supported = [cuda for cuda, release in TOOLKITS.items() if meets(driver, release.driver)]
+    supported = [
+        cuda for cuda, release in TOOLKITS.items() if is_new_enough(driver, release.driver)
+    ]
     if supported:
-        message = f"{spell_driver(driver)}, which compiles the PTX of CUDA up to {max(supported)}"
+        message = f"{format_driver(driver)}, which compiles the PTX of CUDA up to {max(supported)}"
     else:
-        message = f"{spell_driver(driver)}, which is older than CUDA 11.8"
+        message = f"{format_driver(driver)}, which is older than CUDA 11.8"
     yield Check("driver", Status.OK, message)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from pipeline.cuda.drivers import PACKAGE_FLOORS, major_need, meets, spell_driver
+from pipeline.cuda.drivers import PACKAGE_FLOORS, cuda_major_need, format_driver, is_new_enough
 from pipeline.doctor.check import Check, Status
 from pipeline.doctor.cuda_packages import cuda_major, reported_packages, split_project_parts
 from pipeline.doctor.facts import Facts
@@ -145,10 +145,10 @@ def _check_driver_for_package_versions(
         package = environment.installed.get(name)
         if package is None or package.version < since_version:
             continue
-        if not meets(driver, needed_driver):
+        if not is_new_enough(driver, needed_driver):
             message = (
                 f"{name} {package.version} needs driver {needed_driver}; "
-                f"you have {spell_driver(driver)}"
+                f"you have {format_driver(driver)}"
             )
             fix = f"update the driver, or install '{name}<{since_version}'"
             yield Check("packages", Status.ERROR, message, fix)
@@ -168,11 +168,11 @@ def _check_driver_for_cuda_versions(environment: Environment, driver: Version) -
         example_by_major.pop(torch.cuda.major, None)
 
     for major, name in example_by_major.items():
-        need = major_need(major, name)
-        if need.met_by(driver) is False:
+        need = cuda_major_need(major, name)
+        if need.is_met_by(driver) is False:
             message = (
                 f"{name} is for CUDA {major}, which needs driver {need}; "
-                f"you have {spell_driver(driver)}"
+                f"you have {format_driver(driver)}"
             )
             fix = "update the driver, or install a build for an older CUDA version"
             yield Check("packages", Status.ERROR, message, fix)

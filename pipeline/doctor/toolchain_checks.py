@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from pipeline.cuda.drivers import major_need, meets, spell_driver
+from pipeline.cuda.drivers import cuda_major_need, format_driver, is_new_enough
 from pipeline.cuda.toolkits import TOOLKITS, CudaVersion
 from pipeline.doctor.check import Check, Status
 from pipeline.doctor.facts import LIBRARY_HEADERS, Facts
@@ -37,13 +37,13 @@ def check_toolkit(facts: Facts) -> Iterator[Check]:
 
 
 def _check_toolkit_against_driver(cuda: CudaVersion, driver: Version) -> Iterator[Check]:
-    need = major_need(cuda.major, "code from")
-    if need.met_by(driver) is False:
+    need = cuda_major_need(cuda.major, "code from")
+    if need.is_met_by(driver) is False:
         message = f"code from this toolkit needs driver {need}, so it will not run here"
         fix = "update the driver, or use an older toolkit"
         yield Check("toolkit", Status.WARNING, message, fix)
-    elif cuda in TOOLKITS and not meets(driver, TOOLKITS[cuda].driver):
-        ptx_driver = spell_driver(TOOLKITS[cuda].driver)
+    elif cuda in TOOLKITS and not is_new_enough(driver, TOOLKITS[cuda].driver):
+        ptx_driver = format_driver(TOOLKITS[cuda].driver)
         message = f"this toolkit's PTX needs driver {ptx_driver}, so only its cubins run here"
         yield Check("toolkit", Status.WARNING, message, "build for this GPU, or update the driver")
 

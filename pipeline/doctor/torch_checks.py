@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from pipeline.cuda.drivers import major_need, spell_driver
+from pipeline.cuda.drivers import cuda_major_need, format_driver
 from pipeline.cuda.toolkits import TOOLKITS, CudaVersion
 from pipeline.doctor.check import Check, Status
 from pipeline.doctor.facts import Facts
-from pipeline.machine.gpus import Devices, distinct
+from pipeline.machine.gpus import Devices, one_per_capability
 
 _WHERE_TO_GET_TORCH = "see https://pytorch.org/get-started for the index"
 
@@ -29,9 +29,9 @@ def check_torch(facts: Facts) -> Iterator[Check]:
 
 
 def _check_driver(torch_cuda: CudaVersion, devices: Devices) -> Iterator[Check]:
-    need = major_need(torch_cuda.major, "torch is built for")
-    if devices.driver and need.met_by(devices.driver) is False:
-        message = f"torch needs driver {need}; you have {spell_driver(devices.driver)}"
+    need = cuda_major_need(torch_cuda.major, "torch is built for")
+    if devices.driver and need.is_met_by(devices.driver) is False:
+        message = f"torch needs driver {need}; you have {format_driver(devices.driver)}"
         fix = "update the driver, or install torch for an older CUDA version"
         yield Check("torch", Status.ERROR, message, fix)
 
@@ -39,7 +39,7 @@ def _check_driver(torch_cuda: CudaVersion, devices: Devices) -> Iterator[Check]:
 def _check_gpus(torch_cuda: CudaVersion, devices: Devices) -> Iterator[Check]:
     if torch_cuda not in TOOLKITS:
         return
-    for gpu in distinct(devices.gpus):
+    for gpu in one_per_capability(devices.gpus):
         # A GPU runs the cubins for its own capability, and for lower ones with the same major.
         usable_targets = range(gpu.capability.major * 10, gpu.capability.number + 1)
         if TOOLKITS[torch_cuda].targets.isdisjoint(usable_targets):

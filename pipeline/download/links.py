@@ -84,7 +84,7 @@ def find_links(
             progress.warn(error.message)
             failures.append(error)
 
-    filtered = [link for link in links if wheel_filter.admits(link.file, link.requires_python)]
+    filtered = [link for link in links if wheel_filter.accepts(link.file, link.requires_python)]
     newest = _select_newest(filtered, requirement)
     if not newest:
         # Ignore the filter, so that the caller can tell the user which wheels do exist.

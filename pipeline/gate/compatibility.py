@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from pipeline.compatibility import Compatibility, GpuSupport
 from pipeline.cuda.arch import Arch, Archs
-from pipeline.cuda.drivers import Need
+from pipeline.cuda.drivers import DriverNeed
 from pipeline.gate.rules.glibc import required_glibc
 from pipeline.gate.rules.torch import required_torch
 from pipeline.gate.subject import Subject
@@ -42,7 +42,7 @@ def targets_in(binaries: Iterable[Binary]) -> Archs:
     return Archs(tuple(sorted(cubin)), tuple(sorted(ptx)))
 
 
-def _known_driver(need: Need | None) -> Version | None:
+def _known_driver(need: DriverNeed | None) -> Version | None:
     if need is None or need.unknown:
         return None
     return need.driver

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pipeline.cuda.arch import Capability
 from pipeline.cuda.coverage import Verdict, combine
-from pipeline.cuda.drivers import Need, major_need, ptx_need, zstd_need
+from pipeline.cuda.drivers import DriverNeed, cuda_major_need, ptx_need, zstd_need
 from pipeline.cuda.libraries import cuda_majors
 from pipeline.wheel.demangle import plain_name
 from pipeline.wheel.facts import Binary, Code, Fatbin
@@ -16,11 +16,11 @@ class Coverage:
     """How a binary, or a whole wheel, runs on one GPU."""
 
     verdict: Verdict
-    driver_need: Need | None
+    driver_need: DriverNeed | None
     """The oldest driver that works. None if nothing runs."""
 
     @property
-    def rank(self) -> tuple[int, tuple[Need, ...]]:
+    def rank(self) -> tuple[int, tuple[DriverNeed, ...]]:
         """A sort key that puts the best verdict first, and then the oldest driver."""
         return self.verdict.rank, (self.driver_need,) if self.driver_need else ()
 
@@ -90,9 +90,9 @@ def kernels_in(fatbins: Iterable[Fatbin]) -> tuple[str, ...]:
     return tuple(kernels)
 
 
-def code_driver_need(fatbin: Fatbin, code: Code) -> Need:
+def code_driver_need(fatbin: Fatbin, code: Code) -> DriverNeed:
     """Return the oldest driver that can load one entry of a fatbin."""
-    needs = [major_need(fatbin.cuda_major or 11, "its device code is from")]
+    needs = [cuda_major_need(fatbin.cuda_major or 11, "its device code is from")]
     if code.kind == "ptx":
         needs.append(ptx_need(code.isa))
     if code.zstd:
@@ -110,13 +110,13 @@ def linked_cuda_majors(binary: Binary) -> dict[str, tuple[int, ...]]:
     return linked
 
 
-def linked_driver_need(binary: Binary) -> Need | None:
+def linked_driver_need(binary: Binary) -> DriverNeed | None:
     """Return the oldest driver that works with all the CUDA libraries that a binary links."""
     library_by_major = {min(majors): name for name, majors in linked_cuda_majors(binary).items()}
     if not library_by_major:
         return None
     newest = max(library_by_major)
-    return major_need(newest, f"it links {library_by_major[newest]}, from")
+    return cuda_major_need(newest, f"it links {library_by_major[newest]}, from")
 
 
 def binary_coverage(binary: Binary, gpu: Capability) -> Coverage:
@@ -139,11 +139,11 @@ def binary_coverage(binary: Binary, gpu: Capability) -> Coverage:
     return Coverage(combine(verdicts), driver_need)
 
 
-def highest_need(needs: Iterable[Need | None]) -> Need | None:
+def highest_need(needs: Iterable[DriverNeed | None]) -> DriverNeed | None:
     return max((need for need in needs if need), default=None)
 
 
-def lowest_need(coverages: Iterable[Coverage]) -> Need | None:
+def lowest_need(coverages: Iterable[Coverage]) -> DriverNeed | None:
     """Return the oldest driver with which all the code runs in at least one of these cases.
 
     If no case runs all the code, return the oldest driver that runs a part of it.

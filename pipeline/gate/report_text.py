@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pipeline.cuda.arch import TEGRA, Capability
 from pipeline.cuda.coverage import Verdict
 from pipeline.cuda.gpus import GPU_NAMES
+from pipeline.formatting import format_size, join_names
 from pipeline.gate.coverage import MissingCode
-from pipeline.gate.findings import Finding, in_bytes, listed, merge_by_cause
+from pipeline.gate.findings import Finding, merge_by_cause
 from pipeline.gate.report import Report
 from pipeline.gate.waivers import suggest_waiver
 
@@ -81,12 +82,12 @@ def summary(report: Report) -> dict[str, str]:
         facts["lowest driver"] = f"{need} ({need.cause})"
     if report.compatibility.glibc:
         facts["lowest glibc"] = str(report.compatibility.glibc)
-    sizes = [f"{target} {in_bytes(size)}" for target, size in report.arch_bytes.items()]
+    sizes = [f"{target} {format_size(size)}" for target, size in report.arch_bytes.items()]
     facts["device code"] = ", ".join(sizes) or "none"
     features = [name for name, evidence in report.subject.feature_evidence.items() if evidence]
     if features:
         facts["features"] = ", ".join(features)
-    facts["size"] = in_bytes(report.facts.size)
+    facts["size"] = format_size(report.facts.size)
     return facts
 
 
@@ -155,4 +156,4 @@ def _verdict_text(verdict: Verdict) -> str:
 
 def _missing_text(missing: MissingCode) -> str:
     short_names = [kernel.rpartition("::")[2][:40] for kernel in missing.kernels]
-    return f"{missing.fatbins} of {missing.total_fatbins} files: {listed(short_names, 2)}"
+    return f"{missing.fatbins} of {missing.total_fatbins} files: {join_names(short_names, 2)}"

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pipeline.cuda.arch import Capability
 from pipeline.cuda.coverage import Verdict, combine
-from pipeline.cuda.drivers import PACKAGE_FLOORS, Need, gpu_need, major_need
+from pipeline.cuda.drivers import PACKAGE_FLOORS, DriverNeed, cuda_major_need, gpu_need
 from pipeline.cuda.gpus import GPU_NAMES
 from pipeline.gate.alternatives import detect_alternatives
 from pipeline.gate.coverage import (
@@ -26,7 +26,7 @@ from pipeline.gate.requirements import always_installed, lowest_version
 from pipeline.plan.expectation import Expectation
 from pipeline.wheel.facts import Binary, Dependency, WheelFacts
 from pipeline.wheel.features import find_evidence
-from pipeline.wheel.platforms import Platform, platforms
+from pipeline.wheel.platforms import Platform, parse_platforms
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Subject:
     @cached_property
     def platforms(self) -> set[Platform]:
         """The systems and machine types that the wheel's tags name."""
-        return platforms(self.wheel.tags)
+        return parse_platforms(self.wheel.tags)
 
     @cached_property
     def native_binaries(self) -> list[Binary]:
@@ -191,7 +191,7 @@ class Subject:
     # Drivers and CUDA versions
 
     @cached_property
-    def library_driver_need(self) -> Need | None:
+    def library_driver_need(self) -> DriverNeed | None:
         """The oldest driver that the linked libraries and the requirements allow, on any GPU."""
         needs = []
         for group in self.group_alternatives(self.native_binaries):
@@ -204,7 +204,7 @@ class Subject:
         return highest_need(needs)
 
     @cached_property
-    def lowest_driver_need(self) -> Need | None:
+    def lowest_driver_need(self) -> DriverNeed | None:
         """The oldest driver with which the wheel works on at least one GPU."""
         return lowest_need(self.coverage.values()) or self.library_driver_need
 
@@ -231,15 +231,15 @@ class Subject:
         return max(used, default=self.claimed_cuda_major)
 
 
-def _requirement_driver_needs(dependency: Dependency) -> list[Need]:
+def _requirement_driver_needs(dependency: Dependency) -> list[DriverNeed]:
     """List the minimum drivers that apply if the requirement is one of NVIDIA's packages."""
     name = dependency.name
     needs = []
     major = cuda_major_in(name)
     if major and name.startswith("nvidia-"):
-        needs.append(major_need(major, f"it requires {name}, from"))
+        needs.append(cuda_major_need(major, f"it requires {name}, from"))
     if name in PACKAGE_FLOORS:
         from_version, driver = PACKAGE_FLOORS[name]
         if lowest_version(dependency) >= from_version:
-            needs.append(Need(driver, False, f"it requires {dependency.requirement}"))
+            needs.append(DriverNeed(driver, False, f"it requires {dependency.requirement}"))
     return needs

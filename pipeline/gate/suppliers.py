@@ -6,7 +6,7 @@ The gate cannot read the files of other packages, so it goes by their names.
 import posixpath
 import re
 
-from pipeline.cuda.libraries import BROUGHT_BY, NVIDIA_LIBRARIES, NvidiaLibrary, cuda_majors
+from pipeline.cuda.libraries import NVIDIA_LIBRARIES, REQUIRED_BY, NvidiaLibrary, cuda_majors
 from pipeline.gate.loader import needed_by
 from pipeline.gate.names import cuda_major_in
 from pipeline.gate.subject import Subject
@@ -90,7 +90,7 @@ def guess_cuda_major(subject: Subject, library: NvidiaLibrary, needed: str) -> i
 def installs_library(subject: Subject, library: NvidiaLibrary, major: int) -> bool:
     """Return whether installing the wheel also installs one of NVIDIA's libraries."""
     # NVIDIA's packages require each other, so the package of another library may be enough.
-    names = {library.name, *BROUGHT_BY.get(library.name, ())}
+    names = {library.name, *REQUIRED_BY.get(library.name, ())}
     toolkit = subject.requirements.get("cuda-toolkit")
     if toolkit and library.in_toolkit:
         has_extra = not toolkit.requirement.extras.isdisjoint({*names, "all"})

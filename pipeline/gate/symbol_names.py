@@ -6,11 +6,11 @@ from functools import cache
 from pathlib import Path
 
 from pipeline.cuda.libraries import (
-    BROUGHT_BY,
     NVIDIA_LIBRARIES,
-    is_driver,
-    is_torch,
-    nvidia_library,
+    REQUIRED_BY,
+    find_nvidia_library,
+    is_driver_library,
+    is_torch_library,
 )
 
 # The functions of the CUDA driver API, which libcuda defines.
@@ -121,13 +121,13 @@ def _library_could_define(library: str, symbol: str) -> bool:
         return bool(_OPENMP.match(symbol))
     if library.startswith("libz.so"):
         return bool(_ZLIB.match(symbol))
-    if is_driver(library):
+    if is_driver_library(library):
         return bool(_DRIVER_SYMBOL.match(symbol))
-    nvidia = nvidia_library(library)
+    nvidia = find_nvidia_library(library)
     if nvidia:
-        dependencies = [name for name, users in BROUGHT_BY.items() if nvidia.name in users]
+        dependencies = [name for name, users in REQUIRED_BY.items() if nvidia.name in users]
         return any(_is_from_nvidia_library(name, symbol) for name in (nvidia.name, *dependencies))
-    if is_torch(library):
+    if is_torch_library(library):
         if is_from_cpp_runtime(symbol) or _OPENMP.match(symbol):
             return True  # torch links both of these runtimes
         return is_from_torch(symbol) or is_from_torchs_cuda_libraries(symbol)

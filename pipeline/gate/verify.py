@@ -22,7 +22,7 @@ def verify_wheel(path: Path, expectation: Expectation | None = None) -> Report:
     return run_rules(Subject(facts, expectation))
 
 
-def with_probes(report: Report, succeeded: Mapping[str, bool]) -> Report:
+def add_probe_results(report: Report, succeeded: Mapping[str, bool]) -> Report:
     """Return a new report that includes the results of the features' probes."""
     probe_results = {**report.subject.probe_results, **succeeded}
     return run_rules(replace(report.subject, probe_results=probe_results))

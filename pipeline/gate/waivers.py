@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 from itertools import product
 
 from pipeline.cuda.arch import Arch
-from pipeline.gate.findings import Finding, listed
+from pipeline.formatting import join_names
+from pipeline.gate.findings import Finding
 from pipeline.gate.names import path_matches
 from pipeline.plan.expectation import Waiver
 from pipeline.wheel.demangle import demangle, plain_name
@@ -70,7 +71,7 @@ def _waive(finding: Finding, waivers: Sequence[Waiver]) -> tuple[Finding, list[W
         reasons = dict.fromkeys(waiver.reason for waiver in accepting)
         finding = replace(finding, severity="note", waived="; ".join(reasons))
     elif accepting and unwaived_kernels:
-        names = listed(demangle(kernel) for kernel in unwaived_kernels[:50])
+        names = join_names(demangle(kernel) for kernel in unwaived_kernels[:50])
         finding = replace(
             finding,
             message=f"{finding.message}\nnot waived: {names}",

@@ -18,7 +18,7 @@ from pipeline.install.gpu_options import with_devices
 from pipeline.install.installer import install_commands, install_wheel, uv_project_lines
 from pipeline.install.pick import Choice, pick
 from pipeline.install.rank import worst_verdict
-from pipeline.install.sources import WheelSource, open_source
+from pipeline.install.sources import WheelSource, open_wheel_source
 from pipeline.machine.environment import Environment, find_interpreter, inspect_environment
 from pipeline.machine.target import Target
 from pipeline.progress import Progress
@@ -69,7 +69,7 @@ def install(options: InstallOptions, progress: Progress) -> InstallResult:
     requirement = _parse_requirement(options.requirement)
     environment = inspect_environment(find_interpreter(options.python))
     target = with_devices(environment.target, options.gpus, options.driver)
-    source = open_source(options.source, progress)
+    source = open_wheel_source(options.source, progress)
     candidates = _matching_candidates(source, requirement)
 
     progress.step(f"choosing for {target}")

@@ -14,9 +14,9 @@ from packaging.tags import Tag
 from packaging.version import Version
 
 from pipeline.cuda.coverage import Verdict
-from pipeline.cuda.drivers import meets, spell_driver
+from pipeline.cuda.drivers import format_driver, is_new_enough
 from pipeline.cuda.toolkits import TOOLKITS, CudaVersion
-from pipeline.cuda.torch import pypi_has
+from pipeline.cuda.torch import pypi_has_build
 from pipeline.install.candidate import Candidate
 from pipeline.install.platform_tags import (
     matching_platform_tags,
@@ -24,7 +24,7 @@ from pipeline.install.platform_tags import (
     parse_platform_tag,
     system_version_name,
 )
-from pipeline.machine.gpus import Gpu, distinct
+from pipeline.machine.gpus import Gpu, one_per_capability
 from pipeline.machine.target import Target, Torch
 
 _NEWEST_KNOWN_BRANCH = max(toolkit.driver for toolkit in TOOLKITS.values()).major
@@ -118,7 +118,9 @@ def requirement_applies(
     marker = requirement.marker
     if not marker:
         return True
-    return any(marker.evaluate(target.markers | {"extra": extra}) for extra in ("", *extras))
+    return any(
+        marker.evaluate(target.marker_environment | {"extra": extra}) for extra in ("", *extras)
+    )
 
 
 def _check_platform(candidate: Candidate, target: Target) -> Iterator[Obstacle]:
@@ -146,7 +148,7 @@ def _check_platform(candidate: Candidate, target: Target) -> Iterator[Obstacle]:
 
 def _check_python(candidate: Candidate, target: Target) -> Iterator[Obstacle]:
     tags = candidate.compatibility.tags
-    if not any((tag.interpreter, tag.abi) in target.abis for tag in tags):
+    if not any((tag.interpreter, tag.abi) in target.accepted_abis for tag in tags):
         needed = _describe_python(min(tags, key=str))
     elif not candidate.python_specifier.contains(target.python, prereleases=True):
         needed = str(candidate.python_specifier)
@@ -178,7 +180,10 @@ def _check_gpus(candidate: Candidate, target: Target) -> Iterator[Obstacle]:
         yield Obstacle(ObstacleKind.GPU, "needs an NVIDIA GPU; none is visible", fix)
         return
 
-    by_gpu = {gpu: _gpu_obstacle(candidate, candidate.cuda, gpu) for gpu in distinct(target.gpus)}
+    by_gpu = {
+        gpu: _gpu_obstacle(candidate, candidate.cuda, gpu)
+        for gpu in one_per_capability(target.gpus)
+    }
     runs_on_some_gpu = None in by_gpu.values()
     for gpu, obstacle in by_gpu.items():
         if not obstacle:
@@ -219,13 +224,13 @@ def _check_driver(candidate: Candidate, target: Target) -> Iterator[Obstacle]:
         return
 
     needed = required_driver(candidate, target)
-    if not needed or meets(installed, needed):
+    if not needed or is_new_enough(installed, needed):
         return
     if needed.major == installed.major:
-        reason = f"needs driver {spell_driver(needed)}; you have {spell_driver(installed)}"
+        reason = f"needs driver {format_driver(needed)}; you have {format_driver(installed)}"
     else:
         reason = f"needs driver {needed.major}; you have {installed.major}"
-    fix = f"update the NVIDIA driver to {spell_driver(needed)} or newer"
+    fix = f"update the NVIDIA driver to {format_driver(needed)} or newer"
     yield Obstacle(ObstacleKind.DRIVER, reason, fix, needed.release)
 
 
@@ -245,7 +250,7 @@ def _extension_obstacle(minor: str, cuda: CudaVersion | None, target: Target) ->
     needed = f"torch {minor} for CUDA {cuda.major}" if cuda else f"torch {minor}"
     fix = f"install {needed} first: pip install 'torch=={minor}.*'"
     is_on_pypi = True
-    if cuda and not pypi_has(minor, cuda, target.machine):
+    if cuda and not pypi_has_build(minor, cuda, target.machine):
         is_on_pypi = False
         fix += f" --index-url https://download.pytorch.org/whl/{cuda.tag}"
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline.cuda.coverage import Verdict
-from pipeline.cuda.drivers import spell_driver
+from pipeline.cuda.drivers import format_driver
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.install.candidate import Candidate
 from pipeline.install.fit import (
@@ -18,7 +18,7 @@ from pipeline.install.fit import (
     required_driver,
 )
 from pipeline.install.rank import Rank, explain_lower_rank, rank_wheel, worst_verdict
-from pipeline.machine.gpus import distinct
+from pipeline.machine.gpus import one_per_capability
 from pipeline.machine.target import Target
 
 _ASK_FOR_CPU = "give --gpu none for the CPU wheel"
@@ -154,7 +154,7 @@ def _cpu_wheel_notes(target: Target, has_cuda_wheels: bool) -> Iterator[str]:
 
 def _cuda_wheel_notes(candidate: Candidate, cuda: CudaVersion, target: Target) -> Iterator[str]:
     compatibility = candidate.compatibility
-    for gpu in distinct(target.gpus):
+    for gpu in one_per_capability(target.gpus):
         verdict = compatibility.support_for(gpu.capability).verdict
         if verdict is Verdict.JIT:
             yield (
@@ -175,7 +175,7 @@ def _cuda_wheel_notes(candidate: Candidate, cuda: CudaVersion, target: Target) -
         needed = required_driver(candidate, target)
         if needed:
             yield (
-                f"this wheel needs driver {spell_driver(needed)} or newer, "
+                f"this wheel needs driver {format_driver(needed)} or newer, "
                 "and your driver version is unknown"
             )
 

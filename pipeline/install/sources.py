@@ -23,13 +23,13 @@ from pipeline.release.catalog import read_catalog
 from pipeline.release.manifest import (
     CATALOG,
     MANIFEST,
-    MAX_DOCUMENT,
+    MAX_DOCUMENT_BYTES,
     Manifest,
     Release,
     Wheel,
-    read_if_there,
+    read_document_if_exists,
 )
-from pipeline.release.stores.destination import names_github, open_github_store
+from pipeline.release.stores.destination import is_github, open_github_store
 
 _SOURCE_FIX = (
     "give the folder or URL of an index that `pipeline release` wrote, or github:OWNER/REPO"
@@ -70,9 +70,9 @@ class WheelSource:
         return path
 
 
-def open_source(location: str, progress: Progress) -> WheelSource:
+def open_wheel_source(location: str, progress: Progress) -> WheelSource:
     """Read the list of wheels at `location`, which is the value of `--from`."""
-    if names_github(location):
+    if is_github(location):
         return _open_github(location, progress)
     github_url = re.match(_GITHUB_URL, location)
     if github_url:
@@ -197,10 +197,10 @@ class _SiteReader:
     def _read(self, url: str) -> bytes | None:
         """Return the document at `url`, or None if it is missing or needs a login."""
         if self._is_local:
-            return read_if_there(file_url_to_path(url))
+            return read_document_if_exists(file_url_to_path(url))
         try:
             with self._client.get(url) as response:
-                return b"".join(read_blocks(response, MAX_DOCUMENT))
+                return b"".join(read_blocks(response, MAX_DOCUMENT_BYTES))
         except NotAvailableError as error:
             if error.needs_login and not self._login_status:
                 self._login_status = error.status

@@ -60,7 +60,7 @@ def find_devices() -> Devices:
     return parse_devices(output, os.environ)
 
 
-def distinct(gpus: Sequence[Gpu]) -> list[Gpu]:
+def one_per_capability(gpus: Sequence[Gpu]) -> list[Gpu]:
     """List one GPU for each compute capability, in the order that the capabilities appear."""
     by_capability = {gpu.capability: gpu for gpu in gpus}
     return list(by_capability.values())
@@ -100,7 +100,7 @@ def _gpus_matching(entry: str, gpus: Sequence[Gpu], env: Mapping[str, str]) -> S
     if not entry:
         return []
     if entry.isdecimal() and int(entry) < len(gpus):
-        if env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len(distinct(gpus)) == 1:
+        if env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len(one_per_capability(gpus)) == 1:
             return [gpus[int(entry)]]
         # CUDA numbers GPUs of different kinds by their speed, which only CUDA knows. So the index
         # may refer to any of them.

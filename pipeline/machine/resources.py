@@ -15,7 +15,7 @@ _CGROUP_V1 = "cgroup"
 _CGROUP_V2 = "cgroup2"
 
 
-def cores(proc: Path = _PROC) -> int:
+def usable_cores(proc: Path = _PROC) -> int:
     """Return the number of cores that this process can use."""
     if hasattr(os, "sched_getaffinity"):
         limits = [len(os.sched_getaffinity(0))]
@@ -32,7 +32,7 @@ def cores(proc: Path = _PROC) -> int:
     return min(limits)
 
 
-def memory(proc: Path = _PROC) -> int:
+def usable_memory(proc: Path = _PROC) -> int:
     """Return the bytes of memory that this process can use."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for cgroup in _cgroup_folders(proc, "memory"):

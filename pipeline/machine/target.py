@@ -6,7 +6,7 @@ from functools import cached_property
 from packaging.tags import compatible_tags, cpython_tags
 from packaging.version import Version
 
-from pipeline.cuda.drivers import spell_driver
+from pipeline.cuda.drivers import format_driver
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.machine.gpus import Gpu
 
@@ -61,7 +61,7 @@ class Target:
         return f"{self.python.major}.{self.python.minor}{suffix}"
 
     @cached_property
-    def abis(self) -> frozenset[tuple[str, str]]:
+    def accepted_abis(self) -> frozenset[tuple[str, str]]:
         """The (interpreter, ABI) pairs of the wheel tags that this Python accepts."""
         version = self.python.release[:2]
         abi = "cp" + self.python_name.replace(".", "")
@@ -69,7 +69,7 @@ class Target:
         return frozenset((tag.interpreter, tag.abi) for tag in tags)
 
     @property
-    def markers(self) -> dict[str, str]:
+    def marker_environment(self) -> dict[str, str]:
         """The values with which to evaluate the marker of a requirement."""
         return {
             "python_version": self.python_name.removesuffix("t"),
@@ -85,7 +85,7 @@ class Target:
             # Name each kind of GPU only once.
             parts.extend(dict.fromkeys(str(gpu) for gpu in self.gpus))
             if self.driver:
-                parts.append(f"driver {spell_driver(self.driver)}")
+                parts.append(f"driver {format_driver(self.driver)}")
         else:
             parts.append("no GPU")
         if self.torch:
@@ -100,7 +100,7 @@ class Target:
             "system_version": str(self.system_version) if self.system_version else None,
             "python": self.python_name,
             "gpus": [{"name": gpu.name, "capability": str(gpu.capability)} for gpu in self.gpus],
-            "driver": spell_driver(self.driver) if self.driver else None,
+            "driver": format_driver(self.driver) if self.driver else None,
             "torch": str(self.torch.version) if self.torch else None,
             "torch_cuda": str(torch_cuda) if torch_cuda else None,
         }

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from pipeline.errors import UsageError
-from pipeline.release.manifest import CATALOG, MAX_DOCUMENT, Document, Release
+from pipeline.release.manifest import CATALOG, MAX_DOCUMENT_BYTES, Document, Release
 
 PART_PATTERN = f"releases-{'[0-9a-f]' * 16}.json"
 """A glob pattern for the parts' file names."""
@@ -36,7 +36,7 @@ def catalog_files(releases: Sequence[Release]) -> dict[str, bytes]:
     A part's name is a hash of its content, so a part never changes.
     """
     single_file = Catalog(releases=tuple(releases)).encode()
-    if len(single_file) <= MAX_DOCUMENT:
+    if len(single_file) <= MAX_DOCUMENT_BYTES:
         return {CATALOG: single_file}
 
     newest_group, *older_groups = _split_by_size(releases)
@@ -56,7 +56,7 @@ def _split_by_size(releases: Sequence[Release]) -> list[tuple[Release, ...]]:
     # Start with the oldest release, so that adding a release does not change the older parts.
     for release in reversed(releases):
         release_size = len(Catalog(releases=(release,)).encode())
-        if group_size > 0 and group_size + release_size > MAX_DOCUMENT // 2:
+        if group_size > 0 and group_size + release_size > MAX_DOCUMENT_BYTES // 2:
             groups.append([])
             group_size = 0
         groups[-1].append(release)

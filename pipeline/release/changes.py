@@ -12,9 +12,9 @@ from packaging.version import Version
 from pipeline.compatibility import UNSUPPORTED, Compatibility, GpuSupport
 from pipeline.cuda.arch import Capability
 from pipeline.cuda.coverage import Verdict
-from pipeline.cuda.drivers import spell_driver
+from pipeline.cuda.drivers import format_driver
 from pipeline.cuda.gpus import describe_gpu
-from pipeline.gate.findings import in_bytes
+from pipeline.formatting import format_size
 from pipeline.release.manifest import Change, ChangeKind, Wheel
 
 
@@ -95,12 +95,12 @@ def _driver_changes_by_gpu(old: Compatibility, new: Compatibility) -> Iterator[s
 
 
 def _driver_text(driver: Version | None) -> str | None:
-    return spell_driver(driver) if driver else None
+    return format_driver(driver) if driver else None
 
 
 def _size_change(old: int, new: int) -> Iterator[str]:
-    if in_bytes(old) != in_bytes(new):
-        yield f"{in_bytes(old)} -> {in_bytes(new)} ({new / old - 1:+.0%})"
+    if format_size(old) != format_size(new):
+        yield f"{format_size(old)} -> {format_size(new)} ({new / old - 1:+.0%})"
 
 
 def _targets(wheel: Compatibility) -> list[str]:

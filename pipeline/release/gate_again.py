@@ -10,7 +10,7 @@ from pathlib import Path
 from pipeline.build.make_record import job_fields
 from pipeline.errors import ReleaseError
 from pipeline.gate import render
-from pipeline.gate.verify import verify_wheel, with_probes
+from pipeline.gate.verify import add_probe_results, verify_wheel
 from pipeline.plan.axes import INSTALLED_TORCH, TorchVersion
 from pipeline.plan.expectation import expectation_for
 from pipeline.plan.job import Job, Plan
@@ -52,7 +52,7 @@ def _gate(plan: Plan, job: Job, path: Path, record: WheelRecord) -> WheelRecord:
     features = record.compatibility.features
     probe_results = {name: bool(features.get(name)) for name, _ in expectation.probes}
     if probe_results:
-        report = with_probes(report, probe_results)
+        report = add_probe_results(report, probe_results)
 
     if report.facts.sha256 != record.sha256:
         raise changed_wheel_error(plan, path, record)

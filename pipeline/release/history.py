@@ -75,7 +75,7 @@ def earlier_and_later(manifest: Manifest, state: StoreState) -> tuple[list[Relea
     earlier, later = [], []
     for release in state.releases_for(manifest.recipe):
         other = release.manifest
-        if not release.served:
+        if not release.unyanked_wheels:
             continue
         # A loss in a prerelease was accepted only for users of prereleases.
         if other.prerelease and not manifest.prerelease:
@@ -113,14 +113,14 @@ def current_wheels(releases: Sequence[Release]) -> list[Wheel]:
     These are the newest release's wheels. For a job that it left out or that was yanked, they are
     the wheels of an earlier release.
     """
-    releases = list(dropwhile(lambda release: not release.served, releases))
+    releases = list(dropwhile(lambda release: not release.unyanked_wheels, releases))
     if not releases:
         return []
     planned_jobs = _jobs_in_recipe(releases[0].manifest)
     jobs_to_find = set(planned_jobs)
     current: list[Wheel] = []
     for release in releases:
-        served = release.served
+        served = release.unyanked_wheels
         # The wheel of a job that was removed from the recipe stays current until a job that
         # replaces it is published.
         unpublished_new_jobs = jobs_to_find - _jobs_in_recipe(release.manifest)

@@ -45,18 +45,18 @@ ATTESTATION = "attestation.sigstore.json"
 METADATA_SUFFIX = ".metadata"
 SBOM_SUFFIX = ".cdx.json"
 
-MAX_DOCUMENT = 64 * 2**20
+MAX_DOCUMENT_BYTES = 64 * 2**20
 """The size limit, in bytes, for reading any file of a release except a wheel."""
 
 
 def read_document(path: Path) -> bytes:
-    if path.stat().st_size > MAX_DOCUMENT:
-        limit = f"{MAX_DOCUMENT // 2**20} MiB"
+    if path.stat().st_size > MAX_DOCUMENT_BYTES:
+        limit = f"{MAX_DOCUMENT_BYTES // 2**20} MiB"
         raise UsageError(f"{path} is over {limit}, which is too large for a release's document")
     return path.read_bytes()
 
 
-def read_if_there(path: str | Path) -> bytes | None:
+def read_document_if_exists(path: str | Path) -> bytes | None:
     return read_document(Path(path)) if Path(path).is_file() else None
 
 
@@ -198,7 +198,7 @@ class Release(Document):
         return self
 
     @property
-    def served(self) -> list[Wheel]:
+    def unyanked_wheels(self) -> list[Wheel]:
         """The wheels that are not yanked."""
         return [wheel for wheel in self.manifest.wheels if wheel.file not in self.yanked]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pipeline.compatibility import UNSUPPORTED, Compatibility
 from pipeline.cuda.arch import Capability
-from pipeline.cuda.drivers import spell_driver
+from pipeline.cuda.drivers import format_driver
 from pipeline.cuda.gpus import describe_gpu
 from pipeline.process import try_capture
 from pipeline.release.manifest import MANIFEST, Manifest, Wheel
@@ -130,12 +130,12 @@ def _gpu_section(wheels: Iterable[Wheel]) -> list[str]:
 def _verdict_cell(wheel: Compatibility, gpu: Capability) -> str:
     support = wheel.gpus.get(gpu, UNSUPPORTED)
     if support.driver and support.driver != wheel.min_driver:
-        return f"{support.verdict}, driver {spell_driver(support.driver)}"
+        return f"{support.verdict}, driver {format_driver(support.driver)}"
     return support.verdict
 
 
 def _lowest_driver_cell(wheel: Compatibility) -> str:
-    return spell_driver(wheel.min_driver) if wheel.min_driver else "unknown"
+    return format_driver(wheel.min_driver) if wheel.min_driver else "unknown"
 
 
 def _tested_on_cell(wheel: Wheel) -> str:

@@ -13,7 +13,7 @@ from pipeline.release.options import ReleaseOptions
 from pipeline.release.resolve import Resolution, is_dirty, read_store_state, resolve
 from pipeline.release.signing import load_private_key
 from pipeline.source.checkout import in_git, list_tree
-from pipeline.source.commit import describe
+from pipeline.source.commit import describe_checkout
 
 _PYPI_DEFAULT_SIZE_LIMIT = 100 * 10**6
 
@@ -63,7 +63,7 @@ def check_for_uncommitted_changes(
     # A run that builds has already checked the checkout. Later edits are not in the wheels.
     checkout = None
     if options.skip_build and in_git(root):
-        checkout = describe(list_tree(root, options.ignored_paths))
+        checkout = describe_checkout(list_tree(root, options.ignored_paths))
     checkout_is_dirty = checkout is not None and checkout.dirty
 
     if is_dirty(built_from) and not options.allow_dirty:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pipeline.gate.findings import listed
+from pipeline.formatting import join_names
 from pipeline.recipe.model import Recipe
 from pipeline.release.stores.store import Store
 
@@ -50,7 +50,7 @@ def prune(options: PruneOptions, confirm: Callable[[str], None]) -> PruneResult:
 
     result = PruneResult(tuple(old_prereleases), tuple(draft.tag for draft in old_drafts))
     if result.names and not options.dry_run:
-        confirm(f"Delete {listed(result.names, 20)} from {store.name}?")
+        confirm(f"Delete {join_names(result.names, 20)} from {store.name}?")
         if old_prereleases:
             oldest_first = old_prereleases[::-1]
             store.delete(oldest_first)

@@ -7,7 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from pipeline.build.options import BuildOptions
-from pipeline.gate.findings import in_bytes
+from pipeline.formatting import format_size
 from pipeline.plan.job import Plan
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.progress import Progress
@@ -118,10 +118,10 @@ def _build(
     plan: Plan, source: Source, release_date: ReleaseDate, options: BuildOptions, progress: Progress
 ) -> None:
     # Imported here, so that `--skip-build` starts quickly.
-    from pipeline.build.run import each_job
+    from pipeline.build.run import build_jobs
 
     # The results are not needed. Step 2 reads the wheels and their records from `options.out`.
-    list(each_job(plan, source, release_date, options, progress))
+    list(build_jobs(plan, source, release_date, options, progress))
 
 
 def _keep_published(options: ReleaseOptions, published: Release) -> ReleaseResult:
@@ -176,7 +176,7 @@ def _show_release(manifest: Manifest, destination: str, progress: Progress) -> N
         origin += " (dirty)"
     progress.step(f"{manifest.tag}, {origin}, to {destination}:")
     for wheel in manifest.wheels:
-        progress.step(f"  {wheel.file}  {in_bytes(wheel.size)}")
+        progress.step(f"  {wheel.file}  {format_size(wheel.size)}")
     if manifest.changes:
         lines = [f"since {manifest.previous}:", *change_lines(manifest.changes)]
         progress.step("\n  ".join(lines))

@@ -78,6 +78,6 @@ def _select_wheels(release: Release, patterns: Sequence[str]) -> list[str]:
 def _update_latest(store: Store, newest_first: Sequence[Release]) -> None:
     """Mark as Latest the newest release that is not a prerelease and not completely yanked."""
     for release in newest_first:
-        if release.served and not release.manifest.prerelease:
+        if release.unyanked_wheels and not release.manifest.prerelease:
             store.set_latest(release.manifest.tag)
             return

@@ -132,7 +132,7 @@ def _releases_section(releases: Sequence[Release]) -> Html:
 def _find_current_release(releases: Sequence[Release]) -> Release:
     """Return the newest release that is not a prerelease or fully yanked, or else the newest."""
     for release in releases:
-        if not release.manifest.prerelease and release.served:
+        if not release.manifest.prerelease and release.unyanked_wheels:
             return release
     return releases[0]
 

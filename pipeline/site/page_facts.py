@@ -5,8 +5,8 @@ No HTML, JSON or JavaScript has to change.
 """
 
 from pipeline.cuda.coverage import Verdict
-from pipeline.cuda.drivers import spell_driver
-from pipeline.gate.findings import in_bytes
+from pipeline.cuda.drivers import format_driver
+from pipeline.formatting import format_size
 from pipeline.install.candidate import Candidate
 from pipeline.install.fit import required_driver
 from pipeline.install.platform_tags import min_system_version, system_version_name
@@ -40,10 +40,10 @@ def listed_wheel_facts(wheel: Wheel) -> list[str]:
 
 def chosen_wheel_facts(candidate: Candidate, target: Target) -> list[str]:
     """List the facts that are shown under the chosen wheel in the "Install" section."""
-    facts = [in_bytes(candidate.size), _describe_device_code(candidate, target)]
+    facts = [format_size(candidate.size), _describe_device_code(candidate, target)]
     driver = required_driver(candidate, target)
     if candidate.cuda and driver:
-        facts.append(f"driver {spell_driver(driver)} or newer")
+        facts.append(f"driver {format_driver(driver)} or newer")
     system_version = min_system_version(candidate, target)
     if system_version:
         facts.append(f"{system_version_name(target)} {system_version} or newer")
@@ -62,7 +62,7 @@ def platform_and_driver(wheel: Wheel) -> list[str]:
     facts = [f"{system} {wheel.machine}"]
     driver = wheel.compatibility.min_driver
     if driver:
-        facts.append(f"driver {spell_driver(driver)}+")
+        facts.append(f"driver {format_driver(driver)}+")
     return facts
 
 

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from packaging.version import Version
 
-from pipeline.cuda.drivers import spell_driver
+from pipeline.cuda.drivers import format_driver
 from pipeline.cuda.gpus import GPU_NAMES
 from pipeline.install.candidate import Candidate
 from pipeline.install.gpu_options import typical_gpu
@@ -162,7 +162,7 @@ def _driver_options(candidates: Sequence[Candidate]) -> list[Option[Version | No
     options: list[Option[Version | None]] = []
     upper_limit = ""
     for driver in sorted(min_drivers, reverse=True):
-        name = spell_driver(driver)
+        name = format_driver(driver)
         options.append(Option(name, f"{name} or newer{upper_limit}", driver))
         upper_limit = f", below {name}"
     return options

@@ -1,6 +1,6 @@
 """Render one release on the front page: its GPU table, wheels, changes and provenance."""
 
-from pipeline.gate.findings import in_bytes
+from pipeline.formatting import format_size
 from pipeline.release.manifest import (
     ATTESTATION,
     MANIFEST,
@@ -52,7 +52,7 @@ def _summary(release: Release, is_current: bool) -> Html:
 
 def _marks(release: Release, is_current: bool) -> list[str]:
     """List the words that are shown beside the release's tag. They are also CSS classes."""
-    unyanked_wheels = release.served
+    unyanked_wheels = release.unyanked_wheels
     marks = []
     if release.manifest.prerelease:
         marks.append("prerelease")
@@ -77,7 +77,7 @@ def _wheel_item(release: Release, wheel: Wheel) -> Html:
         details += [SEPARATOR, link(sbom_url, "SBOM")]
     parts = [
         link(f"{release.urls[wheel.file]}#sha256={wheel.sha256}", wheel.file),
-        tag("span", in_bytes(wheel.size), class_="size"),
+        tag("span", format_size(wheel.size), class_="size"),
         tag("small", *details),
     ]
     if wheel.file not in release.yanked:

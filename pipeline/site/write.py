@@ -8,8 +8,13 @@ from pathlib import Path
 
 from pipeline.errors import UsageError
 from pipeline.release.catalog import PART_PATTERN, catalog_files, read_catalog
-from pipeline.release.manifest import Release, read_if_there
-from pipeline.release.stores.folder_lock import FRONT_PAGE, WORK, lock_site, write_durably
+from pipeline.release.manifest import Release, read_document_if_exists
+from pipeline.release.stores.folder_lock import (
+    FRONT_PAGE,
+    UNFINISHED_FOLDER,
+    lock_site,
+    write_durably,
+)
 from pipeline.site.index import render_indexes
 from pipeline.site.page import render_page
 
@@ -53,7 +58,7 @@ def _render_site(releases: Sequence[Release], base_url: str) -> dict[str, bytes]
 
 def _list_current_index_pages(root: Path) -> set[str]:
     try:
-        releases = read_catalog(f"{root}/", read_if_there)
+        releases = read_catalog(f"{root}/", read_document_if_exists)
     except UsageError:
         # A damaged catalog must not stop us, because writing the site again is what repairs it.
         return set()
@@ -62,7 +67,7 @@ def _list_current_index_pages(root: Path) -> set[str]:
 
 def _stage_changed_files(root: Path, files: Mapping[str, bytes]) -> dict[Path, Path]:
     """Write the new and changed files to the work folder. Map each destination to its file."""
-    work_folder = root / WORK / "site"
+    work_folder = root / UNFINISHED_FOLDER / "site"
     shutil.rmtree(work_folder, ignore_errors=True)
     staged: dict[Path, Path] = {}
     for name, data in files.items():

@@ -30,7 +30,7 @@ class _Entry:
     object_id: str
 
 
-def describe(tree: Tree, copy: Path | None = None) -> Checkout | None:
+def describe_checkout(tree: Tree, copy: Path | None = None) -> Checkout | None:
     """Describe the tree's commit for the build record. Return None if the tree has no commit.
 
     If `copy` is given, look for uncommitted changes there instead of in the tree.

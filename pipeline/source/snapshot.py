@@ -14,7 +14,7 @@ from pipeline.plan.jobs import make_plan
 from pipeline.progress import Progress
 from pipeline.record import Checkout, SourceRecord, file_sha256
 from pipeline.source.checkout import Tree, commit_time, in_git, list_tree
-from pipeline.source.commit import describe, links_to_changes
+from pipeline.source.commit import describe_checkout, links_to_changes
 from pipeline.source.copying import copy_tree, delete_tags, detach_links, hash_files
 from pipeline.source.fetch import fetch_git, fetch_sdist
 
@@ -29,18 +29,18 @@ class Source:
 
     root: Path
     """This folder holds `repo` (the recipe's repository), `source`, or both."""
-    staged: Path
+    project_path: Path
     """This is the project's path, relative to `root`."""
     original: Path
     """The project was copied from this folder."""
     record: SourceRecord
-    time: int | None
+    commit_time: int | None
     """This is the Unix time of the commit, if there is a commit."""
 
     @property
     def folder(self) -> Path:
         """Return the project's folder in the snapshot."""
-        return self.root / self.staged
+        return self.root / self.project_path
 
     @property
     def has_repo(self) -> bool:
@@ -98,10 +98,10 @@ def _take_snapshot(plan: Plan, ignore: Sequence[Path], to: Path, progress: Progr
     # Describe the copies, not the originals, to catch an edit that was made during the copying.
     repo_checkout = None
     if repo:
-        repo_checkout = describe(repo, to / _REPO if _REPO in trees else None)
+        repo_checkout = describe_checkout(repo, to / _REPO if _REPO in trees else None)
     source_checkout = None
     if not project_is_in_root and not sdist:
-        source_checkout = describe(trees[_SOURCE], to / _SOURCE)
+        source_checkout = describe_checkout(trees[_SOURCE], to / _SOURCE)
 
     from_outside = {name: detach_links(tree, to / name) for name, tree in trees.items()}
     if repo_checkout and any(links_to_changes(trees[name], from_outside[name]) for name in trees):
@@ -123,7 +123,7 @@ def _take_snapshot(plan: Plan, ignore: Sequence[Path], to: Path, progress: Progr
     )
     tree_with_commit = trees[_SOURCE] if source_checkout else repo
     time = commit_time(tree_with_commit) if tree_with_commit else None
-    return Source(root=to, staged=staged, original=project, record=record, time=time)
+    return Source(root=to, project_path=staged, original=project, record=record, commit_time=time)
 
 
 def _locate_project(plan: Plan, root: Path, progress: Progress) -> tuple[Path, Path | None]:

@@ -9,7 +9,7 @@ from pipeline.progress import Progress
 from pipeline.supply.packages import conda_install, conda_linux_subdir, conda_versions
 from pipeline.supply.supply import Supply
 
-PROBE = '${CXX:-c++} -dM -E -x c++ /dev/null | grep -E "__(GNUC|clang)__ " || true'
+GCC_VERSION_COMMAND = '${CXX:-c++} -dM -E -x c++ /dev/null | grep -E "__(GNUC|clang)__ " || true'
 """This shell command prints the compiler's version macros, for `gcc_major` to read."""
 
 
@@ -18,7 +18,7 @@ class Compiler:
     supply: Supply
     nvcc_host: Path | None = None
     """nvcc must use this downloaded g++. It is None if the installed compiler is used."""
-    links: bool = True
+    also_links: bool = True
     """This is False if only nvcc uses the downloaded GCC, and the installed GCC does the rest."""
 
 
@@ -49,7 +49,7 @@ def choose_compiler(
             f"  GCC {installed} is too new for this toolkit, so nvcc gets GCC {newest_accepted}"
         )
         gxx, packages = fetch_gcc(newest_accepted, progress)
-        return Compiler(Supply(packages=packages), gxx, links=False)
+        return Compiler(Supply(packages=packages), gxx, also_links=False)
     return Compiler(Supply())
 
 

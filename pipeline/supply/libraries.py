@@ -17,7 +17,13 @@ from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand
 from pipeline.progress import Progress
 from pipeline.recipe.cuda_libs import find_cuda_library
-from pipeline.supply.packages import conda_install, conda_versions, pip_install, pip_versions, uv
+from pipeline.supply.packages import (
+    conda_install,
+    conda_versions,
+    pip_install,
+    pip_versions,
+    run_uv,
+)
 from pipeline.supply.supply import Supply
 
 LIBRARY_PATH = "LIBRARY_PATH"
@@ -121,7 +127,7 @@ def _resolve(requirements: Sequence[str], *flags: str) -> dict[str, str]:
         file = Path(folder, "requirements.in")
         file.write_text("\n".join(requirements), encoding="utf-8")
         fixed_flags = ("--no-header", "--no-annotate", "--no-build")
-        output = uv("pip", "compile", "--python", sys.executable, *fixed_flags, *flags, file)
+        output = run_uv("pip", "compile", "--python", sys.executable, *fixed_flags, *flags, file)
     return dict(re.findall(r"^([\w.-]+)==(\S+)", output, re.MULTILINE))
 
 
@@ -155,7 +161,7 @@ def _supply_pip_libs(job: Job, requirements: Sequence[str]) -> Supply:
     )
 
 
-def pip_libraries(job: Job, supply: Supply) -> dict[str, str]:
+def pip_library_folders(job: Job, supply: Supply) -> dict[str, str]:
     """Map each shared library of the job's pip-libs to its folder, relative to site-packages."""
     if not job.settings.pip_libs:
         return {}

@@ -38,7 +38,7 @@ def uv_variables() -> dict[str, str]:
     }
 
 
-def uv(*arguments: str | Path) -> str:
+def run_uv(*arguments: str | Path) -> str:
     """Run uv, and return its output."""
     # Run outside the user's project, so that its [tool.uv] settings do not affect the downloads.
     return capture(find_uv_bin(), *arguments, cwd=Path("/"), env=os.environ | uv_variables())
@@ -46,7 +46,9 @@ def uv(*arguments: str | Path) -> str:
 
 def pip_install(folder: Path, *arguments: str) -> None:
     """Unpack wheels into `folder`. The arguments are requirements and `uv pip install` flags."""
-    uv("pip", "install", "--python", sys.executable, "--target", folder, "--no-build", *arguments)
+    run_uv(
+        "pip", "install", "--python", sys.executable, "--target", folder, "--no-build", *arguments
+    )
 
 
 def conda_install(prefix: Path, specs: Sequence[str], *, platform: str | None = None) -> None:

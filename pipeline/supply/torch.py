@@ -10,14 +10,14 @@ from pathlib import Path
 from packaging.version import Version
 
 from pipeline.cache import cached_folder
-from pipeline.cuda.torch import pypi_has
+from pipeline.cuda.torch import pypi_has_build
 from pipeline.errors import BuildError, UsageError
 from pipeline.plan.axes import Flavor, PythonVersion, TorchVersion
 from pipeline.plan.job import Job
 from pipeline.process import capture
 from pipeline.progress import Progress
 from pipeline.supply.libraries import LIBRARY_PATH, link_prefix
-from pipeline.supply.packages import pip_install, pip_versions, uv
+from pipeline.supply.packages import pip_install, pip_versions, run_uv
 from pipeline.supply.pythons import find_python
 from pipeline.supply.supply import Supply
 
@@ -52,7 +52,7 @@ class _TorchEnvironment:
 def torch_index(job: Job) -> str | None:
     """Return the index that has the job's torch, or None if PyPI has the right build."""
     assert job.torch
-    if job.flavor is Flavor.MACOS or pypi_has(str(job.torch.minor), job.cuda, job.machine):
+    if job.flavor is Flavor.MACOS or pypi_has_build(str(job.torch.minor), job.cuda, job.machine):
         return None
     root = os.environ.get(_INDEX_VARIABLE) or _PYTORCH_INDEX
     build = job.cuda.tag if job.cuda else "cpu"
@@ -92,7 +92,7 @@ def _download_torch(
     def fill(site: Path) -> None:
         progress.step(f"fetching {requirement} for Python {python}")
         flags = [*_python_flags(python, interpreter), "--target", str(site), "--no-build"]
-        uv("pip", "install", *flags, *_index_flags(index), requirement)
+        run_uv("pip", "install", *flags, *_index_flags(index), requirement)
         _require_matching_cuda(job, _read_cuda_version(site), f"the downloaded {requirement}")
 
     try:

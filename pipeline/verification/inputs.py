@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.errors import UsageError
-from pipeline.gate.findings import listed
+from pipeline.formatting import join_names
 from pipeline.progress import Progress
 from pipeline.wheel.filters import WheelFilter
 
@@ -40,7 +40,7 @@ class Inputs:
         for path in self.paths:
             if include_releases or path not in self.releases:
                 wheels += _wheels_in(path)
-        selected = [wheel for wheel in wheels if wheel_filter.admits(wheel.name)]
+        selected = [wheel for wheel in wheels if wheel_filter.accepts(wheel.name)]
         if wheels and not selected:
             raise _no_match_error(wheel.name for wheel in wheels)
         return selected
@@ -96,7 +96,9 @@ class WheelFetcher:
 
     def _find_one(self, name: str, needs_cuda: bool) -> list[Link]:
         available = self._downloader.find(name, self._filter)
-        links = [link for link in available if self._filter.admits(link.file, link.requires_python)]
+        links = [
+            link for link in available if self._filter.accepts(link.file, link.requires_python)
+        ]
         if not links:
             raise _no_match_error(link.file for link in available)
         if needs_cuda and not self._filter.platforms:
@@ -114,7 +116,7 @@ def _is_published(argument: str) -> bool:
 
 
 def _no_match_error(file_names: Iterable[str]) -> UsageError:
-    fix = f"the wheels are {listed(file_names, 12)}"
+    fix = f"the wheels are {join_names(file_names, 12)}"
     return UsageError("no wheel is for that --platform and --python", fix)
 
 

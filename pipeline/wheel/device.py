@@ -10,7 +10,7 @@ from pipeline.wheel.facts import Code, DeviceCode, Fatbin
 from pipeline.wheel.fatbin import Entry, read_fatbins
 from pipeline.wheel.kernels import read_kernels
 
-UNNAMED = "(kernels whose names cannot be read)"
+UNNAMED_KERNELS = "(kernels whose names cannot be read)"
 """The placeholder for the kernels of a fatbin that cannot be opened. The gate still checks it."""
 
 # A section counts as a decompression bomb if its unpacked size passes both of these limits.
@@ -135,14 +135,14 @@ def _find_kernels(unit: _Unit, sections: DeviceSections, every_entry: bool) -> N
         if has_read_enough and not every_entry:
             break
     if has_unreadable_entry and not names:
-        names = {UNNAMED: None}
+        names = {UNNAMED_KERNELS: None}
 
     for name in names:
         lacking = {code for code, code_names in names_by_code.items() if name not in code_names}
         if not lacking:
             unit.kernels[name] = all_codes
         # A kernel that is compiled for some archs, but not for the host, is never launched.
-        elif name == UNNAMED or sections.host_can_launch(name):
+        elif name == UNNAMED_KERNELS or sections.host_can_launch(name):
             unit.kernels[name] = all_codes - lacking
 
 

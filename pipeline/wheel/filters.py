@@ -40,7 +40,7 @@ class WheelFilter:
         pythons = [_parse_python(name) for name in _split_words(python_names)]
         return cls(tuple(platforms), tuple(pythons))
 
-    def admits(self, file: str, requires_python: str | None = None) -> bool:
+    def accepts(self, file: str, requires_python: str | None = None) -> bool:
         """Check whether the wheel with this file name passes the filter."""
         try:
             _, _, _, tags = parse_wheel_filename(file)

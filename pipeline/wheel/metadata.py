@@ -13,7 +13,7 @@ from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name
 
 from pipeline.wheel.facts import Dependency, Fault, Metadata
-from pipeline.wheel.platforms import Platform, platforms
+from pipeline.wheel.platforms import Platform, parse_platforms
 
 MAX_METADATA_SIZE = 32 << 20
 _MAX_FIELD_LINES = 50_000
@@ -114,7 +114,7 @@ def _can_apply(requirement: Requirement, tags: Collection[Tag]) -> bool:
 
     The answer does not depend on the machine that runs this check.
     """
-    known_platforms = [platform for platform in platforms(tags) if platform.format]
+    known_platforms = [platform for platform in parse_platforms(tags) if platform.format]
     if requirement.marker is None or not known_platforms:
         return True
     for platform in known_platforms:

@@ -26,14 +26,14 @@ class Platform(NamedTuple):
         """The format of this platform's binaries: `elf`, `macho` or `pe`."""
         return _FORMATS.get(self.family)
 
-    def admits_glibc_before(self, version: tuple[int, int]) -> bool:
+    def allows_glibc_before(self, version: tuple[int, int]) -> bool:
         """Check whether the wheel can be installed where glibc is older than `version`."""
         if self.family == "manylinux":
             return self.version is None or self.version < version
         return self.family == "linux"
 
 
-def platforms(tags: Iterable[Tag]) -> set[Platform]:
+def parse_platforms(tags: Iterable[Tag]) -> set[Platform]:
     """Return every platform that the tags name."""
     result: set[Platform] = set()
     for tag in tags:

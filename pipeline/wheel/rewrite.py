@@ -39,13 +39,13 @@ class Stamp:
     """Whether to also update `__version__` in the package's Python files."""
 
 
-def read_metadata(wheel: Path) -> bytes:
+def read_metadata_file(wheel: Path) -> bytes:
     """Return the content of the wheel's METADATA file."""
     with zipfile.ZipFile(wheel) as archive:
         return archive.read(f"{_find_dist_info(archive)}/METADATA")
 
 
-def rewrite(wheel: Path, dest: Path, stamp: Stamp, epoch: int, threads: int) -> Path:
+def rewrite_wheel(wheel: Path, dest: Path, stamp: Stamp, epoch: int, threads: int) -> Path:
     """Write a stamped copy of `wheel` into the folder `dest`, and return the path of the copy.
 
     The copy gets the tags in the file name of `wheel`, whatever the WHEEL file says.

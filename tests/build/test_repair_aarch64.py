@@ -15,8 +15,8 @@ from pipeline.supply.packages import pip_install, pip_versions
 from pipeline.supply.supply import Supply
 from pipeline.supply.toolkit import supply_toolkit
 from tests.support.native import (
-    EDITION,
     QUIET,
+    RELEASE_DATE,
     job_for,
     library,
     make_wheel,
@@ -78,11 +78,13 @@ def test_a_spark_wheel_is_repaired_passes_the_gate_and_loads(tmp_path):
     (stack,) = ELFFile(io.BytesIO(member(wheel, "libcore.so"))).iter_segments("PT_GNU_STACK")
     assert not stack["p_flags"] & 1
 
-    report = verify_wheel(wheel, expectation_for(job, EDITION))
+    report = verify_wheel(wheel, expectation_for(job, RELEASE_DATE))
     assert report.ok, report.findings
     assert report.to_json()["gpus"]["12.1"] == "native"
     for other in ({"archs": "12.1+PTX"}, {"machine": "aarch64", "archs": "9.0;12.1"}):
-        assert not verify_wheel(wheel, expectation_for(job_for("linux-cuda", **other), EDITION)).ok
+        assert not verify_wheel(
+            wheel, expectation_for(job_for("linux-cuda", **other), RELEASE_DATE)
+        ).ok
 
     site = tmp_path / "site"
     zipfile.ZipFile(wheel).extractall(site)

@@ -17,7 +17,7 @@ from elftools.elf.elffile import ELFFile
 from packaging.utils import parse_wheel_filename
 
 from pipeline.plan.axes import PythonVersion
-from pipeline.supply.packages import uv
+from pipeline.supply.packages import run_uv
 from pipeline.supply.pythons import find_python
 from tests.support.builds import write
 from tests.support.native import (
@@ -158,7 +158,7 @@ def test_a_cpython_extension_from_setuptools(build):
     files = {"setup.py": setup, "core.c": source, "pkg/__init__.py": "from ._core import answer"}
     project = write(build / "project", files)
     python = PythonVersion(sys.version_info.minor)
-    uv("build", "--wheel", "--python", find_python(python), "--out-dir", build.parent, project)
+    run_uv("build", "--wheel", "--python", find_python(python), "--out-dir", build.parent, project)
     (wheel,) = build.parent.glob("*.whl")
     ours, theirs = repair_both_ways(wheel)
     assert all(tag.startswith(f"{python.abi}-{python.abi}-") for tag in tags(ours))

@@ -16,7 +16,14 @@ from pipeline.gate.verify import verify_wheel
 from pipeline.plan.expectation import expectation_for
 from pipeline.supply.packages import conda_install, pip_install
 from pipeline.supply.supply import Supply
-from tests.support.native import EDITION, assert_recorded, job_for, make_wheel, repaired, requires
+from tests.support.native import (
+    RELEASE_DATE,
+    assert_recorded,
+    job_for,
+    make_wheel,
+    repaired,
+    requires,
+)
 from tests.support.tools import conda_tool
 
 
@@ -66,7 +73,7 @@ def wheel_of(tmp_path, files):
 
 
 def errors(wheel, job):
-    findings = verify_wheel(wheel, expectation_for(job, EDITION)).to_json()["findings"]
+    findings = verify_wheel(wheel, expectation_for(job, RELEASE_DATE)).to_json()["findings"]
     return {each["rule"] for each in findings if each["severity"] == "error"}
 
 

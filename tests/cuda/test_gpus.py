@@ -1,7 +1,7 @@
 import pytest
 from packaging.version import Version
 
-from pipeline.cuda.drivers import meets, parse_driver, ptx_need
+from pipeline.cuda.drivers import is_new_enough, parse_driver, ptx_need
 from pipeline.cuda.gpus import GPU_NAMES, parse_gpu
 
 
@@ -36,7 +36,12 @@ def test_an_unknown_gpu_is_refused(text):
 def test_a_branch_stands_for_its_newest_driver():
     need = Version("580.65.06")
     drivers = ("R580", "580.178.04", "580.10", "575")
-    assert [meets(parse_driver(text), need) for text in drivers] == [True, True, False, False]
+    assert [is_new_enough(parse_driver(text), need) for text in drivers] == [
+        True,
+        True,
+        False,
+        False,
+    ]
 
 
 def test_ptx_needs_the_driver_of_the_first_toolkit_that_knows_it():

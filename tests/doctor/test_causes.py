@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from pipeline.cache import cached_folder
 from pipeline.cuda.toolkits import CudaVersion
-from pipeline.doctor.causes import explain, known_causes
+from pipeline.doctor.causes import find_causes, known_causes
 from pipeline.errors import UsageError
 from pipeline.supply.packages import pip_install
 from pipeline.supply.toolkit import supply_toolkit
@@ -42,7 +42,7 @@ def run(script, folder, tools):
 
 def cause_ids(text, folder):
     (folder / "log").write_bytes(text.encode() if isinstance(text, str) else text)
-    return [cause.id for cause in explain(folder / "log")]
+    return [cause.id for cause in find_causes(folder / "log")]
 
 
 def include(header):
@@ -152,7 +152,7 @@ PROVOKED = [
 def test_a_real_failure_gives_its_cause_and_no_other(cause, script, tmp_path, tools):
     code, log = run(script, tmp_path, tools)
     assert code
-    assert [each.id for each in explain(log)] == [cause], log.read_text()
+    assert [each.id for each in find_causes(log)] == [cause], log.read_text()
 
 
 # These errors are quoted, because causing them needs a GPU, another system or a large library.
@@ -253,7 +253,7 @@ def test_a_successful_noisy_build_has_no_cause(tmp_path, tools):
     text = log.read_text()
     assert "cudaErrorNoKernelImageForDevice" in text
     assert "cudnn.h: No such file" in text
-    assert explain(log) == []
+    assert find_causes(log) == []
 
 
 def test_a_skipped_test_and_the_doctors_own_notes_give_nothing(tmp_path):
@@ -293,17 +293,17 @@ SAVED = {
 @pytest.mark.parametrize("saved", SAVED.values(), ids=SAVED)
 def test_a_log_as_it_was_saved_reads_as_the_clean_one(saved, tmp_path):
     assert cause_ids("\n".join(CLEAN), tmp_path) == ["nvidia-header-missing", "compiler-killed"]
-    clean = explain(tmp_path / "log")
+    clean = find_causes(tmp_path / "log")
     assert [(cause.line, cause.text) for cause in clean] == [(2, CLEAN[1]), (4, "Killed")]
     cause_ids(saved, tmp_path)
-    assert explain(tmp_path / "log") == clean
+    assert find_causes(tmp_path / "log") == clean
 
 
 def test_the_compilers_own_colours_change_nothing(tmp_path, tools):
-    plain = explain(run(include("nccl.h"), tmp_path, tools)[1])
+    plain = find_causes(run(include("nccl.h"), tmp_path, tools)[1])
     _, log = run(include("nccl.h") + " -fdiagnostics-color=always", tmp_path, tools)
     assert b"\x1b[" in log.read_bytes()
-    assert explain(log) == plain != []
+    assert find_causes(log) == plain != []
 
 
 @pytest.mark.parametrize("data", [CLEAN[1].encode("utf-16"), gzip.compress(b"Killed", mtime=0)])
@@ -317,7 +317,7 @@ def test_a_cause_deep_in_a_long_log_has_its_line_number(tmp_path):
     huge = "x" * 3_000_000
     text = f"{command * 20_000}{huge}\n{'-I/a ' * 900}{CLEAN[1]}{' -lb' * 900}\n{command}"
     assert cause_ids(text, tmp_path) == ["nvidia-header-missing"]
-    (cause,) = explain(tmp_path / "log")
+    (cause,) = find_causes(tmp_path / "log")
     assert cause.line == 20_002
     assert CLEAN[1] in cause.text
     assert len(cause.text) < 320
@@ -332,7 +332,7 @@ def test_the_quoted_line_holds_no_secret(tmp_path, monkeypatch):
     monkeypatch.setenv("MY_API_KEY", "from-this-machine")
     secrets = "https://me:hunter22@host/x HF_TOKEN=elsewhere from-this-machine ghp_" + "a" * 36
     cause_ids(f"{secrets}: No space left on device", tmp_path)
-    (cause,) = explain(tmp_path / "log")
+    (cause,) = find_causes(tmp_path / "log")
     assert cause.text == "https://***@host/x HF_TOKEN=*** *** ***: No space left on device"
 
 
@@ -340,6 +340,6 @@ def test_the_quoted_line_holds_no_secret(tmp_path, monkeypatch):
 def test_any_text_can_be_read(tmp_path_factory, pieces):
     log = tmp_path_factory.getbasetemp() / "any.log"
     log.write_text("a line that is long enough\n" + "".join(pieces), encoding="utf-8")
-    for cause in explain(log):
+    for cause in find_causes(log):
         assert 2 <= cause.line <= log.read_bytes().count(b"\n") + 1
         assert cause.text.isprintable()

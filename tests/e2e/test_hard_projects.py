@@ -9,7 +9,7 @@ import pytest
 
 from pipeline.cache import cache_dir
 from pipeline.plan.axes import PythonVersion
-from pipeline.supply.packages import uv
+from pipeline.supply.packages import run_uv
 from pipeline.supply.pythons import find_python
 from tests.support.command import ROOT, pipeline
 from tests.support.native import dynamic, install, output, requires
@@ -99,8 +99,8 @@ def test_torch_ext_compiles_its_kernels_once_for_two_pythons(project):
 def test_torch_ext_against_an_installed_torch_which_stays_as_it_was(project, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     python = tmp_path / "env/bin/python"
-    uv("venv", "--python", find_python(PythonVersion(12)), tmp_path / "env")
-    uv("pip", "install", "--python", python, "torch==2.11.0")
+    run_uv("venv", "--python", find_python(PythonVersion(12)), tmp_path / "env")
+    run_uv("pip", "install", "--python", python, "torch==2.11.0")
     output(python, "-c", "pass")  # any start of this Python caches what its .pth files import
     before = sorted((tmp_path / "env").rglob("*"))
     add_example(project, "torch-ext")

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from pipeline.plan.axes import PythonVersion
-from pipeline.supply.packages import uv
+from pipeline.supply.packages import run_uv
 from pipeline.supply.pythons import find_python
 from tests.support.command import ROOT, commit_all, pipeline
 from tests.support.github import GitHub
@@ -16,8 +16,8 @@ from tests.support.releases import make_project
 
 
 def install(folder, requirement):
-    uv("venv", "--python", sys.executable, folder)
-    uv("pip", "install", "--python", folder, "-c", ROOT / "scripts/versions.txt", requirement)
+    run_uv("venv", "--python", sys.executable, folder)
+    run_uv("pip", "install", "--python", folder, "-c", ROOT / "scripts/versions.txt", requirement)
     return folder / "bin/pipeline"
 
 
@@ -32,7 +32,7 @@ def commit_tool(tool):
 def test_a_fresh_pip_install_with_no_lock_releases_to_github(tmp_path):
     """It gets the newest versions that pyproject.toml allows, so a new release can break it."""
     commit = commit_tool(tmp_path / "tool")
-    uv("venv", "--seed", "--python", sys.executable, tmp_path / "venv")
+    run_uv("venv", "--seed", "--python", sys.executable, tmp_path / "venv")
     pip = [tmp_path / "venv/bin/pip", "install", "--quiet", "--no-compile"]
     subprocess.run([*pip, f"git+file://{tmp_path}/tool@{commit}"], check=True)
     project = make_project(tmp_path / "project")
@@ -46,7 +46,7 @@ def test_a_fresh_pip_install_with_no_lock_releases_to_github(tmp_path):
 def test_cuvec_is_released_from_a_wheel_and_from_a_git_url(project, tmp_path):
     tool = tmp_path / "tool"
     commit = commit_tool(tool)
-    uv("build", "--wheel", "--out-dir", tmp_path / "built", tool)
+    run_uv("build", "--wheel", "--out-dir", tmp_path / "built", tool)
     from_wheel = install(tmp_path / "a", next(tmp_path.glob("built/*.whl")))
     from_git = install(tmp_path / "b", f"git+file://{tool}@{commit}")
 
@@ -62,7 +62,7 @@ def test_cuvec_is_released_from_a_wheel_and_from_a_git_url(project, tmp_path):
         assert report["gpus"]["10.0"] == "native"
 
     user = tmp_path / "user"
-    uv("venv", "--seed", "--python", find_python(PythonVersion(12)), user)
+    run_uv("venv", "--seed", "--python", find_python(PythonVersion(12)), user)
     pip = [user / "bin/pip", "install", "--extra-index-url", (site / "cu130").as_uri()]
     subprocess.run([*pip, "cuvec==6.0.1+cu130.20261225"], check=True)
     code = "import cuvec.cuvec_cpython, importlib.metadata as m; print(m.version('cuvec'))"

@@ -4,7 +4,7 @@ import pytest
 
 from pipeline.errors import UsageError
 from pipeline.gate.rules import RULES
-from pipeline.gate.verify import verify_wheel, with_probes
+from pipeline.gate.verify import add_probe_results, verify_wheel
 from pipeline.plan.expectation import Expectation, expectation_for
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.recipe.gate import RULE_NAMES
@@ -98,8 +98,8 @@ def test_a_probe_is_unchecked_until_it_has_run(cpu):
     assert report.subject.expect.probes == (("mine", "pkg --has"),)
     assert "unchecked" in only(report, "feature", "warning").message
     assert "mine" not in report.to_json()["features"]
-    assert with_probes(report, {"mine": True}).findings == ()
-    assert "pkg --has" in only(with_probes(report, {"mine": False}), "feature").message
+    assert add_probe_results(report, {"mine": True}).findings == ()
+    assert "pkg --has" in only(add_probe_results(report, {"mine": False}), "feature").message
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from pipeline.errors import PipelineError, UsageError
 from pipeline.install import sources
-from pipeline.install.sources import open_source
+from pipeline.install.sources import open_wheel_source
 from tests.support.candidates import publish, release, serving, wheel, wheel_bytes
 from tests.support.releases import QUIET
 
@@ -48,7 +48,7 @@ def labels(source):
 def test_any_address_inside_a_site_leads_to_its_wheels(site, inside, expected, tmp_path):
     with serving(site.parent) as url:
         for address in (f"{site}{inside}", site.as_uri() + inside, url + SITE + inside):
-            source = open_source(address, QUIET)
+            source = open_wheel_source(address, QUIET)
             assert labels(source) == expected
             for candidate in source.candidates:
                 assert candidate.yanked == ("broken" if candidate.file == OLD.file else None)
@@ -59,7 +59,7 @@ def test_any_address_inside_a_site_leads_to_its_wheels(site, inside, expected, t
 
 def test_a_release_copied_out_of_its_site_is_a_source(site, tmp_path):
     shutil.copytree(site / "releases/demo-20261225", tmp_path / "download")
-    source = open_source(str(tmp_path / "download"), QUIET)
+    source = open_wheel_source(str(tmp_path / "download"), QUIET)
     assert labels(source) == ["cpu", "new"]
     assert source.fetch(source.candidates[0], tmp_path, QUIET).parent == tmp_path / "download"
 
@@ -69,7 +69,7 @@ def test_a_changed_wheel_is_refused(site, damage, words, tmp_path):
     path = site / "releases/demo-20261225" / NEW.file
     path.write_bytes(b"x" + path.read_bytes()[:damage])
     with serving(site) as url:
-        source = open_source(f"{url}/cu130", QUIET)
+        source = open_wheel_source(f"{url}/cu130", QUIET)
         with pytest.raises(PipelineError, match=words):
             source.fetch(source.candidates[0], tmp_path, QUIET)
 
@@ -87,13 +87,13 @@ def test_a_login_reaches_only_its_own_server(site, tmp_path):
         serving(site, private) as url,
     ):
         with pytest.raises(PipelineError, match="answers 401"):
-            open_source(url, QUIET)
-        source = open_source(url.replace("//", "//me:p%40ss@"), QUIET)
+            open_wheel_source(url, QUIET)
+        source = open_wheel_source(url.replace("//", "//me:p%40ss@"), QUIET)
         source.fetch(source.candidates[0], tmp_path, QUIET)
         # The catalog itself may lead to another server, as one on GitHub Pages does.
         catalog = site / "releases.json"
         catalog.write_text(catalog.read_text().replace('"releases/', f'"{storage}/releases/'))
-        elsewhere = open_source(url.replace("//", "//me:p%40ss@"), QUIET)
+        elsewhere = open_wheel_source(url.replace("//", "//me:p%40ss@"), QUIET)
         elsewhere.fetch(elsewhere.candidates[0], tmp_path, QUIET)
     assert leaked == [None, None]
     assert "me:" not in repr([source.name, [candidate.url for candidate in source.candidates]])
@@ -103,13 +103,13 @@ def test_a_site_on_the_web_cannot_name_a_local_file(site):
     catalog = site / "releases.json"
     catalog.write_text(catalog.read_text().replace('"releases/', f'"{site.as_uri()}/releases/'))
     with serving(site) as url, pytest.raises(UsageError, match="not on the web"):
-        open_source(url, QUIET)
+        open_wheel_source(url, QUIET)
 
 
 def test_a_passing_server_error_is_tried_again(site):
     replies = iter([(503, {})])
     with serving(site, lambda request: next(replies, None)) as url:
-        assert len(open_source(url, QUIET).candidates) == 4
+        assert len(open_wheel_source(url, QUIET).candidates) == 4
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_a_damaged_catalog_is_named(site, old, new, words):
     catalog = site / "releases.json"
     catalog.write_text(catalog.read_text().replace(old, new))
     with pytest.raises(UsageError, match=words):
-        open_source(str(site), QUIET)
+        open_wheel_source(str(site), QUIET)
 
 
 def test_what_is_no_source_is_refused(site, tmp_path, monkeypatch):
@@ -136,10 +136,10 @@ def test_what_is_no_source_is_refused(site, tmp_path, monkeypatch):
         ("s3://me:secret@bucket", r"s3://\*\*\*@bucket is no folder"),
     ):
         with pytest.raises(UsageError, match=words):
-            open_source(text, QUIET)
+            open_wheel_source(text, QUIET)
     with serving(site) as url:
         with pytest.raises(UsageError, match=r"has no releases\.json"):
-            open_source(f"{url}/cu999", QUIET)
-        monkeypatch.setattr(sources, "MAX_DOCUMENT", 100)
+            open_wheel_source(f"{url}/cu999", QUIET)
+        monkeypatch.setattr(sources, "MAX_DOCUMENT_BYTES", 100)
         with pytest.raises(PipelineError, match="is larger than"):
-            open_source(url, QUIET)
+            open_wheel_source(url, QUIET)

@@ -119,13 +119,13 @@ CGROUPS = {
 @pytest.mark.parametrize(("groups", "mounts", "files"), CGROUPS.values(), ids=CGROUPS)
 def test_a_containers_limits_count(groups, mounts, files, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    assert resources.cores(tmp_path) == 64
-    assert resources.memory(tmp_path) > 10**8
+    assert resources.usable_cores(tmp_path) == 64
+    assert resources.usable_memory(tmp_path) > 10**8
     mountinfo = "".join(f"36 27 0:32 {line.format(tmp_path)}\n" for line in mounts)
     for name, text in (files | {"cgroup": groups, "mountinfo": mountinfo}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert (resources.cores(tmp_path), resources.memory(tmp_path)) == (1, 1000000)
+    assert (resources.usable_cores(tmp_path), resources.usable_memory(tmp_path)) == (1, 1000000)
 
 
 def test_the_toolkit_is_found_behind_a_wrapper_and_missing_files_are_listed(

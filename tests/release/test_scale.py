@@ -4,7 +4,7 @@ import pytest
 
 from pipeline.errors import UsageError
 from pipeline.install import sources
-from pipeline.install.sources import open_source
+from pipeline.install.sources import open_wheel_source
 from pipeline.release import catalog, manifest
 from pipeline.release.stores.folder import FolderStore
 from pipeline.site.write import switching_site
@@ -16,7 +16,7 @@ from tests.support.releases import QUIET, make_project, store_of
 @pytest.fixture
 def small_documents(monkeypatch):
     for module in (catalog, manifest, sources):
-        monkeypatch.setattr(module, "MAX_DOCUMENT", 20_000)
+        monkeypatch.setattr(module, "MAX_DOCUMENT_BYTES", 20_000)
 
 
 def test_a_catalog_that_outgrows_the_limit_is_split(tmp_path, small_documents):
@@ -26,14 +26,14 @@ def test_a_catalog_that_outgrows_the_limit_is_split(tmp_path, small_documents):
     assert max(path.stat().st_size for path in site.glob("releases*.json")) <= 20_000
     with serving(site) as url:
         for place in (str(site), url):
-            tags = [candidate.release for candidate in open_source(place, QUIET).candidates]
+            tags = [candidate.release for candidate in open_wheel_source(place, QUIET).candidates]
             assert tags == [each.manifest.tag for each in reversed(releases)]
 
     publish(site, *many_releases(41))
     assert parts <= set(site.glob("releases-*.json"))
     parts.pop().unlink()
     with pytest.raises(UsageError, match="is not there"):
-        open_source(str(site), QUIET)
+        open_wheel_source(str(site), QUIET)
     publish(site, *releases[:2])
     assert [path.name for path in site.glob("releases*.json")] == ["releases.json"]
 
@@ -49,7 +49,7 @@ def test_pruning_writes_the_site_once(tmp_path):
     store = FolderStore(publish(tmp_path, *releases), counted_switch, QUIET)
     store.delete([each.manifest.tag for each in releases[:-2]])
     assert (len(writes), len(store.releases())) == (1, 2)
-    assert len(open_source(str(tmp_path), QUIET).candidates) == 2
+    assert len(open_wheel_source(str(tmp_path), QUIET).candidates) == 2
 
 
 @pytest.mark.parametrize("digests", [True, False])

@@ -21,7 +21,7 @@ def names(root, *ignore):
 
 
 def describe(root, ignore=()):
-    return commit.describe(checkout.list_tree(root, ignore))
+    return commit.describe_checkout(checkout.list_tree(root, ignore))
 
 
 def copied(root, to):
@@ -179,7 +179,7 @@ def test_a_checkout_that_differs_from_its_commit_by_git_settings_is_clean(repo, 
         (repo / "a.txt").chmod(0o755)
     tree = checkout.list_tree(repo)
     copying.copy_tree(tree, tmp_path / "copy")
-    assert not commit.describe(tree, tmp_path / "copy").dirty
+    assert not commit.describe_checkout(tree, tmp_path / "copy").dirty
 
 
 def test_a_subfolder_follows_the_rules_of_the_folders_above_it(repo, tmp_path):
@@ -188,7 +188,7 @@ def test_a_subfolder_follows_the_rules_of_the_folders_above_it(repo, tmp_path):
     commit_all(repo)
     tree = checkout.list_tree(repo / "sub")
     copying.copy_tree(tree, tmp_path / "copy")
-    assert not commit.describe(tree, tmp_path / "copy").dirty
+    assert not commit.describe_checkout(tree, tmp_path / "copy").dirty
 
 
 def test_a_shallow_sparse_clone_with_no_contents_is_copied(repo, tmp_path):
@@ -207,7 +207,7 @@ def test_the_copy_is_what_is_described(repo, tmp_path):
     tree = checkout.list_tree(repo)
     copying.copy_tree(tree, tmp_path / "copy")
     write(repo, {"a.txt": "a"})
-    assert commit.describe(tree, tmp_path / "copy").dirty
+    assert commit.describe_checkout(tree, tmp_path / "copy").dirty
 
 
 def test_a_tracked_link_leaves_the_copy_clean(repo, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 
 from pipeline.errors import BuildError, UsageError
 from pipeline.plan.axes import PythonVersion
-from pipeline.supply.packages import uv
+from pipeline.supply.packages import run_uv
 from pipeline.supply.torch import installed_torch, supply_torch, torch_index
 from tests.support.native import QUIET, job_for
 
@@ -100,11 +100,11 @@ def test_pypis_build_for_another_cuda_is_never_taken_instead(index):
 
 def test_an_installed_torch_is_used_and_left_unchanged(index, tmp_path):
     python = tmp_path / "env/bin/python"
-    uv("venv", "--python", sys.executable, tmp_path / "env")
+    run_uv("venv", "--python", sys.executable, tmp_path / "env")
     with pytest.raises(UsageError, match="has no torch"):
         installed_torch(python)
     publish_torch(index / "pypi", "2.8.0a0+34c6371d24.nv25.8", "13.0")
-    uv("pip", "install", "--python", python, "torch")
+    run_uv("pip", "install", "--python", python, "torch")
     before = sorted((tmp_path / "env").rglob("*"))
 
     assert str(installed_torch(python)) == "2.8.0"

@@ -18,7 +18,7 @@ from urllib.parse import quote
 from packaging.version import Version
 
 from pipeline.cuda.arch import Archs
-from pipeline.cuda.drivers import spell_driver
+from pipeline.cuda.drivers import format_driver
 from pipeline.cuda.gpus import GPU_NAMES
 from pipeline.cuda.toolkits import CUBIN_DRIVER, TOOLKITS, CudaVersion
 from pipeline.release.manifest import MANIFEST, Manifest, Release, Wheel, newest_first
@@ -88,7 +88,7 @@ def wheel(
 
 
 def _device_code_keys(toolkit, archs_text):
-    cubin_driver = spell_driver(CUBIN_DRIVER[toolkit.major])
+    cubin_driver = format_driver(CUBIN_DRIVER[toolkit.major])
     if not archs_text:
         return {"min_driver": cubin_driver}
     archs = Archs.parse(archs_text)
@@ -101,7 +101,7 @@ def _device_code_keys(toolkit, archs_text):
             drivers[str(gpu)] = cubin_driver
         elif any(arch.ptx_runs_on(gpu) for arch in archs.ptx):
             gpus[str(gpu)] = "jit"
-            drivers[str(gpu)] = spell_driver(TOOLKITS[toolkit].driver)
+            drivers[str(gpu)] = format_driver(TOOLKITS[toolkit].driver)
     return {
         "archs": archs_text,
         "gpus": gpus,

@@ -25,11 +25,11 @@ from pipeline.cache import cached_folder
 from pipeline.plan.jobs import make_plan
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.recipe.load import load_recipe
-from pipeline.supply.packages import pip_install, uv
+from pipeline.supply.packages import pip_install, run_uv
 from pipeline.supply.supply import Supply
 
 QUIET = SimpleNamespace(step=lambda text: None, warn=lambda text: None)
-EDITION = ReleaseDate("20261225")
+RELEASE_DATE = ReleaseDate("20261225")
 EPOCH = 1_700_000_000
 
 
@@ -86,7 +86,9 @@ def repaired(wheel, job=None, supply=Supply(), env=None):  # noqa: B008
     with mock.patch.dict(os.environ, path | (env or {})):
         report = RepairReport.from_json(_through_json(repair_wheel(wheel, work / "carrier", rules)))
     (carrier,) = (work / "carrier").iterdir()
-    return stamp_wheel(carrier, report, job, EDITION, supply, work, EPOCH), vendored_records(report)
+    return stamp_wheel(carrier, report, job, RELEASE_DATE, supply, work, EPOCH), vendored_records(
+        report
+    )
 
 
 def _through_json(message):
@@ -123,8 +125,8 @@ def assert_recorded(wheel):
 
 def install(wheel, folder, *flags):
     """The Python of a new environment that holds the wheel and what it requires."""
-    uv("venv", "--python", sys.executable, folder)
-    uv("pip", "install", "--python", folder / "bin/python", *flags, wheel)
+    run_uv("venv", "--python", sys.executable, folder)
+    run_uv("pip", "install", "--python", folder / "bin/python", *flags, wheel)
     return folder / "bin/python"
 
 

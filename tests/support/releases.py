@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from pipeline.build.make_record import job_fields
-from pipeline.build.output_folder import make_out
+from pipeline.build.output_folder import create_output_folder
 from pipeline.gate.verify import verify_wheel
 from pipeline.plan.jobs import make_plan
 from pipeline.plan.release_date import ReleaseDate
@@ -79,7 +79,7 @@ class Project:
     def build(self, date=DATE, build=0, flavors=(), out=None, **changes):
         """Write one wheel for each job. `changes` are passed to `_build` and `write_wheel`."""
         plan, release_date, out = self.plan(flavors), ReleaseDate(date, build), out or self.out
-        make_out(self.out)
+        create_output_folder(self.out)
         source = describe_source(plan, [out], QUIET)
         return [_build(plan, job, release_date, source, out, **changes) for job in plan.jobs]
 

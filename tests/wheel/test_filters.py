@@ -20,8 +20,8 @@ from pipeline.wheel.filters import WheelFilter
 )
 def test_platform(platform, fits, does_not_fit):
     wheel_filter = WheelFilter.parse([platform], [])
-    assert wheel_filter.admits(f"x-1-py3-none-{fits}.whl")
-    assert not wheel_filter.admits(f"x-1-py3-none-{does_not_fit}.whl")
+    assert wheel_filter.accepts(f"x-1-py3-none-{fits}.whl")
+    assert not wheel_filter.accepts(f"x-1-py3-none-{does_not_fit}.whl")
 
 
 @pytest.mark.parametrize(
@@ -37,5 +37,5 @@ def test_platform(platform, fits, does_not_fit):
 )
 def test_python(python, fits, does_not_fit):
     wheel_filter = WheelFilter.parse([], [python])
-    assert wheel_filter.admits(f"x-1-{fits}-linux_x86_64.whl")
-    assert not wheel_filter.admits(f"x-1-{does_not_fit}-linux_x86_64.whl")
+    assert wheel_filter.accepts(f"x-1-{fits}-linux_x86_64.whl")
+    assert not wheel_filter.accepts(f"x-1-{does_not_fit}-linux_x86_64.whl")

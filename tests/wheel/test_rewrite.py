@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from packaging.version import Version
 
 from pipeline.errors import BuildError
-from pipeline.wheel.rewrite import Stamp, rewrite
+from pipeline.wheel.rewrite import Stamp, rewrite_wheel
 from pipeline.wheel.rewrite_text import get_fields, set_fields, set_module_version
 from tests.support.native import assert_recorded, install, make_wheel, member, output
 
@@ -15,7 +15,7 @@ NEW = Version("1.0+cu13.bw.20261225")
 
 
 def stamped(tmp_path, files, stamp=Stamp(NEW, None, ()), **options):  # noqa: B008
-    return rewrite(make_wheel(tmp_path, files, **options), tmp_path / "out", stamp, 0, 2)
+    return rewrite_wheel(make_wheel(tmp_path, files, **options), tmp_path / "out", stamp, 0, 2)
 
 
 def test_every_place_names_the_new_version(tmp_path):

@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from pipeline.errors import RecipeError
 from pipeline.recipe.load import load_recipe
-from pipeline.supply.packages import uv
+from pipeline.supply.packages import run_uv
 from pipeline.workflow.tool import backend_lock, tool_warning
 from pipeline.workflow.tool_origin import requirement_from_record
 from tests.support.command import ROOT, commit_all, git
@@ -138,7 +138,7 @@ def test_the_lock_of_scripts_setup_is_complete():
     lock = ROOT / "scripts/versions.txt"
     locked = set(re.findall(r"^([\w.-]+)==(\S+)", lock.read_text(), re.M))
     flags = ["--extra", "dev", "--universal", "--python-version", "3.11", "--no-header"]
-    needed = uv("pip", "compile", ROOT / "pyproject.toml", "-c", lock, *flags)
+    needed = run_uv("pip", "compile", ROOT / "pyproject.toml", "-c", lock, *flags)
     assert set(re.findall(r"^([\w.-]+)==(\S+)", needed, re.M)) <= locked
     assert pins(backend_lock()).items() <= locked
 
@@ -147,7 +147,7 @@ def test_the_lock_of_scripts_setup_is_complete():
 def test_the_lock_is_complete_with_wheels_alone_for_each_runner(platform):
     lock = LOCKS / "dependencies.txt"
     flags = ["--python-platform", platform, "--python-version", "3.12", "--only-binary", ":all:"]
-    needed = uv("pip", "compile", ROOT / "pyproject.toml", "-c", lock, "--no-header", *flags)
+    needed = run_uv("pip", "compile", ROOT / "pyproject.toml", "-c", lock, "--no-header", *flags)
     versions = dict(re.findall(r"^([\w.-]+)==(\S+)", needed, re.M))
     assert "cibuildwheel" in versions
     assert versions.items() <= pins(lock.read_text()).items()

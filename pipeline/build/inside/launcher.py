@@ -34,6 +34,7 @@ FLAG_VARIABLE = "PIPELINE_LAST_FLAG"
 """This holds a flag that a wrapper script adds, so that the flag stays out of sccache's key."""
 
 SETTINGS_FILE = "launcher.json"
+KERNELS_FILE = "kernels.json"
 """This file in the scratch folder holds the `Settings`."""
 RECORDS_FILE = "units.jsonl"
 """This file in the results folder holds one `CompileRecord` on each line."""
@@ -178,7 +179,7 @@ def _belongs_to_another_shard(source: Path, call: _Call) -> bool:
     if not call.settings.shard:
         return False
     this_shard, shard_count = call.settings.shard
-    kernels = json.loads((call.scratch / "kernels.json").read_bytes())
+    kernels = json.loads((call.scratch / KERNELS_FILE).read_bytes())
     return choose_shard(source, kernels, shard_count) != this_shard
 
 

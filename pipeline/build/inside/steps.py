@@ -20,6 +20,7 @@ from packaging.version import Version
 from . import cmake, project
 from .compilers import cache_server, kernels_by_size, wrap_compilers
 from .environment import build_environment
+from .launcher import KERNELS_FILE
 from .project import PYTHON_VERSION
 from .repair.wheel import repair_wheel
 from .results import WheelResult
@@ -117,7 +118,7 @@ def _start_job(spec: Spec, python: PythonSpec) -> None:
         # Drop what the hooks installed, because the later Pythons will not have it either.
         project.make_venv(spec, python)
     kernels = kernels_by_size(spec) if spec.selected_shard else []
-    Path(spec.scratch, "kernels.json").write_text(json.dumps(kernels), encoding="utf-8")
+    Path(spec.scratch, KERNELS_FILE).write_text(json.dumps(kernels), encoding="utf-8")
 
 
 def _run_hooks(spec: Spec, project_hook: str, recipe_hooks: list[str]) -> None:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from pipeline.cuda.arch import Arch, Capability
 from pipeline.cuda.gpus import describe_gpu
+from pipeline.formatting import join_names
 from pipeline.gate.coverage import kernels_in
-from pipeline.gate.findings import Finding, Severity, listed
+from pipeline.gate.findings import Finding, Severity
 from pipeline.wheel.demangle import demangle
 from pipeline.wheel.facts import Binary, Fatbin
 
@@ -52,13 +53,13 @@ def fatbins_have(binary: Binary, fatbins: Sequence[Fatbin]) -> str:
 
 
 def describe_gpus(gpus: Sequence[Capability]) -> str:
-    return listed(describe_gpu(gpu) for gpu in gpus)
+    return join_names(describe_gpu(gpu) for gpu in gpus)
 
 
 def _fix(unloadable: Sequence[Fatbin], gpus: Sequence[Capability]) -> str:
     if all(_is_compiled_but_empty(fatbin, gpus[0]) for fatbin in unloadable):
         return "move the #if __CUDA_ARCH__ into the kernel's body, unless the host checks the GPU"
-    fix = f"add {listed(gpus, 12)} to that target's archs"
+    fix = f"add {join_names(gpus, 12)} to that target's archs"
     ptx = [code for code in unloadable[0].codes if code.kind == "ptx"]
     if ptx:
         fix += f"; {ptx[0]} PTX does not run on {gpus[0]}"

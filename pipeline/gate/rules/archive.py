@@ -3,7 +3,8 @@
 import posixpath
 from collections.abc import Iterator
 
-from pipeline.gate.findings import Finding, in_bytes, listed
+from pipeline.formatting import format_size, join_names
+from pipeline.gate.findings import Finding
 from pipeline.gate.subject import Subject
 from pipeline.wheel.facts import Member
 
@@ -26,14 +27,14 @@ def archive(subject: Subject) -> Iterator[Finding]:
     top_names = {member.path.partition("/")[0] for member in wheel.members}
     dist_infos = sorted(name for name in top_names if name.endswith(".dist-info"))
     if len(dist_infos) > 1:
-        message = f"the wheel has more than one .dist-info folder: {listed(dist_infos)}"
+        message = f"the wheel has more than one .dist-info folder: {join_names(dist_infos)}"
         yield Finding("archive", "error", dist_infos[-1], message, _REBUILD)
 
     for member in wheel.members:
         if member.size > _BOMB_SIZE and member.size > _BOMB_RATIO * member.compressed:
             message = (
-                f"{member.path} unpacks from {in_bytes(member.compressed)} to"
-                f" {in_bytes(member.size)}, so it may be a decompression bomb"
+                f"{member.path} unpacks from {format_size(member.compressed)} to"
+                f" {format_size(member.size)}, so it may be a decompression bomb"
             )
             fix = "check that this file belongs in the wheel"
             yield Finding("archive", "warning", member.path, message, fix)
@@ -112,8 +113,9 @@ def size(subject: Subject) -> Iterator[Finding]:
         if limit is not None and wheel.size > limit:
             largest = max(wheel.members, key=lambda member: member.compressed)
             message = (
-                f"the wheel is {in_bytes(wheel.size)}, over {limit_name} of {in_bytes(limit)};"
-                f" {largest.path} takes {in_bytes(largest.compressed)}"
+                f"the wheel is {format_size(wheel.size)},"
+                f" over {limit_name} of {format_size(limit)};"
+                f" {largest.path} takes {format_size(largest.compressed)}"
             )
             fix = (
                 "drop an arch, compile with --compress-mode=size, or require libraries instead of"

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pipeline.cuda.arch import TEGRA, Arch, Capability
 from pipeline.cuda.coverage import Verdict
 from pipeline.cuda.gpus import GPU_NAMES, describe_gpu
+from pipeline.formatting import join_names
 from pipeline.gate.coverage import (
     general_fatbins,
     kernels_in,
@@ -14,7 +15,7 @@ from pipeline.gate.coverage import (
     loadable_codes,
     unloadable_fatbins,
 )
-from pipeline.gate.findings import Finding, Severity, listed
+from pipeline.gate.findings import Finding, Severity
 from pipeline.gate.names import path_matches
 from pipeline.gate.rules.arch_findings import (
     RULE,
@@ -59,7 +60,7 @@ def _no_kernels_finding(subject: Subject) -> Finding:
     fix = "check in the build's log whether it found nvcc, or fell back to the CPU"
     packages = possible_kernel_packages(subject)
     if packages:
-        message += f"; they may be in a package that it requires: {listed(packages)}"
+        message += f"; they may be in a package that it requires: {join_names(packages)}"
         fix = f"check that package instead: pipeline verify {packages[0]}==VERSION --gpu ..."
     return Finding(RULE, "error", subject.wheel.file, message, fix)
 
@@ -262,7 +263,7 @@ def _check_left_out_kernels(binary: Binary, gpus: Sequence[Capability]) -> Itera
     message = (
         f"{binary.name} has kernels that its source leaves out for"
         f" {describe_gpus(affected_gpus)}, with #if __CUDA_ARCH__"
-        f"\nleft out: {listed(plain_name(kernel) for kernel in unique_kernels)}"
+        f"\nleft out: {join_names(plain_name(kernel) for kernel in unique_kernels)}"
     )
     archs = tuple(Arch(gpu) for gpu in affected_gpus)
     yield Finding(

@@ -2,9 +2,15 @@
 
 from collections.abc import Iterator
 
-from pipeline.cuda.libraries import NVIDIA_LIBRARIES, is_driver, nvidia_library, plain_soname
+from pipeline.cuda.libraries import (
+    NVIDIA_LIBRARIES,
+    find_nvidia_library,
+    is_driver_library,
+    plain_soname,
+)
+from pipeline.formatting import join_names
 from pipeline.gate.coverage import linked_cuda_majors
-from pipeline.gate.findings import Finding, Severity, listed
+from pipeline.gate.findings import Finding, Severity
 from pipeline.gate.names import cuda_major_in
 from pipeline.gate.subject import Subject
 from pipeline.wheel.facts import Binary
@@ -50,11 +56,13 @@ def _check_binary(subject: Subject, binary: Binary) -> Finding | None:
 
 def _check_links_no_cuda(binary: Binary) -> Finding | None:
     names = [
-        name for name in binary.needed if is_driver(name) or nvidia_library(plain_soname(name))
+        name
+        for name in binary.needed
+        if is_driver_library(name) or find_nvidia_library(plain_soname(name))
     ]
     if not names:
         return None
-    message = f"{binary.name} links {listed(names)}, in a wheel that should need no CUDA"
+    message = f"{binary.name} links {join_names(names)}, in a wheel that should need no CUDA"
     return Finding(_RULE, "error", binary.path, message, "turn CUDA off in this flavor")
 
 
@@ -63,7 +71,9 @@ def _check_uses_version(subject: Subject, binary: Binary, claimed: int) -> Findi
     wrong = [name for name, majors in linked.items() if claimed not in majors]
     if wrong:
         actual = max(linked[wrong[0]])
-        message = f"{binary.name} links {listed(wrong)}, of CUDA {actual}, in a cu{claimed} wheel"
+        message = (
+            f"{binary.name} links {join_names(wrong)}, of CUDA {actual}, in a cu{claimed} wheel"
+        )
         return Finding(_RULE, "error", binary.path, message, _USE_ONE_TOOLKIT)
 
     compiled_by = max((fatbin.cuda_major or 0 for fatbin in binary.device.fatbins), default=0)
@@ -82,7 +92,7 @@ def _check_links_one_version(binary: Binary) -> Finding | None:
     major_sets = [set(majors) for majors in linked.values()]
     if not major_sets or set.intersection(*major_sets):
         return None
-    message = f"{binary.name} mixes major versions of CUDA: it links {listed(linked)}"
+    message = f"{binary.name} mixes major versions of CUDA: it links {join_names(linked)}"
     return Finding(_RULE, "error", binary.path, message, _USE_ONE_TOOLKIT)
 
 

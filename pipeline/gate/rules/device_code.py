@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from pipeline.gate.findings import Finding, listed
+from pipeline.formatting import join_names
+from pipeline.gate.findings import Finding
 from pipeline.gate.names import cuda_major_in
 from pipeline.gate.subject import Subject
 from pipeline.gate.suppliers import possible_kernel_packages
-from pipeline.wheel.device import UNNAMED
+from pipeline.wheel.device import UNNAMED_KERNELS
 from pipeline.wheel.facts import Binary
 
 _RULE = "no-device-code"
@@ -41,7 +42,7 @@ def no_device_code(subject: Subject) -> Iterator[Finding]:
 
 
 def _no_kernels_finding(subject: Subject) -> Finding:
-    names = listed(binary.name for binary in subject.wheel.binaries)
+    names = join_names(binary.name for binary in subject.wheel.binaries)
     cause = f"no kernel in {names}" if names else "it contains no binary"
     fix = (
         "check in the build's log whether it found nvcc, or fell back to the CPU;"
@@ -108,7 +109,7 @@ def _notes_about_unchecked_code(subject: Subject) -> Iterator[Finding]:
                 f"{binary.name} may have kernels that are unchecked: {binary.device.unchecked}"
             )
             yield Finding(_RULE, "note", binary.path, message, fix)
-        if any(UNNAMED in fatbin.kernels for fatbin in binary.device.fatbins):
+        if any(UNNAMED_KERNELS in fatbin.kernels for fatbin in binary.device.fatbins):
             message = (
                 f"{binary.name} has fatbins that cannot be opened; they are assumed to contain"
                 " kernels"

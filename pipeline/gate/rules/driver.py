@@ -10,12 +10,13 @@ from packaging.version import Version
 
 from pipeline.cuda.arch import TEGRA, Arch, Capability
 from pipeline.cuda.coverage import Verdict
-from pipeline.cuda.drivers import Need, gpu_need, spell_driver
+from pipeline.cuda.drivers import DriverNeed, format_driver, gpu_need
 from pipeline.cuda.gpus import describe_gpu
-from pipeline.cuda.libraries import is_driver, is_torch, plain_soname
+from pipeline.cuda.libraries import is_driver_library, is_torch_library, plain_soname
 from pipeline.cuda.toolkits import TOOLKITS, CudaVersion
+from pipeline.formatting import join_names
 from pipeline.gate.coverage import code_driver_need, highest_need
-from pipeline.gate.findings import Finding, Severity, listed
+from pipeline.gate.findings import Finding, Severity
 from pipeline.gate.subject import Subject
 from pipeline.wheel.facts import Binary
 
@@ -26,7 +27,7 @@ _LIBCUDA_FUNCTIONS = ("cuInit", "cuLaunchKernel", "cuDriverGetVersion")
 class _FileNeed:
     """The minimum driver of one binary, or of the whole wheel. The oldest driver sorts first."""
 
-    need: Need
+    need: DriverNeed
     path: str
 
 
@@ -43,7 +44,7 @@ def driver(subject: Subject) -> Iterator[Finding]:
 
     yield from _check_driver_knows_gpus(subject)
     for file_need, required_by_arch in _collect_needs(subject, available).items():
-        is_met = file_need.need.met_by(available)  # None if our tables cannot tell
+        is_met = file_need.need.is_met_by(available)  # None if our tables cannot tell
         if is_met:
             continue
         # A need without archs comes from libraries or requirements, and applies to every GPU.
@@ -80,7 +81,7 @@ def _check_driver_knows_gpus(subject: Subject) -> Iterator[Finding]:
         return
     for gpu in subject.expect.gpus:
         first_driver = gpu_need(gpu)
-        if first_driver and first_driver.met_by(subject.expect.driver) is False:
+        if first_driver and first_driver.is_met_by(subject.expect.driver) is False:
             message = (
                 f"{describe_gpu(gpu)} needs driver {first_driver}, whatever the wheel contains"
             )
@@ -95,7 +96,7 @@ def _collect_needs(subject: Subject, available: Version) -> dict[_FileNeed, dict
     gpus = sorted(required_gpus) or [gpu for gpu in subject.reported_gpus if gpu not in TEGRA]
     # Even if no GPU is required, the wheel must work on at least one.
     lowest = subject.lowest_driver_need
-    works_on_no_gpu = lowest is not None and lowest.met_by(available) is False
+    works_on_no_gpu = lowest is not None and lowest.is_met_by(available) is False
 
     needs: dict[_FileNeed, dict[Arch, bool]] = defaultdict(dict)
     if subject.library_driver_need:
@@ -150,12 +151,12 @@ def _too_old_finding(
 ) -> Finding:
     need = file_need.need
     if archs:
-        gpus = listed(describe_gpu(arch.capability) for arch in archs)
+        gpus = join_names(describe_gpu(arch.capability) for arch in archs)
         message = f"{posixpath.basename(file_need.path)} needs driver {need} on {gpus}"
     else:
         message = f"the wheel needs driver {need}"
-    message += f", but should run with {spell_driver(available)}: {need.cause}"
-    if need.met_by(available) is None:
+    message += f", but should run with {format_driver(available)}: {need.cause}"
+    if need.is_met_by(available) is None:
         message = f"unchecked: {message}"
     fix = (
         "build with an older toolkit or library, add a cubin for that GPU, or require a newer"
@@ -178,9 +179,9 @@ def vendored_driver(subject: Subject) -> Iterator[Finding]:
         soname = posixpath.basename(binary.soname or "")
         names = {plain_soname(binary.name), plain_soname(soname)}
         # Other projects have a libshm.so too.
-        is_torch_library = any(is_torch(name) for name in names) and names != {"libshm.so"}
+        is_torch_library = any(is_torch_library(name) for name in names) and names != {"libshm.so"}
 
-        if any(is_driver(name) for name in names) or _is_renamed_libcuda(binary):
+        if any(is_driver_library(name) for name in names) or _is_renamed_libcuda(binary):
             # NVIDIA's development packages have a stub to link against. No loader finds it there.
             is_harmless = "/stubs/" in binary.path and subject.wheel.name.startswith("nvidia-")
             message = f"{binary.name} is the GPU driver's library, or a stub of it"
@@ -192,7 +193,7 @@ def vendored_driver(subject: Subject) -> Iterator[Finding]:
 
         for entry in binary.search:
             is_stubs_folder = entry.rstrip("/").endswith("/stubs")
-            if is_stubs_folder and any(is_driver(name) for name in binary.needed):
+            if is_stubs_folder and any(is_driver_library(name) for name in binary.needed):
                 message = f"{binary.name} looks for the driver among the toolkit's stubs: {entry}"
                 fix = "give that folder to the linker with -L, not with -rpath"
                 yield Finding(rule, "error", binary.path, message, fix)

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from packaging.version import Version
 
-from pipeline.gate.findings import Finding, listed
+from pipeline.formatting import join_names
+from pipeline.gate.findings import Finding
 from pipeline.gate.policy import Policy, all_policies, policy_for
 from pipeline.gate.subject import Subject
 from pipeline.wheel.facts import Binary
@@ -83,7 +84,8 @@ def _check_symbol_versions(binary: Binary, tag: Platform, bundled: set[str]) -> 
         _RULE,
         "error",
         binary.path,
-        f"{binary.name} needs {listed(newest.values())}, which {claimed_tag} does not guarantee",
+        f"{binary.name} needs {join_names(newest.values())},"
+        f" which {claimed_tag} does not guarantee",
         f"build it in a {claimed_tag} image, or tag the wheel {correct_tag}",
         shared=f"several files need a newer system than {claimed_tag} guarantees: {correct_tag}",
     )

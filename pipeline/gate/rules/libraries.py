@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from pipeline.cuda.arch import Capability
-from pipeline.cuda.libraries import is_driver, is_torch, plain_soname
-from pipeline.gate.findings import Finding, Severity, listed
+from pipeline.cuda.libraries import is_driver_library, is_torch_library, plain_soname
+from pipeline.formatting import join_names
+from pipeline.gate.findings import Finding, Severity
 from pipeline.gate.loader import needed_by
 from pipeline.gate.rules.linked_libraries import (
     RULE,
@@ -87,22 +88,22 @@ def _check_driver_is_linked(subject: Subject, binary: Binary) -> Iterator[Findin
     used = sorted(name for name in binary.imports if DRIVER_FUNCTION.fullmatch(name))
     undefined = _undefined_without(subject, binary, "libcuda", used)
     if undefined:
-        message = f"{binary.name} uses {listed(undefined)}, but does not link libcuda"
+        message = f"{binary.name} uses {join_names(undefined)}, but does not link libcuda"
         yield Finding(RULE, "error", binary.path, message, "link it with -lcuda")
 
 
 def _check_librt_is_linked(subject: Subject, binary: Binary) -> Iterator[Finding]:
     """Report a forgotten `-lrt`. It is needed before glibc 2.34, which merged librt into libc."""
-    if not any(platform.admits_glibc_before((2, 34)) for platform in subject.platforms):
+    if not any(platform.allows_glibc_before((2, 34)) for platform in subject.platforms):
         return
     unversioned = binary.imports - binary.import_files.keys()
     used = sorted(name for name in unversioned if _LIBRT_FUNCTION.fullmatch(name))
     undefined = _undefined_without(subject, binary, "librt", used)
     if undefined:
         # Most Pythons happen to have loaded librt, and torch loads it too.
-        links_torch = any(is_torch(name) for name in binary.needed)
+        links_torch = any(is_torch_library(name) for name in binary.needed)
         severity: Severity = "warning" if links_torch else "error"
-        message = f"{binary.name} uses {listed(undefined)}, but does not link librt"
+        message = f"{binary.name} uses {join_names(undefined)}, but does not link librt"
         yield Finding(RULE, severity, binary.path, message, "link it with -lrt")
 
 
@@ -139,7 +140,7 @@ def _check_version_needs(subject: Subject, binary: Binary) -> Iterator[Finding]:
     linked_by_others = needed_by(subject.loader.scope(binary))
     severity: Severity = "warning" if linked_by_others.issuperset(libraries) else "error"
     message = (
-        f"{binary.name} needs symbol versions of {listed(libraries)}, but does not link the"
+        f"{binary.name} needs symbol versions of {join_names(libraries)}, but does not link the"
         " library: unless something has loaded it first, the loader aborts the whole process"
     )
     fix = "keep that library in NEEDED, or open it with dlopen and do not link it"
@@ -160,7 +161,7 @@ def _check_opened_libraries(subject: Subject, binary: Binary) -> Iterator[Findin
         is_already_loaded = any(loaded.path == library.path for loaded in loader.scope(binary))
         if is_already_loaded or loader.find(binary, name):
             continue
-        if is_guaranteed_by_tag(subject, name) or is_driver(name):
+        if is_guaranteed_by_tag(subject, name) or is_driver_library(name):
             continue
 
         # With `dladdr`, a binary can find its own folder and put that in front of the name.

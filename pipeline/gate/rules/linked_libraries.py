@@ -6,8 +6,15 @@ from collections import defaultdict
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from pipeline.cuda.libraries import NvidiaLibrary, is_driver, is_torch, nvidia_library, plain_soname
-from pipeline.gate.findings import Finding, Severity, listed
+from pipeline.cuda.libraries import (
+    NvidiaLibrary,
+    find_nvidia_library,
+    is_driver_library,
+    is_torch_library,
+    plain_soname,
+)
+from pipeline.formatting import join_names
+from pipeline.gate.findings import Finding, Severity
 from pipeline.gate.loader import needed_by
 from pipeline.gate.policy import policy_for
 from pipeline.gate.subject import Subject
@@ -60,9 +67,9 @@ def check_linked_libraries(subject: Subject) -> dict[str, list[Finding]]:
         all_needed = []
         for names in needed_by_path.values():
             all_needed += names
-        shared = f"several files need {listed(all_needed, 8)}: {problem.cause}"
+        shared = f"several files need {join_names(all_needed, 8)}: {problem.cause}"
         for path, names in needed_by_path.items():
-            message = f"{posixpath.basename(path)} needs {listed(names, 8)}: {problem.cause}"
+            message = f"{posixpath.basename(path)} needs {join_names(names, 8)}: {problem.cause}"
             finding = Finding(RULE, problem.severity, path, message, problem.fix, shared=shared)
             findings[path].append(finding)
     return findings
@@ -75,14 +82,14 @@ def is_guaranteed_by_tag(subject: Subject, library: str) -> bool:
 
 def is_loaded_by_torch(subject: Subject, binary: Binary, needed: str) -> bool:
     """Return whether torch is imported before this binary loads, and loads the library itself."""
-    library = nvidia_library(needed)
+    library = find_nvidia_library(needed)
     if not library or not library.with_torch:
         return False
     job = subject.expect.job
     if job and job.torch:
         return True
     linked = needed_by([binary, *subject.loader.users(binary)])
-    return any(is_torch(name) for name in linked)
+    return any(is_torch_library(name) for name in linked)
 
 
 def _find_problem(
@@ -95,7 +102,7 @@ def _find_problem(
         fix = "give that library a soname, and link against it again"
         return _Problem("error", "this is a path on the build machine", fix)
 
-    if is_driver(needed):
+    if is_driver_library(needed):
         if not needed.endswith(".so"):
             return None
         cause = "in a container, the driver's file may exist only with a version in its name"
@@ -115,7 +122,7 @@ def _find_problem(
         cause = "the recipe expects the user's machine to have the library"
         return _Problem("note", cause, "tell your users to install it")
 
-    if is_torch(needed):
+    if is_torch_library(needed):
         if "torch" in subject.requirements:
             return None
         cause = "the wheel does not require torch, so the user must install and import it first"
@@ -149,17 +156,19 @@ def _find_external_problem(
     # recipe, a library that cannot be checked is an error, and the specific message says more.
     unchecked = None
     if unknown_packages and not subject.expect.job:
-        names = listed(unknown_packages, 3)
+        names = join_names(unknown_packages, 3)
         cause = f"unchecked: whether a requirement ({names}) supplies and loads the library"
         unchecked = _Problem("warning", cause, _TRY_IMPORT)
 
-    library = nvidia_library(needed)
+    library = find_nvidia_library(needed)
     if library:
         problem = _nvidia_problem(subject, library, needed, external_folders)
     else:
         reached = _packages_on_search_path(subject, needed, external_folders)
         if reached:
-            cause = f"unchecked: whether {listed(reached)} has the library where the RUNPATH points"
+            cause = (
+                f"unchecked: whether {join_names(reached)} has the library where the RUNPATH points"
+            )
             return _Problem("note", cause, _TRY_IMPORT)
         problem = _similar_package_problem(subject, needed)
         if problem:
@@ -201,7 +210,7 @@ def _nvidia_problem(
 def _find_preloader(subject: Subject, library: NvidiaLibrary, is_installed: bool) -> str | None:
     """Name a package, or a Python file in the wheel, that may load NVIDIA's library explicitly."""
     if library.with_torch:
-        links_torch = any(is_torch(name) for name in needed_by(subject.linux_binaries))
+        links_torch = any(is_torch_library(name) for name in needed_by(subject.linux_binaries))
         if links_torch or "torch" in subject.requirements:
             return "torch"
     if "cuda-pathfinder" in subject.requirements:

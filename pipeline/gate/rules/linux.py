@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from pipeline.gate.findings import Finding, listed
+from pipeline.formatting import join_names
+from pipeline.gate.findings import Finding
 from pipeline.gate.loader import Loader, resolve_origin
 from pipeline.gate.subject import Subject
 from pipeline.wheel.facts import Binary
@@ -37,11 +38,11 @@ def runpath(subject: Subject) -> Iterator[Finding]:
         if relative_entries and binary.needed:
             message = (
                 f"{binary.name} loads libraries from the current folder: its RUNPATH has"
-                f" {listed(relative_entries)}"
+                f" {join_names(relative_entries)}"
             )
             yield Finding("runpath", "error", binary.path, message, fix)
         if build_folders:
-            folders = listed(build_folders, 2)
+            folders = join_names(build_folders, 2)
             message = f"{binary.name} searches the build machine's folders: {folders}"
             shared = "several files search the build machine's folders"
             yield Finding("runpath", "warning", binary.path, message, fix, shared=shared)
@@ -79,7 +80,7 @@ def page_size(subject: Subject) -> Iterator[Finding]:
     Grace uses 64K pages, so a library that is aligned to 4K does not load there.
     """
     # Before 2.35, glibc also checks the alignment that a library's segment states for itself.
-    allows_old_glibc = any(platform.admits_glibc_before((2, 35)) for platform in subject.platforms)
+    allows_old_glibc = any(platform.allows_glibc_before((2, 35)) for platform in subject.platforms)
     strip_first = "strip it before patchelf changes it, never after"
     for binary in subject.linux_binaries:
         not_aligned = f"{binary.name} has a segment that is not aligned, so it does not load"

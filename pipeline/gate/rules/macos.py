@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pipeline.cuda.libraries import is_torch, plain_soname
-from pipeline.gate.findings import Finding, Severity, listed
+from pipeline.cuda.libraries import is_torch_library, plain_soname
+from pipeline.formatting import join_names
+from pipeline.gate.findings import Finding, Severity
 from pipeline.gate.loader import Loader, resolve_origin
 from pipeline.gate.subject import Subject
 from pipeline.gate.suppliers import is_named_after, similar_requirements
@@ -64,7 +65,7 @@ def _check_openmp_copies(subject: Subject, slices: list[Binary]) -> Iterator[Fin
     copies = [binary.path for binary in slices if _OPENMP.fullmatch(plain_soname(binary.name))]
     fix = "link everything against one copy"
     if len(copies) > 1:
-        message = f"OpenMP's runtime is in the wheel twice, as {listed(copies)}"
+        message = f"OpenMP's runtime is in the wheel twice, as {join_names(copies)}"
         yield Finding("macos-path", "error", copies[1], message, fix)
     elif copies and "torch" in subject.requirements:
         message = f"{copies[0]} is a second libomp, because torch loads its own"
@@ -104,7 +105,7 @@ def _find_problem(subject: Subject, loader: Loader, binary: Binary, needed: str)
     cause = "which is not in the wheel"
     absolute_rpaths = [entry for entry in binary.search if entry.startswith("/")]
     if absolute_rpaths:
-        cause += f", and is looked for in {listed(absolute_rpaths, 2)}"
+        cause += f", and is looked for in {join_names(absolute_rpaths, 2)}"
     return _Problem("error", cause)
 
 
@@ -113,7 +114,8 @@ def _unreachable_copy_problem(subject: Subject, binary: Binary, library: Binary)
     broken = _broken_rpaths(subject, binary)
     if broken:
         cause = (
-            f"which is {library.path}, but its rpath {listed(broken, 2)} leads to no folder of the"
+            f"which is {library.path},"
+            f" but its rpath {join_names(broken, 2)} leads to no folder of the"
             " wheel"
         )
         return _Problem("error", cause)
@@ -137,8 +139,8 @@ def _broken_rpaths(subject: Subject, binary: Binary) -> list[str]:
 def _comes_with_torch(binary: Binary, name: str) -> bool:
     """Return whether a library is torch's own, or is the libomp of a binary that links torch."""
     if _OPENMP.fullmatch(name):
-        return any(is_torch(posixpath.basename(needed)) for needed in binary.needed)
-    return is_torch(name)
+        return any(is_torch_library(posixpath.basename(needed)) for needed in binary.needed)
+    return is_torch_library(name)
 
 
 def _may_be_in_requirement(subject: Subject, loader: Loader, binary: Binary, needed: str) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from pipeline.gate.findings import Finding, listed
+from pipeline.formatting import join_names
+from pipeline.gate.findings import Finding
 from pipeline.gate.subject import Subject
 from pipeline.plan.expectation import JobExpectation
 from pipeline.wheel.facts import WheelFacts
@@ -88,4 +89,4 @@ def _describe_missing_evidence(definition: Evidence) -> str:
         patterns = getattr(definition, kind)
         if patterns:
             looked_for.append(f"{kind} {patterns[0]}")
-    return f"nothing proves it; looked for {listed(looked_for, 5)}"
+    return f"nothing proves it; looked for {join_names(looked_for, 5)}"

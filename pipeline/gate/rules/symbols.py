@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from pipeline.cuda.libraries import NVIDIA_LIBRARIES, is_torch
-from pipeline.gate.findings import Finding, Severity, listed
+from pipeline.cuda.libraries import NVIDIA_LIBRARIES, is_torch_library
+from pipeline.formatting import join_names
+from pipeline.gate.findings import Finding, Severity
 from pipeline.gate.requirements import lowest_version
 from pipeline.gate.subject import Subject
 from pipeline.gate.suppliers import is_named_after, unknown_requirements
@@ -73,7 +74,7 @@ def _find_undefined(subject: Subject, binary: Binary, loaded: list[Binary]) -> l
 def _not_device_linked_finding(binary: Binary, symbols: list[str]) -> Finding:
     message = (
         f"{binary.name} has code compiled with -rdc that was never device-linked, so it"
-        f" does not load\nundefined: {listed(symbols, 2)}"
+        f" does not load\nundefined: {join_names(symbols, 2)}"
     )
     fix = (
         "link it with nvcc, or add the object from nvcc -dlink; in CMake set"
@@ -165,7 +166,7 @@ def _check_symbol_versions(subject: Subject, binary: Binary) -> Iterator[Finding
         if library and library.defined_versions and version not in library.defined_versions:
             missing.append(f"{version} of {name}")
     if missing:
-        message = f"{binary.name} needs version {listed(missing)}, which the wheel's copy lacks"
+        message = f"{binary.name} needs version {join_names(missing)}, which the wheel's copy lacks"
         yield Finding(_RULE, "error", binary.path, message, "bundle the copy that it was linked to")
 
 
@@ -209,8 +210,8 @@ def _has_matching_nvjitlink(subject: Subject, binary: Binary) -> bool:
     job = subject.expect.job
     if job is None or job.torch is None:
         return False
-    return any(is_torch(name) for name in external_libraries)
+    return any(is_torch_library(name) for name in external_libraries)
 
 
 def _list_symbols(symbols: list[str]) -> str:
-    return listed((demangle(symbol) for symbol in symbols[:_SAMPLE_SIZE]), 6)
+    return join_names((demangle(symbol) for symbol in symbols[:_SAMPLE_SIZE]), 6)

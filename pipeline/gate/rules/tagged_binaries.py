@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from pipeline.gate.findings import Finding, Severity, listed
+from pipeline.formatting import join_names
+from pipeline.gate.findings import Finding, Severity
 from pipeline.gate.subject import Subject
 from pipeline.wheel.facts import Binary
 
@@ -23,7 +24,7 @@ _TEST_FOLDER = re.compile(r"(^|/)tests?/")
 
 def check_machines(subject: Subject) -> Iterator[Finding]:
     """Report the binaries that are for another system or machine type than the tags say."""
-    tags = listed(sorted({tag.platform for tag in subject.wheel.tags}), 2)
+    tags = join_names(sorted({tag.platform for tag in subject.wheel.tags}), 2)
     is_pure = any(platform.family == "any" for platform in subject.platforms)
     if not is_pure and not any(platform.format for platform in subject.platforms):
         message = f"unchecked: this tool does not know what {tags} requires of a binary"
@@ -79,7 +80,7 @@ def _check_macos_slices(subject: Subject, tags: str) -> Iterator[Finding]:
         missing = tagged - machines_by_path[binary.path]
         if missing:
             severity: Severity = "warning" if _path_suggests_a_choice(binary) else "error"
-            message = f"{binary.name} has no {listed(missing)} slice, in a wheel tagged {tags}"
+            message = f"{binary.name} has no {join_names(missing)} slice, in a wheel tagged {tags}"
             yield Finding(RULE, severity, binary.path, message, "tag the wheel for one machine")
 
 

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from packaging.tags import Tag
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from pipeline.gate.findings import Finding, Severity, listed
+from pipeline.formatting import join_names
+from pipeline.gate.findings import Finding, Severity
 from pipeline.gate.rules.tagged_binaries import RULE, check_machines, check_python_versions
 from pipeline.gate.subject import Subject
 from pipeline.plan.axes import Flavor
 from pipeline.wheel.facts import WheelFacts
-from pipeline.wheel.platforms import Platform, platforms
+from pipeline.wheel.platforms import Platform, parse_platforms
 
 _DO_NOT_RENAME = "do not rename a wheel: build it again, or use `wheel tags`"
 
@@ -104,13 +105,13 @@ def _is_damaged(wheel: WheelFacts, path: str) -> bool:
 
 
 def _list_tags(tags: Iterable[Tag]) -> str:
-    return listed(sorted(map(str, tags)), 2)
+    return join_names(sorted(map(str, tags)), 2)
 
 
 def _parse_tags(tags: Iterable[Tag]) -> set[_ParsedTag]:
     parsed = set()
     for raw in tags:
-        for platform in platforms([raw]):
+        for platform in parse_platforms([raw]):
             parsed.add(_ParsedTag(raw.interpreter, raw.abi, platform))
     return parsed
 
@@ -158,7 +159,7 @@ def _check_job(subject: Subject) -> Iterator[Finding]:
     is_version_specific = all(abi.startswith("cp") for abi in wheel_abis)
     if is_version_specific and wheel_abis.isdisjoint(job_abis):
         message = (
-            f"the wheel is for {listed(wheel_abis)}, but its job is for Python"
-            f" {listed(job.pythons)}"
+            f"the wheel is for {join_names(wheel_abis)}, but its job is for Python"
+            f" {join_names(job.pythons)}"
         )
         yield Finding(RULE, "error", wheel.file, message, fix)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from pipeline.cuda.libraries import is_torch
+from pipeline.cuda.libraries import is_torch_library
 from pipeline.gate.findings import Finding, Severity
 from pipeline.gate.subject import Subject
 from pipeline.wheel.demangle import plain_name
@@ -144,11 +144,11 @@ def _release_limits(binary: Binary, has_old_abi: bool) -> list[_Limit]:
 
 def _binaries_using_cpp_api(subject: Subject) -> list[Binary]:
     """List the binaries that use more of an external torch than its stable C interface."""
-    if any(is_torch(binary.name) for binary in subject.native_binaries):
+    if any(is_torch_library(binary.name) for binary in subject.native_binaries):
         return []  # the wheel contains its own torch
     extensions = []
     for binary in subject.native_binaries:
-        links_torch = any(is_torch(posixpath.basename(name)) for name in binary.needed)
+        links_torch = any(is_torch_library(posixpath.basename(name)) for name in binary.needed)
         if links_torch and any(_CPP_API.match(symbol) for symbol in binary.imports):
             extensions.append(binary)
     return extensions

@@ -10,7 +10,7 @@ from pipeline.release.stores.folder import FolderStore, SwitchSite
 from pipeline.release.stores.store import Store
 
 
-def names_github(destination: str) -> bool:
+def is_github(destination: str) -> bool:
     """Return whether the destination is `github` or starts with `github:`."""
     return destination.partition(":")[0].lower() == "github"
 
@@ -22,7 +22,7 @@ def open_store(
     root: Path = Path(),
     index_url: str | None = None,
 ) -> Store:
-    if names_github(destination):
+    if is_github(destination):
         return open_github_store(destination, progress, root, index_url)
     looks_like_url = "://" in destination or destination.startswith(("git@", "github.com/"))
     if not destination or looks_like_url:

@@ -15,7 +15,7 @@ from pipeline.progress import Progress
 from pipeline.record import Checkout, file_sha256
 from pipeline.release.manifest import MANIFEST, Document, Manifest, Release, newest_first
 from pipeline.release.stores.folder_lock import (
-    WORK,
+    UNFINISHED_FOLDER,
     check_site,
     lock_site,
     nearest_existing_path,
@@ -48,7 +48,7 @@ class FolderStore:
         self._progress = progress
         self._index_url = index_url
         self._releases_folder = self._root / "releases"
-        self._drafts_folder = self._root / WORK / "drafts"
+        self._drafts_folder = self._root / UNFINISHED_FOLDER / "drafts"
 
     def releases(self) -> list[Release]:
         releases = []
@@ -199,7 +199,7 @@ class FolderStore:
         return self._switch_site(self._root, releases, self.site_url())
 
     def _write_atomically(self, path: Path, data: bytes) -> None:
-        partial = self._root / WORK / "partial"
+        partial = self._root / UNFINISHED_FOLDER / "partial"
         write_durably(partial, data)
         partial.replace(path)
 

@@ -10,7 +10,7 @@ from pipeline.release.manifest import CATALOG
 from pipeline.source.checkout import STORE_MARKER
 
 FRONT_PAGE = "index.html"
-WORK = ".unfinished"
+UNFINISHED_FOLDER = ".unfinished"
 """The folder for unfinished work. It is inside the site, so that a rename can publish its files."""
 
 
@@ -40,7 +40,7 @@ def lock_site(root: Path) -> FileLock:
     root.mkdir(parents=True, exist_ok=True)
     if not (root / STORE_MARKER).exists():
         (root / STORE_MARKER).touch()
-    return FileLock(root / WORK / "lock")
+    return FileLock(root / UNFINISHED_FOLDER / "lock")
 
 
 def write_durably(path: Path, data: bytes) -> None:

@@ -11,7 +11,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 
-from pipeline.release.manifest import MAX_DOCUMENT, Document
+from pipeline.release.manifest import MAX_DOCUMENT_BYTES, Document
 from pipeline.release.notes import escape_markdown
 from pipeline.release.stores.store import Draft
 
@@ -74,7 +74,7 @@ def read_manifest_copy(body: str | None) -> bytes | None:
         return None
     try:
         packed = base64.b64decode(match[1])
-        return zlib.decompressobj().decompress(packed, MAX_DOCUMENT) or None
+        return zlib.decompressobj().decompress(packed, MAX_DOCUMENT_BYTES) or None
     except (ValueError, zlib.error):
         return None
 

@@ -16,12 +16,12 @@ from pipeline.progress import Progress
 from pipeline.record import Checkout
 from pipeline.release.manifest import (
     MANIFEST,
-    MAX_DOCUMENT,
+    MAX_DOCUMENT_BYTES,
     PROVENANCE,
     Manifest,
     Release,
     newest_first,
-    read_if_there,
+    read_document_if_exists,
 )
 from pipeline.release.stores.github.address import PUBLIC_API
 from pipeline.release.stores.github.body import (
@@ -103,7 +103,7 @@ class GitHubStore:
 
     def _read_manifest(self, entry: Any, asset: Any) -> Manifest | None:
         if asset["id"] not in self._manifest_by_asset_id:
-            if asset["size"] > MAX_DOCUMENT:
+            if asset["size"] > MAX_DOCUMENT_BYTES:
                 return None
             data = self._fetch_manifest(entry, asset)
             manifest = Manifest.parse(data, f"{MANIFEST} of {entry['tag_name']}")
@@ -119,7 +119,7 @@ class GitHubStore:
         # An asset never changes. If it is uploaded again, it gets a new id.
         key = fingerprint([url, asset.get("id"), asset.get("digest"), asset.get("created_at")])
         cache_file = cache_dir() / "manifests" / f"{key}.json"
-        for copy in (read_manifest_copy(entry.get("body")), read_if_there(cache_file)):
+        for copy in (read_manifest_copy(entry.get("body")), read_document_if_exists(cache_file)):
             if copy and _matches_asset(copy, asset, entry["tag_name"]):
                 return copy
         data = self._client.retry(lambda: b"".join(self._client.download(url, MANIFEST)))
