@@ -14,7 +14,7 @@ from pipeline.recipe.load import load_recipe
 from tests.support.builds import Project, write
 from tests.support.command import PIPELINE, ROOT, commit_all, git
 
-PAGES = [ROOT / "README.md", ROOT / "RELEASE.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 def blocks(page):

@@ -34,8 +34,9 @@ FLAG_VARIABLE = "PIPELINE_LAST_FLAG"
 """This holds a flag that a wrapper script adds, so that the flag stays out of sccache's key."""
 
 SETTINGS_FILE = "launcher.json"
-KERNELS_FILE = "kernels.json"
 """This file in the scratch folder holds the `Settings`."""
+KERNELS_FILE = "kernels.json"
+"""This file in the scratch folder lists the kernel files that the shards divide."""
 RECORDS_FILE = "units.jsonl"
 """This file in the results folder holds one `CompileRecord` on each line."""
 
