@@ -179,7 +179,7 @@ def vendored_driver(subject: Subject) -> Iterator[Finding]:
         soname = posixpath.basename(binary.soname or "")
         names = {plain_soname(binary.name), plain_soname(soname)}
         # Other projects have a libshm.so too.
-        is_torch_library = any(is_torch_library(name) for name in names) and names != {"libshm.so"}
+        belongs_to_torch = any(map(is_torch_library, names)) and names != {"libshm.so"}
 
         if any(is_driver_library(name) for name in names) or _is_renamed_libcuda(binary):
             # NVIDIA's development packages have a stub to link against. No loader finds it there.
@@ -187,7 +187,7 @@ def vendored_driver(subject: Subject) -> Iterator[Finding]:
             message = f"{binary.name} is the GPU driver's library, or a stub of it"
             severity: Severity = "note" if is_harmless else "error"
             yield Finding(rule, severity, binary.path, message, exclude_it)
-        elif is_torch_library and not is_torch_wheel:
+        elif belongs_to_torch and not is_torch_wheel:
             message = f"{binary.name} is one of torch's own libraries, which torch will load too"
             yield Finding(rule, "error", binary.path, message, f"{exclude_it}, and require torch")
 
