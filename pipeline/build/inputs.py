@@ -13,7 +13,7 @@ from pipeline.machine.toolchain import newest_gcc
 from pipeline.paths import expand_home
 from pipeline.plan.axes import Flavor, PythonVersion
 from pipeline.plan.job import Job, Plan
-from pipeline.plan.placeholders import expand
+from pipeline.plan.placeholders import expand_placeholders
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.progress import Progress
 from pipeline.source.snapshot import Source
@@ -58,7 +58,7 @@ class Inputs:
 
     def expand(self, text: str) -> str:
         """Fill in the placeholders of a recipe value."""
-        return expand(text, self.job, self.parallelism.jobs, self.parallelism.threads)
+        return expand_placeholders(text, self.job, self.parallelism.jobs, self.parallelism.threads)
 
 
 def gather_inputs(

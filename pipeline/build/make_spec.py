@@ -44,7 +44,7 @@ def make_spec(inputs: Inputs, workspace: Workspace, shared: list[Path]) -> Spec:
         build_requires=[inputs.expand(text) for text in settings.build_requires],
         isolation=settings.isolation,
         version=settings.version or project.static_version(inputs.package),
-        local_version=inputs.release_date.local(job),
+        local_version=inputs.release_date.local_version(job),
         platform_tag=_platform_tag(job),
         nvcc_host=str(inputs.compiler.nvcc_host) if inputs.compiler.nvcc_host else None,
         nvcc_host_links=inputs.compiler.also_links,

@@ -18,7 +18,7 @@ from pipeline.cuda.libraries import DRIVER_FILES, NVIDIA_LIBRARIES, TORCH_FILES,
 from pipeline.machine.resources import usable_cores
 from pipeline.plan.axes import Flavor
 from pipeline.plan.job import Job
-from pipeline.plan.placeholders import expand
+from pipeline.plan.placeholders import expand_placeholders
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.recipe.cuda_libs import find_cuda_library
 from pipeline.record import Vendored
@@ -34,7 +34,7 @@ def repair_rules(job: Job, supply: Supply) -> RepairRules:
     always_reachable = []
     if job.cuda:
         for text in settings.cuda_libs:
-            name = Requirement(expand(text, job)).name
+            name = Requirement(expand_placeholders(text, job)).name
             always_reachable.append(_file_pattern(find_cuda_library(name)))
     else:
         never_vendored += [_file_pattern(library) for library in NVIDIA_LIBRARIES.values()]

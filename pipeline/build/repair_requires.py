@@ -11,7 +11,7 @@ from pipeline.cuda.libraries import NVIDIA_LIBRARIES, NvidiaLibrary, find_nvidia
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import BuildError
 from pipeline.plan.job import Job
-from pipeline.plan.placeholders import expand
+from pipeline.plan.placeholders import expand_placeholders
 from pipeline.recipe.cuda_libs import find_cuda_library
 
 # These packages' versions are unrelated to their sonames. cuFile 1.15 has libcufile.so.0.
@@ -48,9 +48,9 @@ def requirements(
         lines.add(f"torch=={job.torch.minor}.*")
 
     for name in job.settings.requires.remove:
-        lines.remove_package(canonicalize_name(expand(name, job)))
+        lines.remove_package(canonicalize_name(expand_placeholders(name, job)))
     for text in job.settings.requires.add:
-        lines.add(expand(text, job))
+        lines.add(expand_placeholders(text, job))
     return tuple(lines.by_text)
 
 
@@ -80,11 +80,11 @@ def _recipe_requirements(job: Job, packages: Mapping[str, str]) -> dict[str, str
     lines = {}
     if job.cuda:
         for text in job.settings.cuda_libs:
-            wanted = Requirement(expand(text, job))
+            wanted = Requirement(expand_placeholders(text, job))
             name = find_cuda_library(wanted.name).package(job.cuda.major)
             lines[name] = _with_bounds(name, wanted, packages.get(name), is_nvidia=True)
     for text in job.settings.pip_libs:
-        wanted = Requirement(expand(text, job))
+        wanted = Requirement(expand_placeholders(text, job))
         name = _name(wanted)
         # A package is missing here if its marker excludes this machine.
         if name in packages:

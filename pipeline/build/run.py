@@ -30,7 +30,7 @@ from pipeline.errors import BuildError, UsageError
 from pipeline.gate.report import Report
 from pipeline.plan.axes import INSTALLED_TORCH, PythonVersion
 from pipeline.plan.job import Job, Plan
-from pipeline.plan.jobs import labelled
+from pipeline.plan.jobs import with_label
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.progress import Progress
 from pipeline.record import WheelRecord
@@ -85,7 +85,7 @@ def with_installed_torch(job: Job, interpreters: Mapping[PythonVersion, Path]) -
         listed = ", ".join(sorted(str(version) for version in versions))
         message = f"those environments have different torch versions: {listed}"
         raise UsageError(message, "build for one at a time")
-    return labelled(replace(job, torch=versions.pop()))
+    return with_label(replace(job, torch=versions.pop()))
 
 
 def _run_job(

@@ -19,7 +19,7 @@ from pipeline.errors import BuildError, UsageError
 from pipeline.paths import expand_home
 from pipeline.plan.axes import PythonVersion
 from pipeline.plan.job import Job
-from pipeline.plan.placeholders import expand
+from pipeline.plan.placeholders import expand_placeholders
 from pipeline.source.snapshot import Source
 from pipeline.supply.packages import pip_versions, uv_variables
 from pipeline.supply.pythons import find_python
@@ -90,7 +90,7 @@ def install_wheel(
         log.run(
             [*uv, "venv", "--quiet", "--no-project", "--python", base_python, venv], folder, env
         )
-        test_requires = [expand(text, job) for text in job.settings.test_requires]
+        test_requires = [expand_placeholders(text, job) for text in job.settings.test_requires]
         torch_arguments = _prepare_torch(job, python, interpreter, venv, log) if job.torch else []
         install = [*uv, "pip", "install", "--python", venv, *torch_arguments]
         log.run([*install, "--", wheel.absolute(), *test_requires], folder, env)

@@ -54,7 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from pipeline.plan.jobs import make_plan
-    from pipeline.plan.select import select
+    from pipeline.plan.select import select_jobs
     from pipeline.recipe.load import load_recipe
     from pipeline.release.dispatch import DispatchOptions, dispatch
     from pipeline.release.stores.destination import is_github
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
         )
     plan = make_plan(load_recipe(options.recipe_path(args)))
     dispatch_options = DispatchOptions(
-        plan=select(plan, args.flavor),
+        plan=select_jobs(plan, args.flavor),
         destination=args.to,
         ref=args.ref,
         flavors=tuple(args.flavor),

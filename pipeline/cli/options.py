@@ -116,13 +116,13 @@ def chosen_pythons(args: argparse.Namespace) -> dict[PythonVersion, Path | None]
 def selected_plan(args: argparse.Namespace) -> Plan:
     """Load the recipe, and keep the jobs that --flavor, --job and --python select."""
     from pipeline.plan.jobs import make_plan
-    from pipeline.plan.select import select
+    from pipeline.plan.select import select_jobs
     from pipeline.recipe.load import load_recipe
 
     plan = make_plan(load_recipe(recipe_path(args)))
     for note in plan.notes:
         Stderr().warn(note)
-    return select(plan, args.flavor, args.job, list(chosen_pythons(args)))
+    return select_jobs(plan, args.flavor, args.job, list(chosen_pythons(args)))
 
 
 def recipe_path(args: argparse.Namespace) -> Path:

@@ -17,7 +17,7 @@ from pipeline.cuda.toolkits import TOOLKITS, CudaVersion
 from pipeline.doctor.check import Check, Status
 from pipeline.machine.gpus import Devices, Gpu, one_per_capability
 from pipeline.plan.job import Job
-from pipeline.plan.placeholders import expand
+from pipeline.plan.placeholders import expand_placeholders
 
 _LOWER_BOUND_OPERATORS = (">=", ">", "==", "~=")
 
@@ -64,7 +64,7 @@ def _check_gpu(job: Job, cuda: CudaVersion, gpu: Gpu, driver: Version) -> Check:
 def _library_driver_needs(job: Job, cuda: CudaVersion) -> Iterator[DriverNeed]:
     """List the driver needs of the `cuda-libs` that need more than their CUDA version does."""
     for text in job.settings.cuda_libs:
-        requirement = Requirement(expand(text, job))
+        requirement = Requirement(expand_placeholders(text, job))
         library = NVIDIA_LIBRARIES.get(requirement.name.lower())
         package_name = library.package(cuda.major) if library else requirement.name
         if package_name not in PACKAGE_FLOORS:

@@ -13,7 +13,7 @@ from pipeline.cuda.torch import TORCH_RELEASES
 from pipeline.plan.axes import INSTALLED_TORCH, Machine
 from pipeline.plan.job import Job
 from pipeline.plan.layers import Layers
-from pipeline.plan.placeholders import expand
+from pipeline.plan.placeholders import expand_placeholders
 from pipeline.recipe.gate import check_features
 
 _REQUIREMENT_FIELDS = {"requires", "build_requires", "test_requires", "pip_libs", "cuda_libs"}
@@ -146,7 +146,7 @@ def _check_placeholders(job: Job, layers: Layers) -> None:
     for field, texts in texts_by_field.items():
         with layers.report_errors_at(field):
             for text in texts:
-                expanded = expand(text, job)
+                expanded = expand_placeholders(text, job)
                 if field in _REQUIREMENT_FIELDS and expanded != text:
                     _check_requirement(expanded, job)
 

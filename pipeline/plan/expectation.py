@@ -43,12 +43,12 @@ class JobExpectation:
     label: str
     stamp: str = "none"
     """The recipe's `stamp` key: `local`, `build` or `none`."""
-    stamped: str | None = None
+    exact_stamp: str | None = None
     """The exact local version or build tag. None if the release date is not known."""
     version: str | None = None
     cuda: CudaVersion | None = None
     torch: TorchVersion | None = None
-    left_to_machine: tuple[str, ...] = ()
+    excluded_libraries: tuple[str, ...] = ()
     """The patterns in `repair.exclude`. The user's machine must provide these libraries."""
 
 
@@ -117,16 +117,16 @@ def _make_waiver(entry: Allow) -> Waiver:
 def _make_job_expectation(job: Job, release_date: ReleaseDate | None) -> JobExpectation:
     stamped = None
     if release_date:
-        stamped = release_date.local(job) or release_date.build_tag(job)
+        stamped = release_date.local_version(job) or release_date.build_tag(job)
     return JobExpectation(
         flavor=job.flavor,
         machine=job.machine,
         pythons=job.python,
         label=job.label,
         stamp=job.settings.stamp,
-        stamped=stamped,
+        exact_stamp=stamped,
         version=job.settings.version,
         cuda=job.cuda,
         torch=job.torch,
-        left_to_machine=job.settings.repair.exclude,
+        excluded_libraries=job.settings.repair.exclude,
     )

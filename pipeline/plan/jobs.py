@@ -11,7 +11,7 @@ from pipeline.plan.axes import INSTALLED_TORCH, Flavor, Machine, PythonVersion
 from pipeline.plan.combinations import Combination, Condition, list_combinations
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.layers import Layer, Layers
-from pipeline.plan.placeholders import expand
+from pipeline.plan.placeholders import expand_placeholders
 from pipeline.recipe.load import RecipeFile
 from pipeline.recipe.model import FlavorSettings, Settings
 
@@ -173,7 +173,7 @@ def _make_job(
         settings=settings,
     )
     with layers.report_errors_at("label"):
-        return labelled(job)
+        return with_label(job)
 
 
 def _clear_cuda_keys(settings: Settings) -> Settings:
@@ -206,10 +206,10 @@ def _default_archs(cuda: CudaVersion | None) -> Archs:
     return Archs(cubin, cubin[-1:])
 
 
-def labelled(job: Job) -> Job:
+def with_label(job: Job) -> Job:
     """Return the job with its label filled in. Raise ValueError if the label is not valid."""
     if job.settings.label:
-        label = expand(job.settings.label, job)
+        label = expand_placeholders(job.settings.label, job)
     else:
         label = job.channel + _DEFAULT_LABEL_SUFFIXES[job.flavor]
     label = re.sub("[-_]", ".", label.lower())

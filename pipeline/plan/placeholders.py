@@ -9,7 +9,7 @@ from pipeline.plan.job import Job
 _PLACEHOLDER = re.compile(r"(?<!\$)(?:\{(\{[a-z][a-z0-9.-]*\})\}|\{([a-z][a-z0-9.-]*)\})")
 
 
-def expand(text: str, job: Job, jobs: int = 1, threads: int = 1) -> str:
+def expand_placeholders(text: str, job: Job, jobs: int = 1, threads: int = 1) -> str:
     """Return `text` with its placeholders filled in.
 
     Raise ValueError for an unknown placeholder. The planner checks for those, so a build does not

@@ -50,14 +50,14 @@ class ReleaseDate:
     def midnight(self) -> datetime:
         return datetime.strptime(self.date, "%Y%m%d").replace(tzinfo=UTC)
 
-    def local(self, job: Job) -> str | None:
+    def local_version(self, job: Job) -> str | None:
         """Return the part of the version after `+`, or None unless the job has `stamp: local`."""
         return f"{job.label}.{self}" if job.settings.stamp == "local" else None
 
     def version(self, job: Job, reported: str) -> Version:
         """Return the version of the job's wheels. `reported` comes from the build backend."""
         base = Version(job.settings.version or reported)
-        local = self.local(job)
+        local = self.local_version(job)
         return Version(f"{base.public}+{local}") if local else base
 
     def build_tag(self, job: Job) -> str | None:

@@ -8,7 +8,7 @@ from pipeline.plan.axes import PythonVersion
 from pipeline.plan.job import Job, Plan
 
 
-def select(
+def select_jobs(
     plan: Plan,
     flavors: Sequence[str] = (),
     ids: Sequence[str] = (),

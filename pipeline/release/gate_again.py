@@ -14,7 +14,7 @@ from pipeline.gate.verify import add_probe_results, verify_wheel
 from pipeline.plan.axes import INSTALLED_TORCH, TorchVersion
 from pipeline.plan.expectation import expectation_for
 from pipeline.plan.job import Job, Plan
-from pipeline.plan.jobs import labelled
+from pipeline.plan.jobs import with_label
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.progress import Progress
 from pipeline.record import WheelRecord
@@ -44,7 +44,7 @@ def _gate(plan: Plan, job: Job, path: Path, record: WheelRecord) -> WheelRecord:
     if job.torch == INSTALLED_TORCH:
         if not record.torch:
             raise ReleaseError(f"the build record of {path} has no torch version", fix)
-        job = labelled(replace(job, torch=TorchVersion.parse(record.torch)))
+        job = with_label(replace(job, torch=TorchVersion.parse(record.torch)))
 
     expectation = expectation_for(job, ReleaseDate(record.date, record.build))
     report = verify_wheel(path, expectation)

@@ -14,7 +14,7 @@ from pipeline.cache import cached_folder
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.errors import BuildError
 from pipeline.plan.job import Job
-from pipeline.plan.placeholders import expand
+from pipeline.plan.placeholders import expand_placeholders
 from pipeline.progress import Progress
 from pipeline.recipe.cuda_libs import find_cuda_library
 from pipeline.supply.packages import (
@@ -46,7 +46,7 @@ def supply_libraries(job: Job, progress: Progress) -> Supply:
         ("pip-libs", job.settings.pip_libs, _supply_pip_libs),
         ("native-deps", job.settings.native_deps, _supply_native_deps),
     ):
-        requirements = [expand(entry, job) for entry in entries]
+        requirements = [expand_placeholders(entry, job) for entry in entries]
         if requirements:
             progress.step(f"{key}: {', '.join(requirements)}")
             supply += download(job, requirements)

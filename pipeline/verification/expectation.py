@@ -52,11 +52,11 @@ def make_expectation(options: ExpectationOptions) -> Expectation:
 def _job_expectation(recipe: Path, job_id: str | None) -> Expectation:
     # Recipes need pydantic, which is slow to import. So import this only if a recipe is given.
     from pipeline.plan.jobs import make_plan
-    from pipeline.plan.select import select
+    from pipeline.plan.select import select_jobs
     from pipeline.recipe.load import load_recipe
 
     plan = make_plan(load_recipe(recipe))
-    jobs = select(plan, ids=[job_id] if job_id else []).jobs
+    jobs = select_jobs(plan, ids=[job_id] if job_id else []).jobs
     if len(jobs) > 1:
         ids = ", ".join(job.id for job in jobs)
         raise UsageError(f"{recipe} has {len(jobs)} jobs", f"choose one with --job: {ids}")

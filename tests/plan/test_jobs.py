@@ -6,9 +6,9 @@ import pytest
 from pipeline.errors import RecipeError, UsageError
 from pipeline.plan.axes import PythonVersion
 from pipeline.plan.jobs import make_plan
-from pipeline.plan.placeholders import expand
+from pipeline.plan.placeholders import expand_placeholders
 from pipeline.plan.release_date import ReleaseDate
-from pipeline.plan.select import buildable_on, select
+from pipeline.plan.select import buildable_on, select_jobs
 from pipeline.recipe.load import load_recipe
 from tests.support.command import ROOT
 
@@ -187,27 +187,32 @@ def test_what_cannot_work_is_refused_at_its_line(plan_from, text, line, message)
 def test_placeholders_leave_other_braces_alone(demo):
     text = 'cu{cuda.major} {archs.numbers} -j{jobs} ${home} {{jobs}} {"a": 1}'
     assert (
-        expand(text, demo.jobs[0], jobs=8) == 'cu13 80;86;89;90;100;120 -j8 ${home} {jobs} {"a": 1}'
+        expand_placeholders(text, demo.jobs[0], jobs=8)
+        == 'cu13 80;86;89;90;100;120 -j8 ${home} {jobs} {"a": 1}'
     )
 
 
 def test_selection(demo):
-    assert ids(select(demo, flavors=["macos", "linux-cpu"])) == ["linux-cpu-x86_64", "macos-arm64"]
+    assert ids(select_jobs(demo, flavors=["macos", "linux-cpu"])) == [
+        "linux-cpu-x86_64",
+        "macos-arm64",
+    ]
     assert (
-        select(demo, ids=["macos-arm64"], pythons=[PythonVersion(12)]).jobs[0].python_list == "3.12"
+        select_jobs(demo, ids=["macos-arm64"], pythons=[PythonVersion(12)]).jobs[0].python_list
+        == "3.12"
     )
     assert ids(buildable_on(demo, "Linux", "aarch64")) == ["linux-cuda-aarch64-cu130"]
     assert ids(buildable_on(demo, "Darwin", "arm64")) == ["macos-arm64"]
     for wrong in ({"flavors": ["cuda"]}, {"ids": ["x"]}, {"pythons": [PythonVersion(13)]}):
         with pytest.raises(UsageError):
-            select(demo, **wrong)
+            select_jobs(demo, **wrong)
     with pytest.raises(UsageError, match="can build none"):
         buildable_on(demo, "Darwin", "x86_64")
 
 
 def test_a_recipe_that_names_no_python_takes_any(plan_from):
     assert (
-        select(plan_from("flavors: macos"), pythons=[PythonVersion(14)]).jobs[0].python_list
+        select_jobs(plan_from("flavors: macos"), pythons=[PythonVersion(14)]).jobs[0].python_list
         == "3.14"
     )
 

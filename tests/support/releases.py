@@ -18,7 +18,7 @@ from pipeline.build.output_folder import create_output_folder
 from pipeline.gate.verify import verify_wheel
 from pipeline.plan.jobs import make_plan
 from pipeline.plan.release_date import ReleaseDate
-from pipeline.plan.select import select
+from pipeline.plan.select import select_jobs
 from pipeline.recipe.load import load_recipe
 from pipeline.record import Toolchain, WheelRecord, WheelTest, write_record
 from pipeline.release import signing
@@ -74,7 +74,7 @@ class Project:
         return None
 
     def plan(self, flavors=()):
-        return select(make_plan(load_recipe(self.recipe)), flavors)
+        return select_jobs(make_plan(load_recipe(self.recipe)), flavors)
 
     def build(self, date=DATE, build=0, flavors=(), out=None, **changes):
         """Write one wheel for each job. `changes` are passed to `_build` and `write_wheel`."""

@@ -137,7 +137,7 @@ def _is_excluded_by_recipe(subject: Subject, needed: str) -> bool:
         return False
     return any(
         fnmatchcase(needed, pattern) or fnmatchcase(needed, f"{pattern}.*")
-        for pattern in job.left_to_machine
+        for pattern in job.excluded_libraries
     )
 
 

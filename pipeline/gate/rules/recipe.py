@@ -47,9 +47,9 @@ def _check_stamp(wheel: WheelFacts, job: JobExpectation) -> Iterator[Finding]:
         return
 
     # If the release's date is known, then only that exact stamp is right.
-    if job.stamped:
-        expected = job.stamped
-        pattern = re.escape(job.stamped)
+    if job.exact_stamp:
+        expected = job.exact_stamp
+        pattern = re.escape(job.exact_stamp)
     if not re.fullmatch(pattern, actual or ""):
         message = f"its {part} is {actual or 'missing'}, but should be {expected}"
         yield Finding("version", "error", wheel.file, message, _BUILD_IT)
