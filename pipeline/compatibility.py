@@ -3,11 +3,14 @@
 The gate makes it. The build record and the manifest store it. `diff`, the release's loss check,
 `install` and the front page read it.
 
-To add a fact:
-1. Give `Compatibility` and `_Stored` a field with a default, since older files lack the fact.
+Every fact that a release stores about a wheel's contents belongs here. To add one:
+1. Give `Compatibility` and `_Stored` a field. Its default must mean "unknown", such as None,
+   because older files lack the fact.
 2. Convert it in `to_json` and `from_json`.
 3. Work it out in `gate/compatibility.py`. It is now in `verify --json`, records and manifests.
 4. To show it on the front page, add it in `site/page_facts.py`.
+5. Add its key to the JSON tables in docs/reference/verify.md and release.md, and to the example in
+   tests/test_compatibility.py. That test fails if you miss this step or step 2.
 """
 
 import re

@@ -32,7 +32,7 @@ def make_spec(inputs: Inputs, workspace: Workspace, shared: list[Path]) -> Spec:
         package=str(package),
         scratch=str(inputs.engine.scratch_folder(workspace)),
         results=str(workspace.results),
-        shared=[str(folder) for folder in shared],
+        shared_folders=[str(folder) for folder in shared],
         uv=str(inputs.build_tools / "bin" / "uv"),
         pythons={
             str(python): _make_python_spec(inputs, python, source, package) for python in job.python

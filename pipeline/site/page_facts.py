@@ -1,7 +1,7 @@
 """Choose and word the facts that the front page shows about a wheel.
 
-To show a new fact from `Compatibility`, append it in one or both of the first two functions.
-No HTML, JSON or JavaScript has to change.
+To show a new fact from `Compatibility`, append it in `listed_wheel_facts` (each release's list of
+wheels) or `chosen_wheel_facts` (the answer to the form). No HTML, JSON or JavaScript has to change.
 """
 
 from pipeline.cuda.coverage import Verdict

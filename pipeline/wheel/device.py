@@ -131,8 +131,9 @@ def _find_kernels(unit: _Unit, sections: DeviceSections, every_entry: bool) -> N
         if not unit.cuda_major:
             unit.cuda_major = kernels.cuda_major
         # After an entry without kernels, keep reading to find all such entries.
-        has_read_enough = oldest in names_by_code and all(names_by_code.values())
-        if has_read_enough and not every_entry:
+        has_read_oldest = oldest in names_by_code
+        saw_empty_entry = not all(names_by_code.values())
+        if has_read_oldest and not saw_empty_entry and not every_entry:
             break
     if has_unreadable_entry and not names:
         names = {UNNAMED_KERNELS: None}

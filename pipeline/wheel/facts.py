@@ -43,7 +43,11 @@ class Fatbin(NamedTuple):
     cuda_major: int | None
     """The major version of the toolkit that compiled the fatbin."""
     kernels: tuple[str, ...]
-    """The mangled names of the kernels."""
+    """The mangled names of the kernels. Each instance of a template is one kernel.
+
+    Unless the wheel was read with `every_entry`, this may lack a kernel that only newer archs have.
+    If no entry could be opened, it holds just the placeholder `UNNAMED_KERNELS`.
+    """
     left_out: Mapping[Code, Sequence[str]]
     """For each of `codes` that lacks some kernels, the kernels that `#if __CUDA_ARCH__` removed."""
     empty: tuple[Code, ...]
@@ -90,7 +94,7 @@ class Binary:
     executable: bool = False
     soname: str | None = None
     needed: tuple[str, ...] = ()
-    """The libraries that this binary links to."""
+    """The libraries that it links to. Repair renames a vendored one: `libz-1a2b3c4d.so.1`."""
     search: tuple[str, ...] = ()
     """The entries of RUNPATH, RPATH or LC_RPATH, as written."""
     inherited: bool = False

@@ -11,6 +11,8 @@ def gate(tmp_path):
     """Return a function that packs files into a wheel, and returns the gate's report.
 
     If `keys` is given, the wheel is checked against a recipe with those keys and one `flavor`.
+    For example, `keys={"allow": [{"rule": "size", "reason": "x"}]}, flavor="linux-cpu"` tests a
+    waiver on a wheel with no kernels. `keys={}` is a recipe with the default settings.
     The other options go to `pack` or to `pipeline.verify`.
     """
 

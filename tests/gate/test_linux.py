@@ -9,6 +9,7 @@ TORCH_CHECK = "_ZN3c104cuda29c10_cuda_check_implementationEiPKcS2_"
 
 
 def needing(*names, runpath=None, code=PLAIN, flags=(), name="libk.so"):
+    """Return one library that links to `names`. Those libraries are not put in the wheel."""
     path = ["-Wl,--enable-new-dtags", f"-Wl,-rpath,{runpath}"] if runpath else []
     return {f"pkg/{name}": gcc_library(name, code, *map(gcc_library, names), *path, *flags)}
 

@@ -1,4 +1,4 @@
-"""What commit ba00cd3 wrote opens whole today. Never change the files in that folder."""
+"""The files that commit ba00cd3 wrote must still open. Never change the files in that folder."""
 
 import json
 import shutil

@@ -161,9 +161,11 @@ def write_wheel(
     return path
 
 
-def device_library(job, archs, cuda):
+def device_library(job, archs_per_fatbin, cuda):
     """Build a small library that holds a real fatbin for each of these lists of archs."""
-    fatbins = (fatbin(each, f"kernel_{number}", cuda) for number, each in enumerate(archs))
+    fatbins = (
+        fatbin(each, f"kernel_{number}", cuda) for number, each in enumerate(archs_per_fatbin)
+    )
     included = "".join(f'.balign 8; .incbin \\"{path}\\";' for path in fatbins)
     code = f'__asm__(".section .nv_fatbin, \\"a\\"; {included} .text"); {PLAIN}'
     if job.machine == "aarch64":

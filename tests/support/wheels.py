@@ -51,12 +51,13 @@ def _bytes(content):
 
 
 def found(report, severity="error"):
-    """The rules that have a finding of that severity."""
+    """Return the names of the rules that have a finding of this severity."""
+    assert severity in ("error", "warning", "note"), "give a severity, not a rule"
     return {finding.rule for finding in report.findings if finding.severity == severity}
 
 
 def only(report, rule, severity="error"):
-    """The one such finding, having checked that no other rule fails the wheel."""
+    """Return the rule's single finding of this severity. No other rule may have an error."""
     assert found(report) <= {rule}, report.findings
     (finding,) = (
         each for each in report.findings if (each.rule, each.severity) == (rule, severity)

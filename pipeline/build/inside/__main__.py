@@ -32,7 +32,7 @@ def main(step: str, paths: list[Path]) -> None:
     except (BuildException, BuildBackendException) as error:
         sys.exit(f"the project's build backend failed: {error}")
     finally:
-        for folder in spec.shared:
+        for folder in spec.shared_folders:
             _restore_owner(Path(folder))
 
 

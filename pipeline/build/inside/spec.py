@@ -71,7 +71,7 @@ class Spec:
     scratch: str
     results: str
     """The folder for the build's reports: a `WheelResult` for each wheel, and the compile times."""
-    shared: list[str]
+    shared_folders: list[str]
     """The host's folders that a container writes to."""
     uv: str
 

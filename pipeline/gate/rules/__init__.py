@@ -7,12 +7,15 @@ example, see `cpu_baseline` in `linux.py`.
 To add a rule called `my-rule`:
 
 1. Write `my_rule(subject)` in the module of this folder that fits best, or in a new one. Give
-   "my-rule" as the `rule` of its findings.
+   "my-rule" as the `rule` of its findings. For Linux, `libraries.py` is about the libraries that a
+   binary loads, and `linux.py` is about the binary's own settings.
 2. Add the function to RULES below.
 3. Add "my-rule" at the same position to RULE_NAMES in `pipeline/recipe/gate.py`, so that a recipe
-   can waive it. Then run `scripts/write_reference.py`, which updates the recipe's schema.
-4. Add a row to `docs/reference/rules.md`. A test fails if you miss this step or the one before.
-5. Add a test in `tests/gate/`. The `gate` fixture packs your files into a wheel and checks it.
+   can waive it. Then update the schema: `.venv/bin/python scripts/write_reference.py`.
+4. Add a row to `docs/reference/rules.md`. A test fails if you miss step 3 or 4.
+5. Add a test in `tests/gate/`. The `gate` fixture packs your files into a wheel and checks it; its
+   docstring shows how to test a waiver. Check which other rules fail your example too, and whether
+   their advice is right for it.
 
 If the rule needs a new fact about a wheel, add it to `pipeline/wheel/facts.py`, and read it in
 `pipeline/wheel/`.
@@ -20,8 +23,8 @@ If the rule needs a new fact about a wheel, add it to `pipeline/wheel/facts.py`,
 When you write a finding:
 
 - Use "error" only if some user will certainly fail. Use "warning" if they might, and "note" for
-  something that the gate cannot check. If the package's own code could work around the problem, use
-  `subject.error_with_recipe`.
+  something that the gate cannot check. If the package's own code could work around the problem,
+  give `subject.error_with_recipe` as the severity. That is "error" only with a recipe.
 - Start the message with the file's name. Findings that differ only in that name are shown as one.
 - In `fix`, say what to do next.
 
