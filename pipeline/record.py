@@ -42,6 +42,8 @@ class SourceRecord(_Stored):
     """The source, if it is another git repository."""
     pypi: str | None = None
     sdist_sha256: str | None = None
+    patches: dict[str, str] = {}
+    """The SHA-256 of each patch that was applied, by its path, in the order of applying."""
     tree_sha256: str | None = None
     """A digest of every file that the build was given. It identifies a source with no commit."""
     committed: bool = False
@@ -59,6 +61,10 @@ class Toolchain(_Stored):
     packages: dict[str, str] = {}
     """The version of each downloaded toolkit package and library."""
     build_requires: dict[str, str] = {}
+    ran_compiler: bool | None = None
+    """False if no C, C++ or CUDA file was compiled for this wheel. None in older records."""
+    native_cpu_files: tuple[str, ...] = ()
+    """The files that were compiled for the build machine's own CPU, with `-march=native`."""
 
 
 class Vendored(_Stored):

@@ -4,7 +4,7 @@ import shlex
 import subprocess
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Thread
@@ -17,7 +17,6 @@ from pipeline.errors import BuildError
 from pipeline.progress import Progress
 
 _REPLAYED_LINES = 40
-_HEARTBEAT_SECONDS = 60
 # Each command runs in a new process group, through this script. A background `cat` waits on our
 # stdin pipe. When we close the pipe or are killed, `cat` ends and the whole group is killed.
 _END_WITH_PARENT = 'exec 9<&0 </dev/null; (cat <&9; kill 0) >/dev/null 2>&1 & exec "$@" 9<&-'
@@ -39,6 +38,16 @@ class Log:
         self._secrets = secrets
         self._stage_names: list[str] = []
         self._stage_starts: list[float] = []
+        self.on_line: Callable[[str], None] | None = None
+        """This is called with each line that a command prints."""
+        self._process: subprocess.Popen[str] | None = None
+        self._stop_reason: BuildError | None = None
+
+    def stop(self, reason: BuildError) -> None:
+        """End the running command from another thread. `run` then raises `reason`."""
+        self._stop_reason = reason
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
 
     def start_stage(self, name: str) -> None:
         self._stage_names.append(name)
@@ -68,10 +77,15 @@ class Log:
             ) as process,
         ):
             assert process.stdout
+            self._process = process
+            if self._stop_reason:
+                self.stop(self._stop_reason)
             Thread(target=_kill_leftovers_on_exit, args=(process,), daemon=True).start()
             file.write(redact(f"$ {shlex.join(map(str, command))}\n", self._secrets))
             last_lines = self._copy_output(process.stdout, file)
             exit_code = process.wait()
+        if self._stop_reason:
+            raise self._stop_reason
         if exit_code:
             lines = [f"{self._stage_names[-1]} failed; its output ends:"]
             lines += [f"| {line}" for line in last_lines]
@@ -80,7 +94,6 @@ class Log:
     def _copy_output(self, output: Iterable[str], file: TextIO) -> deque[str]:
         """Copy a command's output into the log, and return the last lines of its last stage."""
         last_lines: deque[str] = deque(maxlen=_REPLAYED_LINES)
-        last_shown = time.monotonic()
         for raw_line in output:
             # The stage prefix is not masked, because a short secret may be a part of it.
             prefix = STAGE if raw_line.startswith(STAGE) else ""
@@ -93,9 +106,8 @@ class Log:
                 last_lines.append(line[:1000])
                 if self.verbose:
                     self.progress.step(f"    | {line}")
-                elif time.monotonic() - last_shown > _HEARTBEAT_SECONDS:
-                    last_shown = time.monotonic()
-                    self.progress.step(f"    | {line[:90]}")
+                if self.on_line:
+                    self.on_line(line)
         return last_lines
 
 

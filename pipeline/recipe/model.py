@@ -88,6 +88,11 @@ class Settings(Section):
         "`8.0;8.6;8.9;9.0;10.0;12.0+PTX`, without those that the toolkit does not support, and "
         "with PTX for the newest that remains.",
     )
+    force_archs: Boolean = optional(
+        False,
+        "Whether to compile for `archs` even if the project passes other `-gencode` or `-arch` "
+        "flags to nvcc. A file that the project compiles for an `a` or `f` arch keeps that arch.",
+    )
 
     # The package and its version.
     package_dir: str = optional(
@@ -344,6 +349,11 @@ class Recipe(FlavorSettings):
     ] = Field(
         description="Required. The project to build: a folder, `{pypi: name==1.2.3}` or "
         "`{git: URL, ref: REF}`."
+    )
+    patches: ListOf[str] = optional(
+        (),
+        "Patch files to apply to a copy of the source before it is built, in this order. Paths "
+        "are relative to the root of the recipe's repository.",
     )
     flavors: Annotated[
         Flavors,

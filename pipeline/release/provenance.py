@@ -85,6 +85,8 @@ def _source_dependencies(source: SourceRecord) -> Iterator[_Json]:
     if source.pypi:
         uri = f"pkg:pypi/{source.pypi.replace('==', '@')}"
         yield _dependency("source", uri=uri, sha256=source.sdist_sha256)
+    for path, sha256 in source.patches.items():
+        yield _dependency(f"patch/{path}", sha256=sha256)
     if source.tree_sha256:
         yield _dependency("files", sha256=source.tree_sha256)
 
