@@ -16,6 +16,8 @@ def find_cuda_library(name: str) -> NvidiaLibrary:
     for library in NVIDIA_LIBRARIES.values():
         if short_name in (library.name, library.stem):
             return library
+    if short_name in ("nvml", "nvml-dev", "ml"):
+        raise ValueError(f"remove {name!r}: every CUDA build can use NVML, which is in the toolkit")
     raise ValueError(
         f"{name!r} is not an NVIDIA library that cuda-libs knows (use pip-libs for other packages)"
         f"; {suggest(short_name, NVIDIA_LIBRARIES)}"

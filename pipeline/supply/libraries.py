@@ -85,11 +85,24 @@ def _supply_cuda_libs(job: Job, requirements: Sequence[str]) -> Supply:
             "check that PyPI has those versions for this CUDA and machine",
         ) from error
     prefix = folder / "prefix"
+    _redirect_static_nccl(prefix)
     return _search_paths([prefix]) + Supply(
         env=_root_variables(prefix),
         paths={"LD_LIBRARY_PATH": (prefix / "lib",)},
         packages=pip_versions(folder),
     )
+
+
+def _redirect_static_nccl(prefix: Path) -> None:
+    """Make a project that links libnccl_static.a link the shared NCCL instead.
+
+    Many projects look only for that archive, and neither PyPI nor conda-forge has it. The file is
+    a linker script, because nvcc's device linker fails on a link to the shared library.
+    """
+    shared = prefix / "lib" / "libnccl.so"
+    static = prefix / "lib" / "libnccl_static.a"
+    if shared.exists() and not static.exists():
+        static.write_text(f'INPUT("{shared}")\n', encoding="utf-8")
 
 
 def _group_cuda_libs(requirements: Sequence[str], cuda: CudaVersion) -> _CudaRequests:

@@ -1,6 +1,7 @@
 """Download the recipe's CUDA toolkit, without root and without a system CUDA."""
 
 import platform
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -64,22 +65,24 @@ class Toolkit:
 
 def supply_toolkit(cuda: CudaVersion, progress: Progress) -> Toolkit:
     """Return the toolkit of this version. Download it on first use."""
-    is_on_pypi = cuda.major >= 13  # NVIDIA's wheels for CUDA 12 have no nvcc.
-    install = _install_from_pypi if is_on_pypi else _install_from_conda
+    install = _install_from_pypi if _is_on_pypi(cuda) else _install_from_conda
 
     def fill(folder: Path) -> None:
         progress.step(f"fetching the CUDA {cuda} toolkit")
         install(folder, cuda)
 
     folder = cached_folder(f"cuda-{cuda}", [platform.machine(), "layout 2"], fill)
-    if is_on_pypi:
+    home = (folder / "home").resolve()
+    # NVML is a step of its own, so that a toolkit that was cached without it gets it too.
+    cached_folder("nvml", [], lambda nvml: _add_nvml(nvml, home, cuda), area=str(folder))
+    if _is_on_pypi(cuda):
         packages = pip_versions(folder / "wheels")
     else:
         installed = conda_versions(folder / "conda")
         packages = {name: version for name, version in installed.items() if "cuda" in name}
         # Also list the runtime under its PyPI name, which a wheel's requirements use.
         packages[NVIDIA_LIBRARIES["cudart"].package(cuda.major)] = packages["cuda-cudart"]
-    return Toolkit((folder / "home").resolve(), packages)
+    return Toolkit(home, packages)
 
 
 def installed_toolkit(home: Path, cuda: CudaVersion) -> Toolkit:
@@ -94,6 +97,10 @@ def installed_toolkit(home: Path, cuda: CudaVersion) -> Toolkit:
             "change cuda or cuda-home so that the versions match",
         )
     return replace(toolkit, mounts=(toolkit.home,))
+
+
+def _is_on_pypi(cuda: CudaVersion) -> bool:
+    return cuda.major >= 13  # NVIDIA's wheels for CUDA 12 have no nvcc.
 
 
 def _install_from_pypi(folder: Path, cuda: CudaVersion) -> None:
@@ -145,3 +152,19 @@ def _install_from_conda(folder: Path, cuda: CudaVersion) -> None:
     (home / "lib").symlink_to(target / "lib")
     (home / "lib64").symlink_to(target / "lib")
     (home / "nvvm").symlink_to(prefix / "nvvm")
+
+
+def _add_nvml(folder: Path, home: Path, cuda: CudaVersion) -> None:
+    """Download NVML into `folder`, and copy its header and its stubs into the toolkit."""
+    if _is_on_pypi(cuda):
+        # NVIDIA's wheel has the header, but no stub. A stub is only a list of function names, so
+        # it need not have the same minor version.
+        pip_install(folder / "wheels", f"cuda-toolkit[nvml]=={cuda}.*")
+        conda_install(folder / "conda", [f"cuda-nvml-dev {cuda.major}.*"])
+        header = next(folder.glob("wheels/nvidia/*/include/nvml.h"))
+    else:
+        conda_install(folder / "conda", [f"cuda-nvml-dev {cuda}.*"])
+        header = next(folder.glob("conda/targets/*/include/nvml.h"))
+    shutil.copy(header, home / "include")
+    for stub in folder.glob("conda/targets/*/lib/stubs/libnvidia-ml.*"):
+        shutil.copy(stub, home / "lib64" / "stubs")
