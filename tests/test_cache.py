@@ -7,14 +7,14 @@ from pipeline.cache import cached_folder
 
 FILL = """
 import time
-from pipeline.cache import cached
+from pipeline.cache import cached_folder
 
 def fill(folder):
     print("filled")
     time.sleep(0.5)
     (folder / "last").touch()
 
-assert (cached("entry", 1, fill) / "last").exists()
+assert (cached_folder("entry", 1, fill) / "last").exists()
 """
 
 
