@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline.build.load_check import check_loading
 from pipeline.build.log import Log
 from pipeline.build.wheel_tests import WheelEnvironment, install_wheel
 from pipeline.cuda.coverage import Verdict
@@ -55,13 +56,17 @@ class WheelChecker:
             raise GateError(report)
         return report
 
-    def test(self, wheel: Path, python: PythonVersion) -> list[WheelTest]:
-        """Run the recipe's `test`, and return the run.
+    def test(
+        self, wheel: Path, python: PythonVersion, report: Report | None = None
+    ) -> list[WheelTest]:
+        """Load the wheel's compiled code, run the recipe's `test`, and return that run.
 
-        If the recipe has no `test`, only check that the wheel installs, and return no run.
+        If the recipe has no `test`, return no run.
         """
         self.log.start_stage(f"test on {python}")
         with self._install(wheel, python, gpu=False) as environment:
+            report = report or verify_wheel(wheel, expectation_for(self.job))
+            check_loading(environment, self.job, report)
             environment.run(self.job.settings.test)
         if not self.job.settings.test:
             return []
@@ -85,7 +90,7 @@ class WheelChecker:
         pythons = self._pythons_for(wheel)
         runs = []
         for python in pythons:
-            runs += self.test(wheel, python)
+            runs += self.test(wheel, python, report)
         if self.job.settings.gpu_test:
             devices = find_devices()
             if _runs_on_every_gpu(report, devices):

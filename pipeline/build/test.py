@@ -75,13 +75,11 @@ def run_wheel_tests(plan: Plan, options: WheelTestOptions, progress: Progress) -
 
 
 def _jobs_with_tests(plan: Plan, options: WheelTestOptions) -> list[Job]:
-    if options.gpu:
-        jobs = [job for job in plan.jobs if job.settings.gpu_test]
-    else:
-        jobs = [job for job in plan.jobs if job.settings.test]
+    if not options.gpu:
+        return list(plan.jobs)  # Even with no `test`, a wheel's compiled code must load.
+    jobs = [job for job in plan.jobs if job.settings.gpu_test]
     if not jobs:
-        key = options.recipe_key
-        raise UsageError(f"no selected job has a {key}", f"add {key} to {plan.file.path}")
+        raise UsageError("no selected job has a gpu-test", f"add gpu-test to {plan.file.path}")
     return jobs
 
 

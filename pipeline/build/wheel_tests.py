@@ -15,6 +15,7 @@ from pipeline.build.inside.torch_packages import comes_with_torch
 from pipeline.build.log import Log
 from pipeline.build.secrets import without_secrets
 from pipeline.cache import cache_dir
+from pipeline.cuda.libraries import is_driver_library
 from pipeline.errors import BuildError, UsageError
 from pipeline.paths import expand_home
 from pipeline.plan.axes import PythonVersion
@@ -43,6 +44,7 @@ _MODULE_SUFFIXES = (".py", ".so")
 class WheelEnvironment:
     """An environment in which the wheel is installed."""
 
+    venv: Path
     folder: Path
     """The folder in which commands run. It holds only the recipe's `test-sources`."""
     env: Mapping[str, str]
@@ -100,7 +102,7 @@ def install_wheel(
                 _copy_test_source(source, name, folder)
         modules = _top_level_modules(wheel)
         log.run([venv / "bin" / "python", "-c", _CHECK_IMPORTS, *modules], folder, env)
-        yield WheelEnvironment(folder, env, log)
+        yield WheelEnvironment(venv, folder, env, log)
 
 
 def _test_variables(job: Job, venv: Path) -> dict[str, str]:
@@ -143,7 +145,7 @@ def _link_installed_torch(supply: Supply, venv: Path) -> list[str]:
 
 
 def _link_stub_driver(job: Job, recipe_root: Path, folder: Path, log: Log) -> dict[str, str]:
-    """If the machine has no driver, return the variables that load the toolkit's stub instead.
+    """If the machine has no driver, return the variables that load the toolkit's stubs instead.
 
     A wheel that links the driver can then be imported, and finds no GPU.
     """
@@ -154,7 +156,10 @@ def _link_stub_driver(job: Job, recipe_root: Path, folder: Path, log: Log) -> di
     else:
         home = supply_toolkit(job.cuda, log.progress).home
     folder.mkdir()
-    (folder / "libcuda.so.1").symlink_to(home.absolute() / "lib64" / "stubs" / "libcuda.so")
+    for stub in (home.absolute() / "lib64" / "stubs").glob("*.so"):
+        # A full toolkit also has stubs of cuBLAS and others. The wheel must bring the real ones.
+        if is_driver_library(f"{stub.name}.1"):
+            (folder / f"{stub.name}.1").symlink_to(stub)
     return {"LD_LIBRARY_PATH": str(folder)}
 
 

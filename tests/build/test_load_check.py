@@ -1,0 +1,122 @@
+"""A wheel's compiled code must load, whether or not the recipe has a `test`."""
+
+import ctypes.util
+import sys
+import sysconfig
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from pipeline.build.check_wheel import WheelChecker
+from pipeline.build.log import Log
+from pipeline.errors import BuildError
+from pipeline.plan.axes import PythonVersion
+from tests.support.native import job_for, library, make_wheel
+
+PYTHON = PythonVersion(sys.version_info.minor)
+CRASH = "raise(SIGSEGV);"
+OPTIONAL = 'if (!PyImport_ImportModule("not_installed")) return NULL;'
+
+
+def raises(text):
+    return f'PyErr_SetString(PyExc_RuntimeError, "{text}"); return NULL;'
+
+
+@pytest.fixture
+def module(tmp_path):
+    def compile_module(name, body="", *flags):
+        code = f"""
+            #include <Python.h>
+            #include <signal.h>
+            int elsewhere(void);
+            static PyModuleDef definition = {{PyModuleDef_HEAD_INIT, "{name}"}};
+            PyMODINIT_FUNC PyInit_{name}(void) {{ {body} return PyModule_Create(&definition); }}
+            """
+        return library(tmp_path / f"{name}.so", code, f"-I{sysconfig.get_path('include')}", *flags)
+
+    return compile_module
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Test a wheel of these files on a machine with no driver, and return the warnings."""
+    monkeypatch.setattr(ctypes.util, "find_library", lambda name: None)
+
+    def run(files, flavor="linux-cpu", **keys):
+        warnings = []
+        log = Log(tmp_path / "log", SimpleNamespace(step=lambda text: None, warn=warnings.append))
+        interpreters = {PYTHON: Path(sys.executable)}
+        checker = WheelChecker(job_for(flavor, **keys), tmp_path, None, interpreters, log)
+        checker.test(make_wheel(tmp_path, {"pkg/__init__.py": ""} | files), PYTHON)
+        return warnings
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("body", "init", "expected"),
+    [
+        ("elsewhere();", "", "undefined symbol: elsewhere"),
+        (raises("bad table"), "", "RuntimeError: bad table"),
+        (CRASH, "from . import good, bad", "Segmentation fault"),
+        ("exit(0);", "", "exit code 0"),
+        ("elsewhere();", "import not_installed", "undefined symbol: elsewhere"),
+    ],
+)
+def test_a_module_that_does_not_load_is_named_and_can_be_waived(load, module, body, init, expected):
+    files = {"pkg/good.so": module("good"), "pkg/bad.abi3.so": module("bad", body)}
+    files["pkg/__init__.py"] = init
+    with pytest.raises(BuildError, match=r"^pkg/bad.abi3.so does not load") as caught:
+        load(files)
+    assert expected in caught.value.message
+    assert '{rule: unresolved-library, path: "pkg/bad.abi3.so"' in caught.value.message
+    load(files, allow=[{"rule": "unresolved-library", "path": "pkg/bad.*", "reason": "optional"}])
+
+
+def test_a_package_that_lacks_its_own_module_fails(load, module):
+    with pytest.raises(BuildError, match=r"No module named 'pkg\._C'"):
+        load({"pkg/__init__.py": "import pkg._C", "pkg/lib/_C.so": module("_C")})
+
+
+def test_a_library_that_crashes_when_it_is_opened_fails(load, tmp_path):
+    code = "#include <stdlib.h>\n__attribute__((constructor)) void start(void) { abort(); }"
+    with pytest.raises(BuildError, match=r"^pkg/libx.so does not load"):
+        load({"pkg/libx.so": library(tmp_path / "libx.so", code)})
+
+
+def test_code_that_loads_in_its_own_way_passes(load, module, tmp_path):
+    once = 'if (getenv("TAKEN")) abort(); setenv("TAKEN", "1", 1);'
+    init = "import ctypes; ctypes.CDLL(__path__[0] + '/libbase.so', ctypes.RTLD_GLOBAL)"
+    files = {
+        "pkg/__init__.py": init,
+        "pkg/libbase.so": library(tmp_path / "libbase.so", "int elsewhere(void) { return 0; }"),
+        "pkg/after_init.so": module("after_init", "elsewhere();"),
+        "pkg/ops.so": module("ops", "return NULL;"),
+        "pkg/twin_a.so": module("twin_a", once),
+        "pkg/twin_b.so": module("twin_b", once),
+        "pkg/old.cpython-38-x86_64-linux-gnu.so": module("old", CRASH),
+    }
+    assert load(files) == []
+
+
+def test_one_of_the_alternatives_must_load(load, module):
+    files = {"pkg/_a.so": module("_a", CRASH), "pkg/_b.so": module("_b")}
+    assert load(files, alternatives=["pkg/_?.so"]) == []
+    with pytest.raises(BuildError, match="does not load"):
+        load(files | {"pkg/_b.so": module("_b", CRASH)}, alternatives=["pkg/_?.so"])
+
+
+def test_the_driver_has_stubs_and_what_this_machine_lacks_is_a_warning(load, module, tmp_path):
+    stubs = tmp_path / "toolkit/lib64/stubs"
+    flags = ["-Wl,--no-as-needed"]
+    for name in ("libcuda.so", "libnvidia-ml.so"):
+        flags.append(library(stubs / f"{name}.1", "").rename(stubs / name))
+    files = {
+        "pkg/linked.so": module("linked", "", *flags),
+        "pkg/eager.so": module("eager", raises("no CUDA-capable device is detected")),
+        "pkg/extra.so": module("extra", OPTIONAL),
+    }
+    eager, extra = load(files, "linux-cuda", cuda_home="toolkit")
+    assert "pkg.eager loads: it seems to need a GPU" in eager
+    assert "pkg.extra loads: it imports not_installed" in extra
