@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline.build.load_check import check_loading
@@ -42,10 +42,13 @@ class WheelChecker:
     interpreters: Mapping[PythonVersion, Path]
     log: Log
 
-    def gate(self, wheel: Path, release_date: ReleaseDate) -> Report:
+    def gate(
+        self, wheel: Path, release_date: ReleaseDate, native_cpu_files: tuple[str, ...]
+    ) -> Report:
         """Run the gate, including the probes that need the wheel to be installed."""
         self.log.start_stage("gate")
         expectation = expectation_for(self.job, release_date)
+        expectation = replace(expectation, native_cpu_files=native_cpu_files)
         report = verify_wheel(wheel, expectation)
         if report.ok and expectation.probes:
             python = self._pythons_for(wheel)[0]

@@ -49,6 +49,9 @@ class Log:
         if self._process and self._process.stdin:
             self._process.stdin.close()
 
+    def cancel_stop(self) -> None:
+        self._stop_reason = None
+
     def start_stage(self, name: str) -> None:
         self._stage_names.append(name)
         self._stage_starts.append(time.monotonic())

@@ -2,6 +2,7 @@
 
 import os
 import platform
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from packaging.utils import parse_wheel_filename
 
 from pipeline.build.inputs import Inputs
+from pipeline.build.inside.launcher import CompileRecord
 from pipeline.build.inside.results import WheelResult
 from pipeline.build.repair import vendored_records
 from pipeline.plan.axes import Flavor, PythonVersion
@@ -16,7 +18,9 @@ from pipeline.plan.job import Job
 from pipeline.record import Toolchain, WheelRecord, file_sha256
 
 
-def make_record(inputs: Inputs, wheel: Path, result: WheelResult) -> WheelRecord:
+def make_record(
+    inputs: Inputs, wheel: Path, result: WheelResult, compiles: Sequence[CompileRecord]
+) -> WheelRecord:
     """Make the record of a stamped wheel. The gate's report and the tests are added later."""
     job = inputs.job
     distribution, stamped_version, _, _ = parse_wheel_filename(wheel.name)
@@ -33,7 +37,7 @@ def make_record(inputs: Inputs, wheel: Path, result: WheelResult) -> WheelRecord
         date=inputs.release_date.date,
         build=inputs.release_date.build,
         source=inputs.source.record,
-        toolchain=_describe_toolchain(inputs, result),
+        toolchain=_describe_toolchain(inputs, result, compiles),
         runner=_describe_runner(),
         vendored=vendored_records(result.repair),
         gate={},
@@ -53,7 +57,9 @@ def job_fields(job: Job) -> dict[str, Any]:
     }
 
 
-def _describe_toolchain(inputs: Inputs, result: WheelResult) -> Toolchain:
+def _describe_toolchain(
+    inputs: Inputs, result: WheelResult, compiles: Sequence[CompileRecord]
+) -> Toolchain:
     versions = {"pipeline": version("cuda-wheel-pipeline")}
     repair_tool = "delocate" if inputs.job.flavor is Flavor.MACOS else "auditwheel"
     versions[repair_tool] = version(repair_tool)
@@ -62,6 +68,9 @@ def _describe_toolchain(inputs: Inputs, result: WheelResult) -> Toolchain:
     if inputs.toolkit:
         versions["nvcc"] = inputs.toolkit.version
     image = inputs.engine.image
+    # What a hook compiled can end up in the wheel of any Python.
+    own_compiles = [each for each in compiles if each.backend_python in (None, result.python)]
+    native_cpu_files = {each.name for each in own_compiles if each.for_native_cpu}
     return Toolchain(
         engine=inputs.engine.name,
         image=image.name if image else None,
@@ -69,6 +78,8 @@ def _describe_toolchain(inputs: Inputs, result: WheelResult) -> Toolchain:
         versions=versions | result.versions,
         packages=inputs.supplies[PythonVersion.parse(result.python)].packages,
         build_requires=result.build_requires,
+        ran_compiler=bool(own_compiles),
+        native_cpu_files=tuple(sorted(native_cpu_files)),
     )
 
 

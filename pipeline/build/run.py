@@ -16,6 +16,7 @@ from pipeline.build.cache.shards import export_shard, import_shards
 from pipeline.build.check_wheel import WheelChecker
 from pipeline.build.engines import Launch, open_engine
 from pipeline.build.inputs import Inputs, gather_inputs
+from pipeline.build.inside.launcher import CompileRecord
 from pipeline.build.inside.results import WheelResult
 from pipeline.build.inside.spec import Shard
 from pipeline.build.log import Log, explaining_failures
@@ -24,6 +25,7 @@ from pipeline.build.make_spec import make_spec
 from pipeline.build.options import BuildOptions
 from pipeline.build.repair import stamp_wheel
 from pipeline.build.secrets import withheld_as_secrets, without_secrets
+from pipeline.build.watch import watching
 from pipeline.build.workspace import Workspace, open_workspace
 from pipeline.cache import cache_dir
 from pipeline.errors import BuildError, UsageError
@@ -125,11 +127,14 @@ def _build_wheels(inputs: Inputs, workspace: Workspace, log: Log) -> JobResult:
     compile_report = _run_engine(inputs, workspace, log)
     records = _stamp_wheels(inputs, workspace, log)
     _require_wheel_for_each_python(job, records, log)
+    _warn_if_nothing_was_compiled(job, records, log)
 
     checker = WheelChecker(
         job, inputs.plan.file.root, inputs.source, inputs.options.interpreters, log
     )
-    reports = {wheel: checker.gate(wheel, inputs.release_date) for wheel in records}
+    reports = {}
+    for wheel, record in records.items():
+        reports[wheel] = checker.gate(wheel, inputs.release_date, record.toolchain.native_cpu_files)
     for wheel, report in reports.items():
         evidence = {"tests": checker.all_tests(wheel, report), "gate": report.to_json()}
         records[wheel] = records[wheel].model_copy(update=evidence)
@@ -160,7 +165,8 @@ def _run_engine(inputs: Inputs, workspace: Workspace, log: Log) -> CompileReport
 
     launch = _prepare_launch(inputs, workspace)
     workspace.add_steps(make_spec(inputs, workspace, launch.writable))
-    inputs.engine.run(launch, log)
+    with watching(job, inputs.source.folder, workspace.results, log):
+        inputs.engine.run(launch, log)
 
     trim_cache(inputs.store, job.settings.cache_size)
     report = read_report(workspace.results)
@@ -203,6 +209,7 @@ def _stamp_wheels(inputs: Inputs, workspace: Workspace, log: Log) -> dict[Path, 
     """Stamp and compress the repaired wheels, and return each with its record."""
     log.start_stage("stamp and compress")
     records = {}
+    compiles = CompileRecord.read_all(workspace.results)
     for path in sorted(workspace.repaired.glob("*.whl")):
         result = WheelResult.read(workspace.results, path)
         # The repair step may have given the wheel another name, for cibuildwheel's sake.
@@ -217,8 +224,18 @@ def _stamp_wheels(inputs: Inputs, workspace: Workspace, log: Log) -> dict[Path, 
             inputs.epoch,
         )
         repaired.unlink()
-        records[wheel] = make_record(inputs, wheel, result)
+        records[wheel] = make_record(inputs, wheel, result, compiles)
     return records
+
+
+def _warn_if_nothing_was_compiled(job: Job, records: dict[Path, WheelRecord], log: Log) -> None:
+    for record in records.values():
+        if job.cuda and not record.toolchain.ran_compiler:
+            log.progress.warn(
+                f"no compiler ran for {record.file}, so its code was not built from this source."
+                " The provenance will say so. If setup.py downloads a prebuilt wheel, set its"
+                " *_FORCE_BUILD variable in the recipe's env"
+            )
 
 
 def _require_wheel_for_each_python(job: Job, records: dict[Path, WheelRecord], log: Log) -> None:

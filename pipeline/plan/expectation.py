@@ -69,6 +69,8 @@ class Expectation:
     allow: tuple[Waiver, ...] = ()
     alternatives: tuple[str, ...] = ()
     job: JobExpectation | None = None
+    native_cpu_files: tuple[str, ...] = ()
+    """The files that the build compiled with `-march=native`. A wheel's bytes do not show that."""
 
     @property
     def probes(self) -> tuple[tuple[str, str], ...]:

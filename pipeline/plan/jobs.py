@@ -29,7 +29,16 @@ _DEFAULT_LABEL_SUFFIXES = {
 # These are GitHub's standard Linux runners.
 _RUNNER_WITHOUT_GPU = re.compile(r"ubuntu-(latest|slim|[0-9.]+)(-arm)?")
 _AXIS_FIELDS = ("machine", "cuda", "torch")
-_CUDA_FIELDS = ("cuda", "archs", "cuda_home", "cuda_libs", "gpu_test", "gpu_runner", "shards")
+_CUDA_FIELDS = (
+    "cuda",
+    "archs",
+    "force_archs",
+    "cuda_home",
+    "cuda_libs",
+    "gpu_test",
+    "gpu_runner",
+    "shards",
+)
 
 
 @dataclass(frozen=True)

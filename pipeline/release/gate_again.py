@@ -47,6 +47,7 @@ def _gate(plan: Plan, job: Job, path: Path, record: WheelRecord) -> WheelRecord:
         job = with_label(replace(job, torch=TorchVersion.parse(record.torch)))
 
     expectation = expectation_for(job, ReleaseDate(record.date, record.build))
+    expectation = replace(expectation, native_cpu_files=record.toolchain.native_cpu_files)
     report = verify_wheel(path, expectation)
     # A probe runs the wheel's code, and a release never does that. Use the recorded results.
     features = record.compatibility.features

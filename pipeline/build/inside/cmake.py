@@ -6,12 +6,18 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 
 from .spec import CmakeSpec
 
 
-def run(spec: CmakeSpec, source: Path, build_dir: Path) -> None:
+def run(
+    spec: CmakeSpec,
+    source: Path,
+    build_dir: Path,
+    on_configured: Callable[[Path], None] = lambda tree: None,
+) -> None:
     """Build the CMake project for the current Python, and copy its results into `source`.
 
     All Pythons share one build tree. After the first, only what depends on Python is compiled.
@@ -22,6 +28,7 @@ def run(spec: CmakeSpec, source: Path, build_dir: Path) -> None:
         env.pop("CUDAARCHS", None)  # CMake would use it as that variable's default.
     env.setdefault("CMAKE_GENERATOR", "Ninja")
     _configure(spec, source, tree, env)
+    on_configured(tree)
     _build(spec, tree, env)
     for pattern, folder in spec.stage.items():
         _copy_into(source / folder, _find_outputs(tree, pattern))

@@ -31,7 +31,9 @@ _HOST_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 _MARK_COMPILE_LINE = f'case " $* " in *" -c "*) : > "${{{COMPILED_VARIABLE}:-/dev/null}}";; esac'
 
 
-def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
+def wrap_compilers(
+    spec: Spec, env: dict[str, str], backend_python: str | None = None
+) -> dict[str, str]:
     """Return a copy of `env` in which PATH, CC, CXX, CUDACXX and CUDA_HOME lead to the launcher.
 
     Every build system finds its compilers through one of these variables. In contrast, there is
@@ -85,6 +87,10 @@ def wrap_compilers(spec: Spec, env: dict[str, str]) -> dict[str, str]:
         tracer=tracer,
         nvcc_takes_seed=nvcc_takes_seed,
         remote=_remote_store_command(folder / "courier" / "cc", c_compiler, spec),
+        archs=[spec.cubin_archs, spec.ptx_archs] if spec.cubin_archs or spec.ptx_archs else None,
+        force_archs=spec.force_archs,
+        package=spec.package,
+        backend_python=backend_python,
     )
     Path(spec.scratch, SETTINGS_FILE).write_text(json.dumps(settings._asdict()), encoding="utf-8")
     wrapped_env["PATH"] = ":".join([*wrapper_folders, env["PATH"]])

@@ -1,7 +1,8 @@
 """Run one compiler command of a build. Every compiler's wrapper script starts this program.
 
 The launcher looks in the cache first, limits how many compilers run at once, and retries with
-fewer after an out-of-memory kill. It skips the files of other shards, and records each compile.
+fewer after an out-of-memory kill. It applies `force-archs`, skips the files of other shards, and
+records each compile for the host.
 
 It starts once for every compile, so it must import few modules. It uses NamedTuple because
 `dataclasses` is slow to import.
@@ -11,6 +12,7 @@ import fcntl
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -22,8 +24,15 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from . import host_files, objects, trace
+from .arch_flags import ArchFlags, Targets, force_archs
 from .build_folder import flag_to_hide_build_folder
-from .nvcc_command import NvccCommand, list_sources, without_ccbin
+from .nvcc_command import (
+    NvccCommand,
+    is_compiler_test,
+    list_sources,
+    with_nvcc_variables,
+    without_ccbin,
+)
 from .store import Store
 
 LAUNCHED_VARIABLE = "PIPELINE_LAUNCHED"
@@ -41,8 +50,8 @@ RECORDS_FILE = "units.jsonl"
 """This file in the results folder holds one `CompileRecord` on each line."""
 
 _COMPILE_ONLY_FLAGS = {"-c", "--compile", "-dc", "--device-c"}
-# Build systems test the compiler in folders with random names. Those tests would never hit.
-_COMPILER_TEST = re.compile(r"CMakeTmp|CMakeScratch|CompilerId|meson-private|conftest\.c")
+# This also finds the flag in nvcc's -Xcompiler=-O2,-march=native.
+_CPU_FLAG = re.compile(r"(?<![\w-])-m(?:arch|cpu)=([\w-]+)")
 _SIGKILL_EXIT_CODES = (-9, 137)
 _OUT_OF_MEMORY = re.compile(
     rb"(?m)Killed signal terminated program|^Killed$|died due to signal 9|killed by signal 9"
@@ -73,6 +82,12 @@ class Settings(NamedTuple):
     nvcc_takes_seed: bool = False
     remote: list[str] | None = None
     """This command reads and writes the remote storage. See `Store`."""
+    archs: list[list[str]] | None = None
+    """These are the recipe's cubin archs and its PTX archs. None outside a CUDA job."""
+    force_archs: bool = False
+    package: str = ""
+    backend_python: str | None = None
+    """The backend is building the wheel for this Python. None while a hook or `cmake` runs."""
 
 
 class CacheResult(str, Enum):
@@ -90,19 +105,24 @@ class CompileRecord(NamedTuple):
     exit_code: int
     seconds: float
     cache: CacheResult
+    backend_python: str | None = None
+    for_native_cpu: bool = False
+    object_copy: str | None = None
+    """The name of the output's copy in the results folder. See `_copy_if_archs_differ`."""
 
     def append_to(self, results: Path) -> None:
         with (results / RECORDS_FILE).open("a", encoding="utf-8") as file:
             print(json.dumps(self._asdict()), file=file)
 
     @classmethod
-    def read_all(cls, results: Path) -> list["CompileRecord"]:
-        """Read the records in a build's results folder. A build may have compiled nothing."""
+    def read_all(cls, results: Path, skip: int = 0) -> list["CompileRecord"]:
+        """Read the records in a build's results folder, except the first `skip`."""
         path = results / RECORDS_FILE
         if not path.exists():
             return []
         records = []
-        for line in path.read_bytes().splitlines():
+        # The build may still be running, and a last line without a newline is not complete yet.
+        for line in path.read_bytes().split(b"\n")[skip:-1]:
             fields = json.loads(line)
             fields["cache"] = CacheResult(fields["cache"])
             records.append(cls(**fields))
@@ -142,12 +162,14 @@ def main() -> int:
     is_nvcc = Path(compiler).name == "nvcc"
     if is_nvcc and settings.ccbin:
         arguments = ["-ccbin", settings.ccbin, *without_ccbin(arguments)]
+    if is_nvcc and settings.force_archs and settings.archs:
+        arguments = force_archs(arguments, Targets(*settings.archs), scratch)
     nvcc = NvccCommand(arguments) if is_nvcc else None
     sources = list_sources(arguments)
     inputs = sources
     if nvcc and not sources:
         inputs = nvcc.objects  # A device link has only objects, but must be reproducible too.
-    if not inputs or _is_compiler_test(inputs[0]) or "-E" in arguments:
+    if not inputs or is_compiler_test(inputs[0]) or "-E" in arguments:
         os.execv(compiler, [compiler, *arguments])
 
     call = _Call(script, compiler, arguments, sources, scratch, settings)
@@ -157,18 +179,61 @@ def main() -> int:
         output = nvcc.output or f"{source.stem}.o"
         return subprocess.call(["cc", "-c", "-x", "c", os.devnull, "-o", output])
 
+    if not nvcc and settings.archs and settings.backend_python:
+        _check_configuration_once(call)
     with TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
         temporary = Path(folder)
         outcome = _run_nvcc(call, nvcc, temporary) if nvcc else _run_host_compiler(call, temporary)
     if sources:
-        name = _name_in_report(source, settings)
-        record = CompileRecord(name, is_nvcc, outcome.exit_code, outcome.seconds, outcome.cache)
+        object_copy = None
+        if nvcc and outcome.exit_code == 0:
+            object_copy = _copy_if_archs_differ(nvcc.output or f"{source.stem}.o", call)
+        record = CompileRecord(
+            name=_name_in_report(source, settings),
+            is_nvcc=is_nvcc,
+            exit_code=outcome.exit_code,
+            seconds=outcome.seconds,
+            cache=outcome.cache,
+            backend_python=settings.backend_python,
+            for_native_cpu=outcome.exit_code == 0 and _is_for_native_cpu(arguments, is_nvcc),
+            object_copy=object_copy,
+        )
         record.append_to(Path(settings.results))
     return outcome.exit_code
 
 
-def _is_compiler_test(first_input: str) -> bool:
-    return bool(_COMPILER_TEST.search(f"{Path.cwd()} {first_input}"))
+def _copy_if_archs_differ(output: str, call: _Call) -> str | None:
+    """Copy the output for the host to inspect, unless its flags have all the recipe's archs."""
+    if not call.settings.archs or not Path(output).is_file():
+        return None
+    flags = ArchFlags(with_nvcc_variables(call.arguments))
+    if not flags.writes_fatbin or flags.targets.includes(Targets(*call.settings.archs)):
+        return None
+    name = f"object-{os.getpid()}-{time.monotonic_ns()}"
+    shutil.copyfile(output, Path(call.settings.results, name))
+    return name
+
+
+def _is_for_native_cpu(arguments: list[str], is_nvcc: bool) -> bool:
+    words = with_nvcc_variables(arguments) if is_nvcc else list(arguments)
+    for position, word in enumerate(words):
+        if word.startswith("@") and Path(word[1:]).is_file():
+            words[position] = Path(word[1:]).read_text(encoding="utf-8", errors="replace")
+    # A macro may only quote the flags, and the compiler uses the last of several.
+    flags = " ".join(word for word in words if not word.startswith("-D"))
+    return _CPU_FLAG.findall(flags)[-1:] == ["native"]
+
+
+def _check_configuration_once(call: _Call) -> None:
+    """At the first compile in each folder, check that the build there has CUDA turned on."""
+    marker = call.scratch / f"configuration-checked-{zlib.crc32(os.fsencode(Path.cwd()))}"
+    try:
+        marker.touch(exist_ok=False)
+    except FileExistsError:
+        return
+    from .configuration import check_backend_build
+
+    check_backend_build(Path.cwd(), Path(call.settings.package), Path(call.settings.results))
 
 
 def _name_in_report(source: Path, settings: Settings) -> str:

@@ -11,7 +11,7 @@ from .build_folder import flag_to_hide_build_folder
 from .store import digest
 
 _INCLUDE_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
-_FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 # These options are left out of the command's key. Each spelling maps to the option's short name.
 _OPTIONS_OUTSIDE_KEY = {
     "-I": "-I",
@@ -33,6 +33,8 @@ _CONTROLS_TEMPORARY_FILES = re.compile(
     r"(^|\s)--?(keep|save-temps|objdir-as-tempdir|objtemp|clean|dryrun)"
 )
 _DEVICE_DEBUG = re.compile(r"(^|\s)(-G|--device-debug)\b")
+# Build systems test the compiler in folders with random names. Those tests would never hit.
+_COMPILER_TEST = re.compile(r"CMakeTmp|CMakeScratch|CompilerId|meson-private|conftest\.c")
 _SOURCE = re.compile(r"[^-].*\.(cu|c|cc|cpp|cxx|c\+\+|C|m|mm)")
 _OBJECT_OR_ARCHIVE = re.compile(r"[^-].*\.(o|a)")
 
@@ -58,7 +60,7 @@ class NvccCommand:
         self.depfile_target = last_values.get("-MT")
         self.sets_threads = "-t" in last_values
 
-        flags_from_variables = [os.environ.get(name, "") for name in _FLAG_VARIABLES]
+        flags_from_variables = [os.environ.get(name, "") for name in FLAG_VARIABLES]
         self.flags = " ".join([*self.key_arguments, *flags_from_variables])
         """This text has the key arguments, and the flags that nvcc reads from variables."""
         self.sources = list_sources(self.key_arguments)
@@ -106,6 +108,17 @@ class NvccCommand:
 def list_sources(arguments: list[str]) -> list[str]:
     """List the source files among the arguments of nvcc or of a host compiler."""
     return [word for word in arguments if _SOURCE.fullmatch(word)]
+
+
+def is_compiler_test(first_input: str) -> bool:
+    """Return whether a build system compiles this file only to test the compiler."""
+    return bool(_COMPILER_TEST.search(f"{Path.cwd()} {first_input}"))
+
+
+def with_nvcc_variables(arguments: list[str]) -> list[str]:
+    """Return the arguments together with those that nvcc takes from its variables."""
+    before, after = (os.environ.get(name, "").split() for name in FLAG_VARIABLES)
+    return [*before, *arguments, *after]
 
 
 def without_ccbin(arguments: list[str]) -> list[str]:

@@ -35,7 +35,7 @@ def make_venv(spec: Spec, python: PythonSpec) -> None:
     link.unlink(missing_ok=True)
     link.symlink_to(first)
     lines = [f"{folder}\n" for folder in (link, *others)]
-    (_site_packages(spec) / "supplied.pth").write_text("".join(lines), encoding="utf-8")
+    (site_packages(spec) / "supplied.pth").write_text("".join(lines), encoding="utf-8")
 
 
 def install_requirements(spec: Spec, python: PythonSpec) -> None:
@@ -71,7 +71,7 @@ def build_wheel(spec: Spec, python: PythonSpec, folder: Path) -> Path:
 
 def installed_versions(spec: Spec) -> dict[str, str]:
     """Return the versions of the packages in the environment, without the supplied ones."""
-    return _package_versions([str(_site_packages(spec))])
+    return _package_versions([str(site_packages(spec))])
 
 
 def install(spec: Spec, python: PythonSpec, requirements: Iterable[str]) -> None:
@@ -122,7 +122,7 @@ def _run_uv(spec: Spec, *arguments: str) -> None:
     subprocess.run([spec.uv, *arguments], cwd=os.sep, check=True)
 
 
-def _site_packages(spec: Spec) -> Path:
+def site_packages(spec: Spec) -> Path:
     return spec.venv / "lib" / f"python{PYTHON_VERSION}" / "site-packages"
 
 

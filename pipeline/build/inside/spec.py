@@ -88,6 +88,10 @@ class Spec:
     local_version: str | None
     platform_tag: str
 
+    cubin_archs: list[str]
+    """The recipe's archs as nvcc spells them, such as `90` or `90a`. Empty outside a CUDA job."""
+    ptx_archs: list[str]
+    force_archs: bool
     nvcc_host: str | None
     """The host compiler that nvcc must use."""
     nvcc_host_links: bool

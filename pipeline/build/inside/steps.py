@@ -17,7 +17,7 @@ from zipfile import ZipFile
 from build import BuildBackendException
 from packaging.version import Version
 
-from . import cmake, project
+from . import cmake, configuration, project
 from .compilers import cache_server, kernels_by_size, wrap_compilers
 from .environment import build_environment
 from .launcher import KERNELS_FILE
@@ -50,6 +50,9 @@ def before_build(spec: Spec) -> None:
     else:
         _start_job(spec, python)
 
+    def check_configuration(tree: Path) -> None:
+        configuration.check_cmake_block(tree, Path(spec.package), Path(spec.results))
+
     with _compiler_environment(spec, python):
         project.install_requirements(spec, python)
         if "PIPELINE_VERSION" not in os.environ:
@@ -61,7 +64,7 @@ def before_build(spec: Spec) -> None:
                 _run_hooks(spec, python.project_before_build, spec.before_build)
             if spec.cmake:
                 announce_stage(f"cmake for {PYTHON_VERSION}")
-                cmake.run(spec.cmake, Path(spec.source), spec.build_dir)
+                cmake.run(spec.cmake, Path(spec.source), spec.build_dir, check_configuration)
     kept_files.write_text(json.dumps(_files_for_next_python(spec, before_hooks)), encoding="utf-8")
 
 
@@ -69,7 +72,11 @@ def build(spec: Spec, folder: Path) -> None:
     """Let the project's backend build a wheel into `folder`."""
     python = spec.pythons[PYTHON_VERSION]
     announce_stage(f"build for {PYTHON_VERSION}")
-    with _compiler_environment(spec, python), _ignoring_failure_in_shard(spec):
+    if spec.cubin_archs:
+        configuration.install_setuptools_plugin(
+            project.site_packages(spec), Path(spec.package), Path(spec.results)
+        )
+    with _compiler_environment(spec, python, PYTHON_VERSION), _ignoring_failure_in_shard(spec):
         wheel = project.build_wheel(spec, python, folder)
         # A backend tags its wheel as pure if it does not know about a library that ctypes loads.
         # cibuildwheel would reject that wheel before repair could correct the tag.
@@ -165,9 +172,11 @@ def _replace_environ(env: dict[str, str]) -> None:
 
 
 @contextmanager
-def _compiler_environment(spec: Spec, python: PythonSpec) -> Iterator[None]:
+def _compiler_environment(
+    spec: Spec, python: PythonSpec, backend_python: str | None = None
+) -> Iterator[None]:
     """Set the build's variables, and run the compile cache's server."""
-    _replace_environ(wrap_compilers(spec, build_environment(spec, python)))
+    _replace_environ(wrap_compilers(spec, build_environment(spec, python), backend_python))
     try:
         with cache_server(spec, _SCCACHE_VARIABLES):
             yield

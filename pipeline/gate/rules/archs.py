@@ -87,12 +87,12 @@ def _check_required_code(subject: Subject, group: list[Binary]) -> Iterator[Find
     expect = subject.expect
     already_reported = set()
     for arch in expect.archs.cubin:
-        finding = _finding_for_group([_check_cubin(binary, arch) for binary in group])
+        finding = _finding_for_group([check_cubin(binary, arch) for binary in group])
         if finding:
             already_reported.add(arch.capability)
             yield finding
     for arch in expect.archs.ptx:
-        finding = _finding_for_group([_check_ptx(binary, arch) for binary in group])
+        finding = _finding_for_group([check_ptx(binary, arch) for binary in group])
         if finding:
             yield finding
     for gpu in sorted(set(expect.gpus) - already_reported):
@@ -110,10 +110,10 @@ def _finding_for_group(results: Sequence[Finding | None]) -> Finding | None:
     return replace(finding, message=f"{finding.message}\nall its alternatives fail this check too")
 
 
-def _check_cubin(binary: Binary, arch: Arch) -> Finding | None:
+def check_cubin(binary: Binary, arch: Arch) -> Finding | None:
     gpu = arch.capability
     general = general_fatbins(binary)
-    without_cubin = [fatbin for fatbin in general if not _loads_as(fatbin, "cubin", gpu)]
+    without_cubin = fatbins_without_cubin(binary, arch)
     unloadable = unloadable_fatbins(binary, gpu)
     if unloadable:
         finding = cannot_run_finding("error", binary, unloadable, [gpu])
@@ -135,6 +135,15 @@ def _check_cubin(binary: Binary, arch: Arch) -> Finding | None:
     return fatbin_finding("error", binary, general, [arch], problem, fix)
 
 
+def fatbins_without_cubin(binary: Binary, arch: Arch) -> list[Fatbin]:
+    general = general_fatbins(binary)
+    return [fatbin for fatbin in general if not _loads_as(fatbin, "cubin", arch.capability)]
+
+
+def fatbins_without_ptx(binary: Binary, arch: Arch) -> list[Fatbin]:
+    return [fatbin for fatbin in general_fatbins(binary) if not _has_ptx_for(fatbin, arch)]
+
+
 def _has_cubin_target(binary: Binary, arch: Arch) -> bool:
     """Look for an arch among the cubins. 10.0 also accepts 10.0a and 10.0f, but not the reverse."""
     if arch.suffix:
@@ -146,9 +155,9 @@ def _loads_as(fatbin: Fatbin, kind: str, gpu: Capability) -> bool:
     return any(code.kind == kind for code in loadable_codes(fatbin, gpu))
 
 
-def _check_ptx(binary: Binary, arch: Arch) -> Finding | None:
+def check_ptx(binary: Binary, arch: Arch) -> Finding | None:
     general = general_fatbins(binary)
-    without_ptx = [fatbin for fatbin in general if not _has_ptx_for(fatbin, arch)]
+    without_ptx = fatbins_without_ptx(binary, arch)
     if not without_ptx and arch in binary.device.ptx:
         return None
     problem = f"lacks the compute_{arch.name} PTX that is required for GPUs from {arch} on"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from pipeline.formatting import join_names
-from pipeline.gate.findings import Finding
+from pipeline.gate.findings import Finding, Severity
 from pipeline.gate.loader import Loader, resolve_origin
 from pipeline.gate.subject import Subject
 from pipeline.wheel.facts import Binary
@@ -179,8 +179,18 @@ def cpu_baseline(subject: Subject) -> Iterator[Finding]:
     """Check that no binary needs a newer processor than plain x86-64.
 
     Code that was built with `-march=native` crashes with "illegal instruction" on a processor that
-    is older than the build machine's.
+    is older than the build machine's. A binary rarely says so, but our builds record the flag.
     """
+    files = subject.expect.native_cpu_files
+    if files:
+        is_manylinux = any(tag.platform.startswith("manylinux") for tag in subject.wheel.tags)
+        message = (
+            "the wheel can crash on other CPUs, because the build compiled for its own CPU"
+            f" (-march=native or -mcpu=native): {join_names(files)}"
+        )
+        fix = "turn off the project's option that adds this flag"
+        severity: Severity = "error" if is_manylinux else "warning"
+        yield Finding("cpu-baseline", severity, subject.wheel.file, message, fix)
     for binary in subject.linux_binaries:
         if binary.x86_level > 1:
             message = (

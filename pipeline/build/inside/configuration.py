@@ -1,0 +1,94 @@
+"""Notice that a project has configured itself without CUDA, before it compiles for an hour."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from pathlib import Path
+
+from .setuptools_plugin import SETTINGS_FILE, NoCuda
+
+# Any of these in the generated build files means that GPU code may be built. `-stamp/` is a sign of
+# CMake's ExternalProject, which configures its projects later.
+_MAY_BUILD_KERNELS = re.compile(rb"nvcc|\.(cu|cubin|fatbin|ptx)\b|-stamp/")
+_NATIVE_BACKEND = re.compile(
+    r"build-backend\s*=\s*[\"'](scikit_build_core\.build|mesonpy|py_build_cmake)"
+)
+_BACKEND_MAY_COMPILE = re.compile(r"\.cu\b|CUDAExtension|nvcc|skbuild|cmdclass|\.hooks\.")
+
+
+def check_backend_build(folder: Path, package: Path, results: Path) -> None:
+    """Check the CMake or meson build in which the project's backend runs a compiler."""
+    tree = _find_build_tree(folder)
+    if tree and _builds_no_kernels(tree):
+        # A setup.py that runs CMake can also compile kernels by itself.
+        is_whole_build = bool(_NATIVE_BACKEND.search(_read(package / "pyproject.toml")))
+        NoCuda(_describe(tree), is_whole_build).write(results)
+
+
+def check_cmake_block(tree: Path, package: Path, results: Path) -> None:
+    """Check the build tree of the recipe's `cmake` block. The backend runs after that block."""
+    if _builds_no_kernels(tree):
+        text = _read(package / "setup.py") + _read(package / "pyproject.toml")
+        backend_may_compile = _BACKEND_MAY_COMPILE.search(text) or _NATIVE_BACKEND.search(text)
+        NoCuda(_describe(tree), not backend_may_compile).write(results)
+
+
+def install_setuptools_plugin(site_packages: Path, package: Path, results: Path) -> None:
+    """Make setuptools call `setuptools_plugin.check_extensions` with each project's extensions.
+
+    The plugin stays outside site-packages, so that it is not taken for a build requirement.
+    """
+    folder = site_packages.parent / "pipeline-plugin"
+    info = folder / "pipeline_setuptools_plugin-0.dist-info"
+    info.mkdir(parents=True, exist_ok=True)
+    module = Path(__file__).with_name("setuptools_plugin.py")
+    shutil.copyfile(module, folder / "_pipeline_setuptools_plugin.py")
+    files = {
+        info / "METADATA": "Metadata-Version: 2.1\nName: pipeline-setuptools-plugin\nVersion: 0\n",
+        info / "entry_points.txt": "[setuptools.finalize_distribution_options]\n"
+        "pipeline = _pipeline_setuptools_plugin:check_extensions\n",
+        folder / SETTINGS_FILE: f"{package}\n{results}",
+        site_packages / "pipeline-plugin.pth": f"{folder}\n",
+    }
+    for path, text in files.items():
+        path.write_text(text, encoding="utf-8")
+
+
+def _find_build_tree(folder: Path) -> Path | None:
+    """Return the outermost build tree around `folder`. An inner one builds only a dependency."""
+    for parent in reversed([folder, *folder.parents]):
+        if (parent / "CMakeFiles").is_dir() or (parent / "meson-private").is_dir():
+            return parent
+    return None
+
+
+def _builds_no_kernels(tree: Path) -> bool:
+    files = [tree / "build.ninja", tree / "CMakeFiles" / "rules.ninja"]
+    if not files[0].exists():
+        targets = _read(tree / "CMakeFiles" / "TargetDirectories.txt").splitlines()
+        files = [Path(target, "build.make") for target in targets]
+    files = [path for path in files if path.is_file()]
+    if not files:
+        return False  # It is still configuring, or uses a generator that we cannot read.
+    return not any(_MAY_BUILD_KERNELS.search(_without_comments(path)) for path in files)
+
+
+def _without_comments(path: Path) -> bytes:
+    # The rule that reruns CMake lists every file that CMake read, including FindCUDA's scripts.
+    return re.sub(rb"(?m)^#.*|^build .*(RERUN_CMAKE|\.cmake.*: phony).*", b"", path.read_bytes())
+
+
+def _describe(tree: Path) -> str:
+    if (tree / "meson-private").is_dir():
+        return "meson has configured the project, and no target compiles CUDA"
+    description = "CMake has configured the project, and no target compiles CUDA"
+    cache = _read(tree / "CMakeCache.txt")
+    switches = re.findall(r"(?im)^((?!CMAKE_)\w*CUDA):BOOL=(?:OFF|FALSE|NO|0)$", cache)
+    if switches:
+        description += f"; these options are off: {', '.join(switches)}"
+    return description
+
+
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
