@@ -56,11 +56,14 @@ def run(args: argparse.Namespace) -> int:
                 "workflow": str(result.workflow.path),
                 "backend": result.project.metadata.backend,
                 "tool": plan.recipe.tool,
+                "notes": result.notes,
                 "jobs": [job.matrix_entry() for job in plan.jobs],
             }
         )
         return 0
     print(f"found {_describe(result.project)}")
+    for note in result.notes:
+        print(f"  {note}")
     print(f"wrote {recipe}")
     print(f"wrote {result.workflow.path}")
     print_jobs(plan)

@@ -34,6 +34,8 @@ class Metadata:
     build_requires: tuple[Requirement, ...]
     requires: tuple[Requirement, ...]
     setup_py: SetupPy
+    tool: dict[str, Any]
+    """The `tool` table of `pyproject.toml`."""
 
     @property
     def build_requirement_names(self) -> set[str]:
@@ -52,6 +54,13 @@ def is_project(folder: Path) -> bool:
 def read_text(path: Path) -> str:
     """Return the file's text, or an empty string if there is no such file."""
     return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+
+
+def look_up(table: Any, *keys: str) -> Any:
+    """Return a value from nested TOML tables, or None if it is not there."""
+    for key in keys:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table
 
 
 def read_metadata(folder: Path) -> Metadata:
@@ -82,6 +91,7 @@ def read_metadata(folder: Path) -> Metadata:
         build_requires=_parse_requirements(build_system.get("requires")),
         requires=_parse_requirements(dependencies),
         setup_py=setup_py,
+        tool=_get_table(pyproject, "tool"),
     )
 
 

@@ -9,12 +9,16 @@ from pathlib import Path, PurePosixPath
 from packaging.utils import canonicalize_name
 
 from pipeline.errors import UsageError
-from pipeline.init.metadata import Metadata, is_project, read_metadata, read_text
+from pipeline.init.build_files import read_build
+from pipeline.init.cuda_libs import find_cuda_libs
+from pipeline.init.metadata import Metadata, is_project, look_up, read_metadata, read_text
+from pipeline.init.switches import BuildFacts
 from pipeline.process import try_capture
 from pipeline.workflow.paths import WORKFLOWS
 
 _BUILD_FILES = ("CMakeLists.txt", "meson.build", "setup.py", "pyproject.toml", "Makefile")
-_NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".rs", ".f90")
+_HEADER_SUFFIXES = (".cuh", ".h", ".hh", ".hpp", ".hxx", ".inl")
+_NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".f90", *_HEADER_SUFFIXES)
 
 # The files in these folders are not the source of the wheel.
 _GENERATED_FOLDERS = {"build", "dist", "node_modules", "site-packages", "__pycache__"}
@@ -23,15 +27,11 @@ _UNSHIPPED_FOLDERS = {"test", "tests", "doc", "docs", "example", "examples", "be
 _GENERATED_FOLDER_MARKERS = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt")
 _VENDORED_FOLDERS = {"third_party", "third-party", "3rdparty", "extern", "external", "vendor"}
 
-_CUDA_LIBRARY_INCLUDE = (
-    r"(?m)^\s*#\s*include\s*[<\"](cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvjpeg|nvrtc)"
-)
 # These patterns are searched for in the text of the build files.
 _ENABLES_CUDA = (
     r"(?i)(?:enable_language|project)\s*\((?:[^)]*[\s'])?cuda['\s)]|CUDAExtension|\bnvcc\b"
 )
 _FINDS_TORCH = r"find_package\s*\(\s*Torch\b"
-_ASKS_FOR_CXX17 = r"c\+\+17|_STANDARD\s+17\b"
 _EXTENSION_NAME = (
     r"(?i)(?:python3?_add_library|bind(?:11)?_add_module|extension_module)\(\s*'?(\w+)"
 )
@@ -51,12 +51,12 @@ class Project:
     """The folder that has `pyproject.toml` or `setup.py`, relative to `root`."""
     metadata: Metadata
     has_native_sources: bool
+    build: BuildFacts
     uses_cuda: bool
     cu_file_count: int
     cuda_libs: tuple[str, ...]
-    """The NVIDIA libraries whose headers the sources include."""
+    """The NVIDIA libraries that the build links, or whose headers it includes."""
     builds_with_torch: bool
-    asks_for_cxx17: bool
     module: str | None
     """A module to import, to test that the wheel loads. None if there is no clear choice."""
     default_branch: str
@@ -77,19 +77,21 @@ def inspect_project(folder: Path) -> Project:
         files = list(dict.fromkeys([*files, *_walk_files(root)]))
     first_party_files = [path for path in files if not _is_vendored(path.relative_to(root))]
     build_text = _read_build_files(first_party_files)
-    cuda_libs = _find_cuda_libs(first_party_files)
+    build = read_build(package, root, metadata, first_party_files)
+    cuda_libs = find_cuda_libs(_native_sources(first_party_files), _native_sources(files), build)
     cu_file_count = sum(path.suffix == ".cu" for path in files)
+    mentions_cuda = bool(cu_file_count or cuda_libs or re.search(_ENABLES_CUDA, build_text))
 
     return Project(
         root=root,
         package_dir=PurePosixPath(package.relative_to(root)),
         metadata=metadata,
-        has_native_sources=_has_native_sources(files),
-        uses_cuda=bool(cu_file_count or cuda_libs or re.search(_ENABLES_CUDA, build_text)),
+        has_native_sources=bool(_native_sources(files)),
+        build=build,
+        uses_cuda=mentions_cuda or build.uses_cuda,
         cu_file_count=cu_file_count,
         cuda_libs=cuda_libs,
         builds_with_torch=_builds_with_torch(metadata, build_text),
-        asks_for_cxx17=bool(re.search(_ASKS_FOR_CXX17, build_text)),
         module=_choose_module(package, metadata, build_text),
         default_branch=_guess_default_branch(root),
         has_pages_site=_has_pages_site(root),
@@ -140,14 +142,10 @@ def _walk_files(folder: Path) -> Iterator[Path]:
             yield Path(parent, name)
 
 
-def _has_native_sources(files: Sequence[Path]) -> bool:
-    return any(path.suffix in _NATIVE_SUFFIXES for path in files)
-
-
 def _uses_sources_above(package: Path, files: Sequence[Path]) -> bool:
     """Guess whether the package compiles files above its folder, as a library's bindings do."""
     build_text = "\n".join(read_text(package / name) for name in _BUILD_FILES)
-    return bool(re.search(_PARENT_FOLDER, build_text)) or not _has_native_sources(files)
+    return bool(re.search(_PARENT_FOLDER, build_text)) or not _native_sources(files)
 
 
 def _read_build_files(files: Sequence[Path]) -> str:
@@ -157,12 +155,8 @@ def _read_build_files(files: Sequence[Path]) -> str:
     return re.sub(r"(?m)^\s*#.*", "", text)
 
 
-def _find_cuda_libs(files: Sequence[Path]) -> tuple[str, ...]:
-    libraries: set[str] = set()
-    for path in files:
-        if path.suffix in _NATIVE_SUFFIXES:
-            libraries.update(re.findall(_CUDA_LIBRARY_INCLUDE, read_text(path)))
-    return tuple(sorted(libraries))
+def _native_sources(files: Sequence[Path]) -> list[Path]:
+    return [path for path in files if path.suffix in _NATIVE_SUFFIXES]
 
 
 def _builds_with_torch(metadata: Metadata, build_text: str) -> bool:
@@ -173,7 +167,8 @@ def _builds_with_torch(metadata: Metadata, build_text: str) -> bool:
 
 def _choose_module(package: Path, metadata: Metadata, build_text: str) -> str | None:
     """Return a module to import, to test that the wheel loads. Return None if it is not clear."""
-    packages = _list_import_packages(package)
+    listed = look_up(metadata.tool, "scikit-build", "wheel", "packages") or ()
+    packages = [PurePosixPath(str(path)).name for path in listed] or _list_import_packages(package)
     extensions = [name.partition(".")[0] for name in metadata.setup_py.extensions]
     if not packages and not extensions:
         # There is no package to install an extension into, so it must be a top-level module.

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
 
+from pipeline.cuda.libraries import NVIDIA_LIBRARIES
 from pipeline.cuda.torch import TORCH_RELEASES
 from pipeline.init.metadata import Metadata
 from pipeline.init.project import Project
-from pipeline.init.versions import choose_pythons, choose_torch
+from pipeline.init.switch_text import switch_lines
+from pipeline.init.versions import TorchChoice, choose_pythons, choose_torch
 from pipeline.plan.axes import TorchVersion
 from pipeline.workflow.tool import TOOL_TEMPLATE
 from pipeline.workflow.yaml_writer import Inline, one_line
@@ -18,11 +20,12 @@ _KNOWN_SETUP_IMPORTS = {"cffi", "Cython", "nanobind", "numpy", "packaging", "psu
 
 
 def recipe_text(project: Project, name: str, tool: str | None) -> str:
-    torch = choose_torch(project)
+    choice = choose_torch(project)
+    torch = choice.version if choice else None
     lines = [
         *_header_lines(name, tool),
         "",
-        *_build_lines(project, torch),
+        *_build_lines(project, choice),
         "",
         *_flavor_lines(project, torch),
         "",
@@ -39,19 +42,23 @@ def _header_lines(name: str, tool: str | None) -> Iterator[str]:
     yield f"tool: {one_line(tool)}" if tool else f"# tool: {TOOL_TEMPLATE}"
 
 
-def _build_lines(project: Project, torch: TorchVersion | None) -> Iterator[str]:
+def _build_lines(project: Project, choice: TorchChoice | None) -> Iterator[str]:
+    torch = choice.version if choice else None
     yield "source: ."
     if project.package_dir.parts:
         yield f"package-dir: {one_line(str(project.package_dir))}"
     yield f"python: {one_line(Inline(choose_pythons(project, torch)))}"
-    if torch:
+    if choice:
         yield "# An extension works with only one torch version. Each version gets its own wheels."
+        if choice.why_older:
+            yield f"# {choice.why_older}"
         yield f'torch: ["{torch}"]'
 
     undeclared = _undeclared_setup_imports(project.metadata)
     if undeclared:
         yield "# setup.py imports these packages, but the project does not list them for the build."
         yield f"build-requires: {one_line(Inline(undeclared))}"
+    yield from switch_lines(project.metadata, project.build.common_switches)
 
     modules = project.module or "MODULE"
     if torch:
@@ -93,9 +100,20 @@ def _cuda_flavor_lines(project: Project, torch: TorchVersion | None) -> Iterator
     else:
         yield "    # pipeline downloads this CUDA toolkit. You do not need to install it."
         yield '    cuda: "13.0"'
-    # A torch extension gets NVIDIA's libraries through torch's own requirements.
-    if project.cuda_libs and not torch:
-        yield f"    cuda-libs: {one_line(Inline(project.cuda_libs))}"
+    libraries = list(project.cuda_libs)
+    if torch:
+        # A torch extension gets most of NVIDIA's libraries through torch's own requirements.
+        libraries = [name for name in libraries if not NVIDIA_LIBRARIES[name].with_torch]
+    if libraries:
+        yield f"    cuda-libs: {one_line(Inline(libraries))}"
+    build = project.build
+    for line in switch_lines(
+        project.metadata, build.cuda_switches, build.common_switches, build.other_cuda_switches
+    ):
+        yield f"    {line}"
+    if build.sets_own_archs:
+        yield "    # The project chooses its own GPU archs. This compiles for the recipe's instead."
+        yield "    force-archs: true"
     yield "    # Set archs to choose the GPUs to compile for. The default is A100 to Blackwell."
     yield '    # archs: "8.0;8.6;8.9;9.0;10.0;12.0+PTX"'
     yield "    # Set machine to also build for Arm CPUs."

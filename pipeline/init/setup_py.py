@@ -15,6 +15,9 @@ class SetupPy:
     """The top-level modules that the file imports."""
     extensions: tuple[str, ...]
     """The names of the extension modules that the file defines."""
+    strings: tuple[str, ...]
+    """Every string constant in the file."""
+    tree: ast.Module
 
 
 def parse_setup_py(text: str) -> SetupPy:
@@ -27,6 +30,8 @@ def parse_setup_py(text: str) -> SetupPy:
         arguments=_setup_arguments(tree),
         imports=frozenset(name.partition(".")[0] for name in _imported_modules(tree)),
         extensions=tuple(_extension_names(tree)),
+        strings=tuple(_strings(tree)),
+        tree=tree,
     )
 
 
@@ -47,6 +52,12 @@ def _extension_names(tree: ast.Module) -> Iterator[str]:
             name = _constant_value(tree, node)
             if isinstance(name, str):
                 yield name
+
+
+def _strings(tree: ast.Module) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield node.value
 
 
 def _imported_modules(tree: ast.Module) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Choose the torch and Python versions for a new recipe."""
 
 import re
+from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -18,8 +19,15 @@ _NEWER_PYTHONS = ("3.15", "3.16")
 _LAST_CXX17_TORCH = Version("2.12")
 
 
-def choose_torch(project: Project) -> TorchVersion | None:
-    """Return the newest torch that the project allows and whose CUDA builds we know."""
+@dataclass(frozen=True)
+class TorchChoice:
+    version: TorchVersion
+    why_older: str | None
+    """A sentence that says why this is not the newest torch. None if it is the newest."""
+
+
+def choose_torch(project: Project) -> TorchChoice | None:
+    """Choose the newest torch that the project allows and whose CUDA builds we know."""
     if not project.builds_with_torch:
         return None
     required = _torch_specifiers(project.metadata)
@@ -32,14 +40,21 @@ def choose_torch(project: Project) -> TorchVersion | None:
             "allow one of those versions, or write the recipe by hand",
         )
 
+    version = TorchVersion.parse(allowed[-1])
+    reason = f"the project requires torch{required}"
+    for_cxx17 = [minor for minor in allowed if Version(minor) <= _LAST_CXX17_TORCH]
+    if project.build.asks_for_cxx17 and for_cxx17 and for_cxx17 != allowed:
+        version = TorchVersion.parse(for_cxx17[-1])
+        reason = "the project asks for C++17, and later ones need C++20"
     for specifier in required:
         if specifier.operator == "==" and "*" not in specifier.version:
             # `==2.11` means exactly 2.11.0, but `2.11` in a recipe means any 2.11 release.
             padded = (*Version(specifier.version).release, 0, 0)
-            return TorchVersion(padded[:3])
-    if project.asks_for_cxx17:
-        allowed = [minor for minor in allowed if Version(minor) <= _LAST_CXX17_TORCH] or allowed
-    return TorchVersion.parse(allowed[-1])
+            version = TorchVersion(padded[:3])
+
+    if str(version.minor) == known[-1]:
+        return TorchChoice(version, None)
+    return TorchChoice(version, f"The recipe has torch {version}, not {known[-1]}: {reason}.")
 
 
 def _torch_specifiers(metadata: Metadata) -> SpecifierSet:
@@ -56,10 +71,7 @@ def _torch_specifiers(metadata: Metadata) -> SpecifierSet:
 
 
 def choose_pythons(project: Project, torch: TorchVersion | None) -> list[str]:
-    """List the Python versions that both the project and its torch allow.
-
-    If the project's classifiers name any of them, list only those.
-    """
+    """List the Python versions that both the project and its torch allow."""
     metadata = project.metadata
     allowed = [
         python
@@ -76,13 +88,12 @@ def choose_pythons(project: Project, torch: TorchVersion | None) -> list[str]:
         message = f"the project needs Python {metadata.requires_python}, which is not supported"
         raise UsageError(message, fix)
 
-    in_classifiers = [
-        python
-        for python in allowed
-        if f"Programming Language :: Python :: {python}" in metadata.classifiers
-    ]
-    defaults = [python for python in allowed if python in _DEFAULT_PYTHONS]
-    return in_classifiers or defaults or allowed[:1]
+    chosen = []
+    for python in allowed:
+        is_listed = f"Programming Language :: Python :: {python}" in metadata.classifiers
+        if python in _DEFAULT_PYTHONS or is_listed:
+            chosen.append(python)
+    return chosen or allowed[:1]
 
 
 def _allows_minor_version(specifiers: SpecifierSet, minor: str) -> bool:

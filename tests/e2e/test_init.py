@@ -107,7 +107,7 @@ def test_cuvec_builds_with_no_edit(project):
     sdist, _ = fetch_sdist("cuvec==6.0.1", Stderr())
     shutil.copytree(sdist, project.root, dirs_exist_ok=True)
     wheels = init_and_build(project)
-    assert [wheel["pythons"] for wheel in wheels] == [["3.10"], ["3.11"], ["3.12"]]
+    assert [wheel["pythons"] for wheel in wheels] == [[f"3.{minor}"] for minor in range(10, 15)]
     assert all(wheel["gate"]["gpus"]["12.0"] == "native" and wheel["tests"] for wheel in wheels)
     assert lint(project.root) == {}
 

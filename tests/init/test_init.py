@@ -106,13 +106,13 @@ def test_torch_at_run_time_alone_binds_nothing(tmp_path):
     assert init_job(write(tmp_path, files)).torch is None
 
 
-def test_setup_cfg_and_its_classifiers(tmp_path):
+def test_pythons_go_by_python_requires_and_not_by_classifiers(tmp_path):
     listed = "".join(
         f"\n  Programming Language :: Python :: 3.{minor}" for minor in (9, 10, 11, 12)
     )
     config = f"[metadata]\nname = a\nclassifiers ={listed}\n[options]\npython_requires = !=3.11.*"
     files = {"setup.py": "raise SystemExit('was run')", "setup.cfg": config, "a.c": ""}
-    assert init_job(write(tmp_path, files)).python_list == "3.10, 3.12"
+    assert init_job(write(tmp_path, files)).python_list == "3.10, 3.12, 3.13, 3.14"
 
 
 @pytest.mark.parametrize("start", [".", "python: bindings"])

@@ -1,0 +1,90 @@
+"""Write switches into a recipe, in the form that the project's build backend takes them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pipeline.init.metadata import Metadata
+from pipeline.init.switches import Kind, Switch
+from pipeline.workflow.yaml_writer import Inline, one_line
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One entry of the recipe's `env` or `config-settings`."""
+
+    section: str
+    key: str
+    value: str
+
+
+def to_setting(switch: Switch, metadata: Metadata) -> Setting:
+    if switch.kind is Kind.VARIABLE:
+        return Setting("env", switch.name, switch.value)
+    if switch.kind is Kind.MESON:
+        return Setting("config-settings", "setup-args", f"-D{switch}")
+    if metadata.backend == "scikit-build-core":
+        return Setting("config-settings", f"cmake.define.{switch.name}", switch.value)
+    if metadata.backend == "py-build-cmake":
+        override = f'cmake.options.{switch.name}="{switch.value}"'
+        return Setting("config-settings", "override", override)
+    return Setting("env", _cmake_arguments_variable(metadata) or "CMAKE_ARGS", f"-D{switch}")
+
+
+def can_pass_cmake_options(metadata: Metadata) -> bool:
+    """Return whether we know of a way to give the project's CMake an option."""
+    if metadata.backend in ("scikit-build-core", "py-build-cmake"):
+        return True
+    return _cmake_arguments_variable(metadata) is not None
+
+
+def _cmake_arguments_variable(metadata: Metadata) -> str | None:
+    """Return the environment variable whose words `setup.py` adds to CMake's command."""
+    if metadata.setup_py.imports & {"skbuild", "scikit_build_core", "cmake_build_extension"}:
+        return "CMAKE_ARGS"
+    for text in metadata.setup_py.strings:
+        if re.fullmatch(r"[A-Z_]*CMAKE_[A-Z_]*(?<!BUILD_)(ARGS|OPTIONS)|(\w+_)?CMAKE_FLAGS", text):
+            return text
+    return None
+
+
+def switch_lines(
+    metadata: Metadata,
+    switches: Sequence[Switch],
+    inherited: Sequence[Switch] = (),
+    others: Sequence[Switch] = (),
+) -> Iterator[str]:
+    """Yield the lines that set `switches`, with `others` as comments.
+
+    `inherited` are the switches at the top of the recipe. A flavor's key replaces the same key
+    there, so it repeats their values.
+    """
+    for switch in switches:
+        yield f"# The {switch.kind.value} {switch} {switch.effect}."
+    values = _group(metadata, [*inherited, *switches])
+    own_keys = _group(metadata, switches)
+    for section in dict.fromkeys(section for section, _ in own_keys):
+        yield f"{section}:"
+        for key in own_keys:
+            if key[0] == section:
+                yield f"  {_entry(section, key[1], values[key])}"
+    if others:
+        yield "# These also seem to turn CUDA on. If the choice above is wrong, use one of them."
+    for switch in others:
+        setting = to_setting(switch, metadata)
+        yield f"#   in {setting.section}, {_entry(setting.section, setting.key, [setting.value])}"
+
+
+def _group(metadata: Metadata, switches: Sequence[Switch]) -> dict[tuple[str, str], list[str]]:
+    values = defaultdict(list)
+    for switch in switches:
+        setting = to_setting(switch, metadata)
+        values[setting.section, setting.key].append(setting.value)
+    return values
+
+
+def _entry(section: str, key: str, values: list[str]) -> str:
+    if section == "env" or len(values) == 1:
+        return f"{one_line(key)}: {one_line(' '.join(values))}"
+    return f"{one_line(key)}: {one_line(Inline(values))}"
