@@ -10,8 +10,9 @@ from pathlib import Path
 from threading import Thread
 from typing import TextIO
 
+from pipeline.build.failure import CommandError, describe_failure
 from pipeline.build.inside.spec import STAGE
-from pipeline.doctor.causes import find_causes
+from pipeline.doctor.causes import find_causes_in_text
 from pipeline.doctor.redact import redact
 from pipeline.errors import BuildError
 from pipeline.progress import Progress
@@ -38,6 +39,8 @@ class Log:
         self._secrets = secrets
         self._stage_names: list[str] = []
         self._stage_starts: list[float] = []
+        self._output_start = 0
+        """The place in the file where the output of the last command or stage starts."""
         self.on_line: Callable[[str], None] | None = None
         """This is called with each line that a command prints."""
         self._process: subprocess.Popen[str] | None = None
@@ -64,7 +67,7 @@ class Log:
         return [(name, end - start) for name, start, end in stages]
 
     def run(self, command: Sequence[str | Path], cwd: Path, env: Mapping[str, str]) -> None:
-        """Run a command quietly. If it fails, raise BuildError with the end of its output."""
+        """Run a command quietly. If it fails, raise BuildError with its first error."""
         with (
             self.path.open("a", encoding="utf-8", buffering=1) as file,
             subprocess.Popen(
@@ -85,14 +88,14 @@ class Log:
                 self.stop(self._stop_reason)
             Thread(target=_kill_leftovers_on_exit, args=(process,), daemon=True).start()
             file.write(redact(f"$ {shlex.join(map(str, command))}\n", self._secrets))
+            self._output_start = file.tell()
             last_lines = self._copy_output(process.stdout, file)
             exit_code = process.wait()
         if self._stop_reason:
             raise self._stop_reason
         if exit_code:
-            lines = [f"{self._stage_names[-1]} failed; its output ends:"]
-            lines += [f"| {line}" for line in last_lines]
-            raise BuildError("\n".join(lines), log=self.path)
+            stage = self._stage_names[-1]
+            raise describe_failure(stage, self.path, self._output_start, last_lines, cwd)
 
     def _copy_output(self, output: Iterable[str], file: TextIO) -> deque[str]:
         """Copy a command's output into the log, and return the last lines of its last stage."""
@@ -104,6 +107,7 @@ class Log:
             file.write(f"{line}\n")
             if line.startswith(STAGE):
                 self.start_stage(line.removeprefix(STAGE))
+                self._output_start = file.tell()
                 last_lines.clear()
             elif line:
                 last_lines.append(line[:1000])
@@ -123,12 +127,16 @@ def _kill_leftovers_on_exit(process: subprocess.Popen[str]) -> None:
 
 @contextmanager
 def explaining_failures() -> Iterator[None]:
-    """Add to a BuildError the path of its log, and the first known cause that the log shows."""
+    """Add to a BuildError the path of its log, and the first known cause of the failure."""
     try:
         yield
     except BuildError as error:
         if error.log:
-            causes = find_causes(error.log)
+            # The whole log is not searched, because a harmless probe may show a cause too.
+            if isinstance(error, CommandError):
+                causes = error.causes
+            else:
+                causes = find_causes_in_text(error.message)
             if causes:
                 error.message += f"\ncause: {causes[0].message}"
                 error.fix = causes[0].fix

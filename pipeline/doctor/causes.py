@@ -5,11 +5,10 @@ The known causes, with their patterns and fixes, are in causes.toml.
 
 import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from io import BufferedReader
 from pathlib import Path
 
 from pipeline.doctor.redact import redact
@@ -20,7 +19,8 @@ _MAX_QUOTE_LENGTH = 300
 # A line can be megabytes long. Only this many characters on each side of a match are examined.
 _MAX_CONTEXT_LENGTH = 20 * _MAX_QUOTE_LENGTH
 
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# The second form is a link, which GCC puts around the name of a warning.
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\]8;[^\a\x1b\n]*(?:\a|\x1b\\)")
 # GitHub starts each line with a timestamp. `gh run view --log` puts the job and step before it.
 _TIMESTAMP = re.compile(r"^(?:[^\t]*\t[^\t]*\t)?\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ?")
 # These lines can contain the text of an error although nothing failed.
@@ -85,35 +85,53 @@ def known_causes() -> tuple[KnownCause, ...]:
     return tuple(causes)
 
 
-def find_causes(log: Path) -> list[Cause]:
-    """List the known causes in a log, in the order that they first appear."""
+def find_causes(log: Path, start: int = 0) -> list[Cause]:
+    """List the known causes in a log from byte `start`, in the order that they first appear."""
+    return _find_causes(_read_blocks(log, start))
+
+
+def find_causes_in_text(text: str) -> list[Cause]:
+    return _find_causes([_Block(1, _COLOUR_CODE.sub("", text))])
+
+
+def read_lines(log: Path, start: int = 0) -> Iterator[str]:
+    """Yield a log's lines from byte `start`, without their timestamps and colours."""
+    for block in _read_blocks(log, start):
+        for line in block.text.removesuffix("\n").split("\n"):
+            # A progress bar starts its line again with a carriage return.
+            yield _TIMESTAMP.sub("", line.rstrip("\r")).rpartition("\r")[2]
+
+
+def _find_causes(blocks: Iterable[_Block]) -> list[Cause]:
     table = known_causes()
     causes: dict[str, Cause] = {}
+    for block in blocks:
+        for index, known in enumerate(table):
+            if known.id in causes:
+                continue
+            cause = _find_cause(known, block, narrower_causes=table[:index])
+            if cause:
+                causes[known.id] = cause
+    return sorted(causes.values(), key=lambda cause: cause.line)
+
+
+def _read_blocks(log: Path, start: int) -> Iterator[_Block]:
+    """Read a log in blocks of whole lines, so that a long log does not have to fit in memory."""
     with log.open("rb") as stream:
         if b"\0" in stream.peek(16)[:16]:
             raise UsageError(
                 f"{log} is not UTF-8 text",
                 "unpack it if it is an archive, or save it as UTF-8 if it is UTF-16",
             )
-        for block in _read_blocks(stream):
-            for index, known in enumerate(table):
-                if known.id in causes:
-                    continue
-                cause = _find_cause(known, block, narrower_causes=table[:index])
-                if cause:
-                    causes[known.id] = cause
-    return sorted(causes.values(), key=lambda cause: cause.line)
-
-
-def _read_blocks(stream: BufferedReader) -> Iterator[_Block]:
-    """Read a log in blocks of whole lines, so that a long log does not have to fit in memory."""
-    line_number = 1
-    while data := stream.read(_BLOCK_BYTES):
-        data += stream.readline(_BLOCK_BYTES)
-        # `gh run view --log` writes the escape character as ^[.
-        text = data.decode(errors="replace").replace("^[[", "\x1b[")
-        yield _Block(line_number, _COLOUR_CODE.sub("", text))
-        line_number += data.count(b"\n")
+        if start:  # A pipe cannot seek.
+            stream.seek(start)
+        line_number = 1
+        while data := stream.read(_BLOCK_BYTES):
+            data += stream.readline(_BLOCK_BYTES)
+            # `gh run view --log` writes the escape character as ^[.
+            text = data.decode(errors="replace").replace("^[[", "\x1b[")
+            yield _Block(line_number, _COLOUR_CODE.sub("", text))
+            line_number += data.count(b"\n")
 
 
 def _find_cause(

@@ -1,0 +1,50 @@
+"""What a build shows and keeps when it fails."""
+
+import shutil
+
+import pytest
+
+from tests.support.builds import PURE
+from tests.support.command import ROOT
+
+CPU = "python: '3.11'\nflavors: linux-cpu\n"
+
+
+def test_the_first_error_is_shown_with_its_path_in_the_source_and_its_own_cause(project):
+    setup = """
+        import subprocess
+        from setuptools import Extension, setup
+        subprocess.run(["cc", "-nostdinc", "-c", "probe.c"])
+        setup(name="x", py_modules=[], ext_modules=[Extension("x", ["src/x.c"])])
+        """
+    files = {"setup.py": setup, "probe.c": "#include <cudnn.h>", "src/x.c": "\n\n#include <no.h>"}
+    project.write({f"python/{name}": text for name, text in files.items()})
+    project.set_recipe(CPU + "source: .\npackage-dir: python")
+    said = project.run("build", code=1).stderr
+    assert "its first error is:\n  | python/src/x.c:1:10: fatal error: no.h" in said
+    assert "cause: no.h is not on the include path" in said
+    assert "cudnn" not in said
+
+
+def test_a_hooks_first_error_is_shown_when_many_follow_it(project):
+    project.write(
+        PURE | {"k.c": "".join(f"int f{n}(void) {{ return x{n}; }}\n" for n in range(30))}
+    )
+    project.set_recipe(CPU + "source: .\nbefore-build: cc -c $PWD/k.c")
+    said = project.run("build", code=1).stderr
+    assert "| k.c:1:23: error:" in said
+    assert "x29" not in said
+
+
+@pytest.mark.slow
+def test_a_torch_build_shows_nvccs_error_and_not_the_traceback(project):
+    shutil.copytree(ROOT / "examples/torch-ext", project.root, dirs_exist_ok=True)
+    kernels = project.root / "csrc/kernels.cu"
+    kernels.write_text("__global__ void broken() { nowhere(); }\n" + kernels.read_text())
+    project.set_recipe(
+        "source: .\npython: '3.12'\nflavors: linux-cuda\ncuda: '13.0'\ntorch: '2.11'\narchs: '9.0'"
+    )
+    said = project.run("build", code=1).stderr
+    assert "failed at csrc/kernels.cu; its first error is:" in said
+    assert '| csrc/kernels.cu(1): error: identifier "nowhere" is undefined' in said
+    assert "RuntimeError" not in said
