@@ -17,6 +17,7 @@ from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand_placeholders
 from pipeline.progress import Progress
 from pipeline.recipe.cuda_libs import find_cuda_library
+from pipeline.supply.hide_python import hide_python
 from pipeline.supply.packages import (
     conda_install,
     conda_versions,
@@ -202,6 +203,8 @@ def _list_shared_libraries(site: Path) -> list[Path]:
 def _supply_native_deps(job: Job, specs: Sequence[str]) -> Supply:
     key = (sys.platform, job.machine, specs)
     prefix = cached_folder("native-deps", key, lambda folder: conda_install(folder, specs))
+    # This is a step of its own, so that it also reaches a prefix that was cached without it.
+    cached_folder("python-hidden", [], lambda _: hide_python(prefix), area=str(prefix))
     # Keep the prefix off PATH and LD_LIBRARY_PATH. Its OpenSSL, libcurl or Python would replace
     # the ones that the build tools use.
     return _search_paths([prefix]) + Supply(
