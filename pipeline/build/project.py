@@ -1,21 +1,33 @@
 """Read a project's version and supported Pythons, without running its build backend."""
 
+import re
 import tomllib
 from email.parser import BytesHeaderParser
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
 
 from pipeline.errors import UsageError
 from pipeline.plan.job import Job
+from pipeline.process import try_capture
+from pipeline.source.checkout import in_git
+
+_USES_SCM = re.compile(r"setuptools[-_]scm|use_scm_version|hatch[-_]vcs", re.IGNORECASE)
+_FALLBACK_SETTING = re.compile(r"""fallback[-_]version["']?\s*[=:]\s*["']v?(\d+(?:\.\d+)*)""")
+# With no tag, setuptools-scm starts from 0.0, and gives a dev release of one of these versions.
+_FIRST_VERSIONS = {(0, 1), (0, 1, 0), (0, 0, 1)}
+# A young project's real tag, such as v0.0.0, can lead to the same versions.
+_EARLY_TAG = re.compile(r"(?<![\d.])0\.[01]\b")
 
 
 def static_version(package: Path) -> str | None:
-    """Return the version in PKG-INFO or pyproject.toml, or None if only the backend knows it."""
+    """Return the version in pyproject.toml or PKG-INFO, or None if only the backend knows it."""
+    version = _read_project_table(package).get("version")  # A patch may have changed it.
     pkg_info = package / "PKG-INFO"
-    if pkg_info.exists():
+    if not version and pkg_info.exists():
         return BytesHeaderParser().parsebytes(pkg_info.read_bytes())["Version"]
-    return _read_project_table(package).get("version")
+    return version
 
 
 def require_supported_pythons(package: Path, job: Job) -> None:
@@ -28,7 +40,55 @@ def require_supported_pythons(package: Path, job: Job) -> None:
         earliest, latest = f"{python.number}.0", f"{python.number}.99"
         if earliest not in supported and latest not in supported:
             fix = "take it out of the recipe's python"
-            raise UsageError(f"{package} requires Python {supported}, which {python} is not", fix)
+            message = f"the project requires Python {supported}, which {python} is not"
+            raise UsageError(message, fix)
+
+
+def fallback_version_warning(version: str, package: Path) -> str | None:
+    """Return a warning if setuptools-scm made up the wheel's version because it found no git tag.
+
+    `package` is the folder that has pyproject.toml or setup.py.
+    """
+    settings = _read_build_settings(package)
+    if not _USES_SCM.search(settings) or static_version(package):
+        return None
+    public = Version(Version(version).public)
+    is_built_in = not any(public.release) or (
+        public.is_devrelease and public.release in _FIRST_VERSIONS
+    )
+    if not is_built_in and not _is_projects_fallback(public, settings):
+        return None
+
+    start = f"the version {public} is a fallback of setuptools-scm or hatch-vcs"
+    or_set_it = "or set version in the recipe"
+    if not in_git(package):
+        fix = f"build from a git clone of the whole project or from its sdist, {or_set_it}"
+        return f"{start}, because the source has no git history; {fix}"
+    tag = try_capture("git", "describe", "--tags", "--abbrev=0", "--match=*[0-9]*", cwd=package)
+    if tag and (not is_built_in or _EARLY_TAG.search(tag)):
+        return None
+    if try_capture("git", "rev-parse", "--is-shallow-repository", cwd=package) == "true":
+        fix = f"run git fetch --unshallow --tags (fetch-depth: 0 in actions/checkout), {or_set_it}"
+        return f"{start}, because the clone is shallow; {fix}"
+    fix = f"run git fetch --tags, or add a tag such as v1.0, {or_set_it}"
+    return f"{start}, because no version tag leads to this commit; {fix}"
+
+
+def _read_build_settings(package: Path) -> str:
+    """Return the text of the files that configure the backend, without comment lines."""
+    paths = [package / name for name in ("pyproject.toml", "setup.py", "setup.cfg")]
+    texts = [path.read_text("utf-8", errors="replace") for path in paths if path.is_file()]
+    return re.sub(r"(?m)^\s*#.*", "", "\n".join(texts))
+
+
+def _is_projects_fallback(version: Version, settings: str) -> bool:
+    """Return whether the version is the project's `fallback_version`, or the one after it."""
+    match = _FALLBACK_SETTING.search(settings)
+    if not match:
+        return False
+    fallback = Version(match[1]).release
+    following = (*fallback[:-1], fallback[-1] + 1)
+    return version.release == fallback or (version.is_devrelease and version.release == following)
 
 
 def _read_project_table(package: Path) -> dict[str, str]:
