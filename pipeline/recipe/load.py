@@ -43,6 +43,11 @@ class RecipeFile:
         folder = Path(os.path.abspath(self.path)).parent  # noqa: PTH100
         return folder.parent if folder.name == "matrix" else folder
 
+    @property
+    def patch_paths(self) -> list[str]:
+        """Return the recipe's `patches` in their shortest spelling, relative to `root`."""
+        return [os.path.normpath(path) for path in self.recipe.patches]
+
     def error(self, where: KeyPath, message: str, fix: str | None = None) -> RecipeError:
         """Return an error that names the key at `where`, with its file and line."""
         return _error_at(self.path, self.tree, where, message, fix)
@@ -64,7 +69,18 @@ def load_recipe(path: Path) -> RecipeFile:
     except ValidationError as error:
         first_problem = min(error.errors(), key=lambda problem: tree.find_line(problem["loc"]))
         raise _to_recipe_error(path, tree, first_problem) from None
-    return RecipeFile(path, recipe, hashlib.sha256(data).hexdigest(), tree)
+    file = RecipeFile(path, recipe, hashlib.sha256(data).hexdigest(), tree)
+    _check_patch_paths(file)
+    return file
+
+
+def _check_patch_paths(file: RecipeFile) -> None:
+    for index, path in enumerate(file.patch_paths):
+        if Path(path).is_absolute() or ".." in Path(path).parts:
+            fix = f"keep the patch in the repository, and give its path from {file.root}"
+            raise file.error(["patches", index], f"{path} is not a path in the repository", fix)
+        if path in file.patch_paths[:index]:
+            raise file.error(["patches", index], f"{path} is listed twice", "remove one of them")
 
 
 def _read_file(path: Path) -> bytes:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pipeline.cache import scratch_folder
 from pipeline.paths import expand_home
-from pipeline.plan.job import Job, Plan
+from pipeline.plan.job import Plan
 from pipeline.plan.jobs import make_plan
 from pipeline.progress import Progress
 from pipeline.record import Checkout, SourceRecord, file_sha256
@@ -17,6 +17,7 @@ from pipeline.source.checkout import Tree, commit_time, in_git, list_tree
 from pipeline.source.commit import describe_checkout, links_to_changes
 from pipeline.source.copying import copy_tree, delete_tags, detach_links, hash_files
 from pipeline.source.fetch import fetch_git, fetch_sdist
+from pipeline.source.patches import apply_patches, hash_with_patches, read_patches
 
 # These are the two folders that a snapshot can have.
 _REPO = "repo"
@@ -32,7 +33,10 @@ class Source:
     project_path: Path
     """This is the project's path, relative to `root`."""
     original: Path
-    """The project was copied from this folder."""
+    """The project was copied from this folder, which also has the files that git ignores.
+
+    With patches this is the patched copy instead, so that nothing reads an unpatched file.
+    """
     record: SourceRecord
     commit_time: int | None
     """This is the Unix time of the commit, if there is a commit."""
@@ -75,9 +79,10 @@ def describe_source(plan: Plan, ignore: Sequence[Path], progress: Progress) -> S
 def _take_snapshot(plan: Plan, ignore: Sequence[Path], to: Path, progress: Progress) -> Source:
     recipe = plan.recipe
     root = plan.file.root.resolve()
+    patches = read_patches(plan.file)
     project, sdist = _locate_project(plan, root, progress)
-    for job in plan.jobs:
-        _require_python_project(plan, job, project)
+    if not patches:  # A patch may add the missing files, so then this check comes later.
+        _require_python_project(plan, project, project)
 
     project_is_in_root = bool(recipe.source.path) and project.is_relative_to(root)
     has_hooks = _has_hooks(plan)
@@ -112,15 +117,24 @@ def _take_snapshot(plan: Plan, ignore: Sequence[Path], to: Path, progress: Progr
     is_committed = _is_clean(repo_checkout) and not any(from_outside.values())
     if _SOURCE in trees and not sdist:
         is_committed = is_committed and _is_clean(source_checkout)
+    if repo and not all(patch.is_in(repo) for patch in patches):
+        is_committed = False
     copied_files = [(to / name, tree.files + from_outside[name]) for name, tree in trees.items()]
     record = SourceRecord(
         repository=repo_checkout,
         git=source_checkout,
         pypi=recipe.source.pypi,
         sdist_sha256=file_sha256(sdist) if sdist else None,
-        tree_sha256=hash_files(copied_files),
+        patches={patch.name: patch.sha256 for patch in patches},
+        tree_sha256=hash_with_patches(hash_files(copied_files), patches),
         committed=is_committed,
     )
+
+    # Patch only now. A patch is not an uncommitted change.
+    if patches:
+        apply_patches(plan.file, patches, to / staged, _list_clones(trees, to), progress)
+        _require_python_project(plan, project, to / staged)
+        project = to / staged
     tree_with_commit = trees[_SOURCE] if source_checkout else repo
     time = commit_time(tree_with_commit) if tree_with_commit else None
     return Source(root=to, project_path=staged, original=project, record=record, commit_time=time)
@@ -142,17 +156,30 @@ def _locate_project(plan: Plan, root: Path, progress: Progress) -> tuple[Path, P
     return folder, None
 
 
-def _require_python_project(plan: Plan, job: Job, project: Path) -> None:
-    settings = job.settings
-    package = (project / settings.package_dir).resolve()
-    if not package.is_relative_to(project):
-        fix = "set source to the folder that holds everything, and package-dir to a folder in it"
-        raise plan.file.error(["package-dir"], f"{package} is outside the source", fix)
-    if settings.before_all or settings.before_build or settings.cmake:
-        return  # These steps may generate the project's files.
-    if not (package / "pyproject.toml").exists() and not (package / "setup.py").exists():
-        fix = "set package-dir to the folder that has one of these files"
-        raise plan.file.error(["source"], f"{package} has no pyproject.toml or setup.py", fix)
+def _require_python_project(plan: Plan, project: Path, files: Path) -> None:
+    """Check each job's `package-dir`. `files` is the project's folder, or its patched copy."""
+    for job in plan.jobs:
+        settings = job.settings
+        package = (project / settings.package_dir).resolve()
+        if not package.is_relative_to(project):
+            fix = (
+                "set source to the folder that holds everything, and package-dir to a folder in it"
+            )
+            raise plan.file.error(["package-dir"], f"{package} is outside the source", fix)
+        if settings.before_all or settings.before_build or settings.cmake:
+            continue  # These steps may generate the project's files.
+        folder = files / package.relative_to(project)
+        if not (folder / "pyproject.toml").exists() and not (folder / "setup.py").exists():
+            fix = "set package-dir to the folder that has one of these files"
+            raise plan.file.error(["source"], f"{package} has no pyproject.toml or setup.py", fix)
+
+
+def _list_clones(trees: dict[str, Tree], snapshot_root: Path) -> list[Path]:
+    """List the git repositories and submodules that were copied into the snapshot."""
+    folders = []
+    for name, tree in trees.items():
+        folders += [snapshot_root / name / path for path in tree.commits]
+    return [folder for folder in folders if (folder / ".git").exists()]
 
 
 def _has_hooks(plan: Plan) -> bool:

@@ -14,7 +14,9 @@ _SCRIPT_SUFFIXES = (".sh", ".py", ".txt")
 
 def path_filter(plan: Plan) -> Inline | None:
     """Return the patterns for the workflow's `paths`, or None if every file can change a wheel."""
-    recipe_patterns = plan.recipe.workflow.paths
+    # The last matching pattern wins, so no exclusion in the recipe can hide a patch.
+    patches = [_escape(PurePosixPath(path)) for path in plan.file.patch_paths]
+    recipe_patterns = [*plan.recipe.workflow.paths, *patches]
     source = PurePosixPath(plan.recipe.source.path) if plan.recipe.source.path else None
     if source and not _is_below_root(source):
         # Every file counts, so only the recipe's exclusions can make a difference.

@@ -37,6 +37,14 @@ def test_a_tag_that_a_release_creates_starts_no_run(tmp_path, tag, date):
     assert not selected(patterns, created)
 
 
+@pytest.mark.parametrize("source", [".", "lib", {"pypi": "tiny==1.0"}])
+def test_paths_take_the_patches_whatever_the_recipe_excludes(tmp_path, source):
+    keys = {"source": source, "patches": "./fixes/c++.patch", "workflow": {"paths": "!fixes/**"}}
+    paths = workflow_of(write_recipe(tmp_path, **keys))["on"]["push"]["paths"]
+    assert selected(paths, "fixes/c++.patch")
+    assert not selected(paths, "fixes/other.patch")
+
+
 def test_paths_take_what_can_change_a_wheel(tmp_path):
     recipe = write_recipe(
         tmp_path,
