@@ -1,6 +1,7 @@
 """Describe how far a long build has come, and estimate the time that is left."""
 
 import re
+from datetime import timedelta
 
 # ninja starts its lines with [12/140], and CMake's makefiles with [ 45%].
 _STEP_COUNTER = re.compile(r"\s*\[ *([0-9]{1,9})(?:/([0-9]{1,9})|%)\]")
@@ -33,7 +34,7 @@ class CompileProgress:
 
     def describe(self, files_compiled: int, now: float) -> str:
         files = "1 file" if files_compiled == 1 else f"{files_compiled} files"
-        text = f"{files} compiled in {_format_duration(now)}"
+        text = f"{files} compiled in {timedelta(seconds=round(now))}"
         if self._latest[0] >= self._total:
             # No counter is running. Before the first file, show what else the build is doing.
             return text if files_compiled else f"{text}; last output: {self._last_line[:70]}"
