@@ -1,16 +1,18 @@
 """Check a finished wheel: run the gate, and then the recipe's tests."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline.build.load_check import check_loading
 from pipeline.build.log import Log
 from pipeline.build.wheel_tests import WheelEnvironment, install_wheel
+from pipeline.cache import cache_dir
 from pipeline.cuda.coverage import Verdict
 from pipeline.cuda.drivers import is_new_enough
-from pipeline.errors import BuildError
+from pipeline.errors import BuildError, PipelineError
 from pipeline.gate import render
 from pipeline.gate.report import Report
 from pipeline.gate.verify import add_probe_results, verify_wheel
@@ -49,14 +51,17 @@ class WheelChecker:
         self.log.start_stage("gate")
         expectation = expectation_for(self.job, release_date)
         expectation = replace(expectation, native_cpu_files=native_cpu_files)
-        report = verify_wheel(wheel, expectation)
-        if report.ok and expectation.probes:
-            python = self._pythons_for(wheel)[0]
-            with self._install(wheel, python, gpu=False) as environment:
-                passed = {name: environment.succeeds(probe) for name, probe in expectation.probes}
-            report = add_probe_results(report, passed)
-        if not report.ok:
-            raise GateError(report)
+        with self._keeping_if_refused(wheel):
+            report = verify_wheel(wheel, expectation)
+            if report.ok and expectation.probes:
+                python = self._pythons_for(wheel)[0]
+                with self._install(wheel, python, gpu=False) as environment:
+                    passed = {
+                        name: environment.succeeds(probe) for name, probe in expectation.probes
+                    }
+                report = add_probe_results(report, passed)
+            if not report.ok:
+                raise GateError(report)
         return report
 
     def test(
@@ -92,13 +97,29 @@ class WheelChecker:
         """Run `test` on each Python. Run `gpu-test` too, if the wheel runs on this machine."""
         pythons = self._pythons_for(wheel)
         runs = []
-        for python in pythons:
-            runs += self.test(wheel, python, report)
-        if self.job.settings.gpu_test:
-            devices = find_devices()
-            if _runs_on_every_gpu(report, devices):
-                runs += [self.gpu_test(wheel, python, devices) for python in pythons]
+        with self._keeping_if_refused(wheel):
+            for python in pythons:
+                runs += self.test(wheel, python, report)
+            if self.job.settings.gpu_test:
+                devices = find_devices()
+                if _runs_on_every_gpu(report, devices):
+                    runs += [self.gpu_test(wheel, python, devices) for python in pythons]
         return tuple(runs)
+
+    @contextmanager
+    def _keeping_if_refused(self, wheel: Path) -> Iterator[None]:
+        """If a check fails, move the wheel to the cache. The job's earlier one is deleted."""
+        # This mirrors the job's log, which is logs/RECIPE/JOB.log.
+        folder = cache_dir() / "refused" / self.log.path.parent.name / self.job.id
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            yield
+        except PipelineError as error:
+            with suppress(OSError):  # A full disk must not hide why the wheel was refused.
+                folder.mkdir(parents=True)
+                kept = shutil.move(wheel, folder / wheel.name)
+                error.message += f"\nthe wheel is kept at {kept}"
+            raise
 
     def _pythons_for(self, wheel: Path) -> list[PythonVersion]:
         return [python for python in self.job.python if python.can_install(wheel.name)]

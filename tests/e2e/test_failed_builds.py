@@ -1,11 +1,16 @@
 """What a build shows and keeps when it fails."""
 
+import re
 import shutil
+import zipfile
+from pathlib import Path
 
 import pytest
 
+from pipeline.build.cache.contents import KINDS
+from pipeline.cache import cache_dir
 from tests.support.builds import PURE
-from tests.support.command import ROOT
+from tests.support.command import ROOT, commit_all
 
 CPU = "python: '3.11'\nflavors: linux-cpu\n"
 
@@ -34,6 +39,51 @@ def test_a_hooks_first_error_is_shown_when_many_follow_it(project):
     said = project.run("build", code=1).stderr
     assert "| k.c:1:23: error:" in said
     assert "x29" not in said
+
+
+def kept_wheel(said):
+    return Path(re.search(r"the wheel is kept at (\S+)", said)[1])
+
+
+def test_a_refused_wheel_is_kept_and_a_waiver_needs_no_new_compile(project, monkeypatch):
+    sources = {"k.cu": "__global__ void k(int *x) { *x = 1; }", "c.cpp": "int f() { return 1; }"}
+    project.write(PURE | sources)
+    recipe = """
+        source: .
+        python: '3.11'
+        flavors: linux-cuda
+        cuda: '13.0'
+        archs: '9.0'
+        expect: {max-size: 1kB}
+        before-build:
+          - nvcc $PIPELINE_GENCODE -Xcompiler -fPIC -c k.cu -o k.o
+          - c++ -fPIC -c c.cpp -o c.o
+          - nvcc -shared k.o c.o -o tiny/libtiny.so
+        """
+    project.set_recipe(recipe)
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2026-01-01T00:00:00Z")
+    commit_all(project.root)
+    kept = kept_wheel(project.run("build", code=1).stderr)
+    assert kept.is_relative_to(cache_dir() / "refused" / project.name)
+    assert zipfile.is_zipfile(kept)
+    assert project.wheels() == []
+
+    project.set_recipe(recipe + "allow: [{rule: size, reason: it is small enough}]")
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2026-01-02T00:00:00Z")
+    commit_all(project.root)
+    compiled = project.build()["compile"]
+    assert (compiled["hits"], compiled["misses"], compiled["uncached"]) == (2, 0, 0)
+    assert not kept.exists()
+
+
+def test_a_wheel_that_fails_its_test_is_kept(project):
+    project.write(PURE)
+    project.set_recipe(CPU + "source: .\ntest: 'false'")
+    kept = kept_wheel(project.run("build", code=1).stderr)
+    assert zipfile.is_zipfile(kept)
+    (pattern, _) = KINDS["refused"].patterns
+    assert kept.parent in cache_dir().glob(pattern)
+    shutil.rmtree(kept.parents[1])
 
 
 @pytest.mark.slow

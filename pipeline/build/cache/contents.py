@@ -45,6 +45,7 @@ KINDS = {
     "compile": Kind("each job's compiled objects", _job_patterns("compile")),
     "sources": Kind("fetched sdists and repositories", [f"sources/*-{_HASH}*"]),
     "manifests": Kind("copies of the manifests of GitHub releases", [f"manifests/{_HASH}.json"]),
+    "refused": Kind("wheels that failed the gate or a test", _job_patterns("refused")),
     "logs": Kind("each job's last log", _job_patterns("logs", ".log")),
     "work": Kind(
         "the folders of running or killed builds",
