@@ -1,7 +1,8 @@
 """Inspect a project, and write its recipe (matrix/<name>.yml) and its GitHub Actions workflow.
 
 This command detects the build backend, the supported Python versions, and whether the project uses
-CUDA or torch. It does not run the project's code, and it does not overwrite any file.
+CUDA or torch. It also finds the options that turn CUDA on. It does not run the project's code, and
+it does not overwrite any file.
 
 examples:
   pipeline init

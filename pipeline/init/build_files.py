@@ -7,24 +7,24 @@ from pathlib import Path
 
 from pipeline.init.cmake.facts import read_cmake
 from pipeline.init.meson import read_meson
-from pipeline.init.metadata import Metadata, look_up, read_text
+from pipeline.init.metadata import Metadata, look_up
 from pipeline.init.setup_switches import read_setup_switches
-from pipeline.init.switches import ARCH_FLAG, BuildFacts, Kind
-
-_DEFINE = re.compile(r"-D ?([\w-]+)(?::\w+)?=([\w.-]*)(?![\w{%])")
+from pipeline.init.switches import ARCH_FLAG, DEFINE, TURNS_CUDA_ON, BuildFacts
+from pipeline.init.text import read_text
 
 
 def read_build(package: Path, root: Path, metadata: Metadata, files: Sequence[Path]) -> BuildFacts:
     facts = read_setup_switches(metadata.setup_py.tree)
     if metadata.backend == "meson-python":
         arguments = look_up(metadata.tool, "meson-python", "args", "setup")
-        facts.add(read_meson(package, files, dict(_DEFINE.findall(str(arguments)))))
+        facts.add(read_meson(package, files, dict(DEFINE.findall(str(arguments)))))
     elif folder := _find_cmake_folder(package, root, metadata):
-        defines = _cmake_defines(metadata)
-        cmake = read_cmake(folder, defines)
-        if any(switch.kind is Kind.VARIABLE for switch in facts.cuda_switches):
+        cmake = read_cmake(folder, facts.cmake_defines | _cmake_defines(metadata))
+        if facts.cuda_switches:
             # setup.py has its own switch, and sets CMake's option from it.
-            cmake.cuda_switches = cmake.cuda_switches[1:]
+            cmake.cuda_switches = [
+                switch for switch in cmake.cuda_switches if switch.effect != TURNS_CUDA_ON
+            ]
             cmake.other_cuda_switches = []
         facts.add(cmake)
     elif re.search(r"'make\b", ast.unparse(metadata.setup_py.tree)):
@@ -42,10 +42,10 @@ def _find_cmake_folder(package: Path, root: Path, metadata: Metadata) -> Path | 
     )
     if isinstance(named, str):
         return (package / named).resolve()
-    if metadata.backend == "setuptools":
-        code = ast.unparse(metadata.setup_py.tree)
-        if not re.search(r"(?i)cmake|skbuild", code) and "scikit-build" not in metadata.tool:
-            return None
+    # A CMakeLists.txt beside setup.py is often only for the project's C++ users.
+    build_code = ast.unparse(metadata.setup_py.tree) + str(metadata.build_requires)
+    if not re.search(r"(?i)cmake|skbuild|scikit.build", build_code + metadata.backend):
+        return None
     for folder in (package, root, *sorted(package.iterdir())):
         if folder.is_dir() and (folder / "CMakeLists.txt").is_file():
             return folder
@@ -65,5 +65,5 @@ def _cmake_defines(metadata: Metadata) -> dict[str, str]:
             # A table means "from an environment variable, or else this default".
             defines[name] = str(value.get("default", "") if isinstance(value, dict) else value)
     arguments = look_up(metadata.tool, "scikit-build", "cmake", "args")
-    defines.update(_DEFINE.findall(str(arguments)))
+    defines.update(DEFINE.findall(str(arguments)))
     return defines

@@ -2,17 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.errors import PipelineError, UsageError
+from pipeline.init.notes import explain_choices, project_warnings
 from pipeline.init.project import Project, inspect_project
 from pipeline.init.recipe_text import recipe_text
-from pipeline.init.switch_text import can_pass_cmake_options
-from pipeline.init.switches import Kind
-from pipeline.init.versions import choose_torch
 from pipeline.plan.jobs import make_plan
 from pipeline.progress import Progress
 from pipeline.recipe.load import load_recipe
@@ -43,38 +40,9 @@ class InitResult:
 def init_project(options: InitOptions, progress: Progress) -> InitResult:
     project = inspect_project(options.folder)
     workflow = create_files(project, options.name, options.tool or installed_from())
-    if not project.has_native_sources:
-        progress.warn("found no source files to compile; the gate refuses a wheel with no binary")
-    for warning in list_warnings(workflow.plan):
+    for warning in [*project_warnings(project), *list_warnings(workflow.plan)]:
         progress.warn(warning)
-    switches = project.build.common_switches + project.build.cuda_switches
-    flags = [f"-D{switch}" for switch in switches if switch.kind is Kind.CMAKE]
-    if flags and not can_pass_cmake_options(project.metadata):
-        progress.warn(
-            f"the build needs the CMake options {' '.join(flags)}. The recipe puts them in "
-            "CMAKE_ARGS, but the project does not seem to read that variable. Make it add "
-            "$CMAKE_ARGS to its cmake command"
-        )
-    return InitResult(project, workflow, list(_explain_choices(project)))
-
-
-def _explain_choices(project: Project) -> Iterator[str]:
-    build = project.build
-    torch = choose_torch(project)
-    if torch and torch.why_older:
-        yield torch.why_older
-    for switch in build.common_switches:
-        yield f"The recipe sets {switch}, which {switch.effect}."
-    if project.uses_cuda:
-        for switch in build.cuda_switches:
-            yield f"The recipe sets {switch}, which {switch.effect}."
-        if build.other_cuda_switches:
-            others = ", ".join(map(str, build.other_cuda_switches))
-            yield f"These also seem to turn CUDA on, and are comments in the recipe: {others}."
-        if build.sets_own_archs:
-            yield "The recipe sets force-archs, because the project chooses its own GPU archs."
-    if build.downloads:
-        yield "CMake downloads files while it configures this project, so builds need the internet."
+    return InitResult(project, workflow, list(explain_choices(project)))
 
 
 def create_files(project: Project, name: str | None, tool: str | None) -> WorkflowFile:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pipeline.cuda.libraries import NVIDIA_LIBRARIES
-from pipeline.init.metadata import read_text
 from pipeline.init.switches import BuildFacts
+from pipeline.init.text import read_text
 
 _DIRECTIVE = re.compile(r"(?m)^[ \t]*#[ \t]*(include|if|ifdef|ifndef|elif|else|endif)\b(.*)")
 # The endings that a library's headers and CMake targets add to its name.

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from pipeline.init.metadata import read_text
 from pipeline.init.switches import (
     ARCH_FLAG,
     MAKES_PORTABLE,
@@ -15,6 +14,7 @@ from pipeline.init.switches import (
     Kind,
     Switch,
 )
+from pipeline.init.text import read_text
 
 _USES_CUDA = re.compile(r"(?:add_languages|dependency)\s*\([^)]*'cuda'|\.cu'|'nvcc'")
 _OPTION = re.compile(r"(?s)\boption\s*\(\s*'([\w-]+)'(.*?)(?=\boption\s*\(|\Z)")

@@ -13,7 +13,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from pipeline.errors import UsageError
-from pipeline.init.setup_py import SetupPy, parse_setup_py
+from pipeline.init.setup_py import SetupPy, read_setup_py
+from pipeline.init.text import read_text
 
 _BACKEND_BY_MODULE = {
     "scikit_build_core": "scikit-build-core",
@@ -51,11 +52,6 @@ def is_project(folder: Path) -> bool:
     return (folder / "setup.py").is_file() or "project" in pyproject or "build-system" in pyproject
 
 
-def read_text(path: Path) -> str:
-    """Return the file's text, or an empty string if there is no such file."""
-    return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
-
-
 def look_up(table: Any, *keys: str) -> Any:
     """Return a value from nested TOML tables, or None if it is not there."""
     for key in keys:
@@ -68,7 +64,7 @@ def read_metadata(folder: Path) -> Metadata:
     project_table = _get_table(pyproject, "project")
     build_system = _get_table(pyproject, "build-system")
     setup_cfg = _read_setup_cfg(folder)
-    setup_py = parse_setup_py(read_text(folder / "setup.py"))
+    setup_py = read_setup_py(folder, _own_backend_module(folder, build_system))
     pkg_info = HeaderParser().parsestr(read_text(folder / "PKG-INFO"))
 
     def read_field(pyproject_key: str, setuptools_key: str, pkg_info_key: str) -> list[str]:
@@ -85,7 +81,7 @@ def read_metadata(folder: Path) -> Metadata:
     dependencies = read_field("dependencies", "install_requires", "Requires-Dist")
     return Metadata(
         name=names[0] if names else folder.resolve().name,
-        backend=_backend_name(build_system),
+        backend=_backend_name(build_system, setup_py),
         requires_python=_parse_requires_python(requires_python, folder),
         classifiers=tuple(read_field("classifiers", "classifiers", "Classifier")),
         build_requires=_parse_requirements(build_system.get("requires")),
@@ -133,10 +129,26 @@ def _to_strings(value: object) -> list[str]:
     return [item for item in stripped if item]
 
 
-def _backend_name(build_system: dict[str, Any]) -> str:
+def _backend_name(build_system: dict[str, Any], setup_py: SetupPy) -> str:
+    if "backend-path" in build_system:
+        # A project's own backend often only wraps a well-known one.
+        for module, name in _BACKEND_BY_MODULE.items():
+            if module in setup_py.imports:
+                return name
     entry_point = str(build_system.get("build-backend", "setuptools"))
     module = entry_point.partition(":")[0].partition(".")[0]
     return _BACKEND_BY_MODULE.get(module, module)
+
+
+def _own_backend_module(folder: Path, build_system: dict[str, Any]) -> Path | None:
+    """Return the file of a build backend that is part of the project."""
+    parts = str(build_system.get("build-backend")).partition(":")[0].split(".")
+    for entry in _to_strings(build_system.get("backend-path")):
+        stem = folder.joinpath(entry, *parts)
+        for path in (Path(f"{stem}.py"), stem / "__init__.py"):
+            if path.is_file():
+                return path
+    return None
 
 
 def _parse_requires_python(text: str, folder: Path) -> SpecifierSet:

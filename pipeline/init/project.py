@@ -11,8 +11,9 @@ from packaging.utils import canonicalize_name
 from pipeline.errors import UsageError
 from pipeline.init.build_files import read_build
 from pipeline.init.cuda_libs import find_cuda_libs
-from pipeline.init.metadata import Metadata, is_project, look_up, read_metadata, read_text
+from pipeline.init.metadata import Metadata, is_project, look_up, read_metadata
 from pipeline.init.switches import BuildFacts
+from pipeline.init.text import read_text
 from pipeline.process import try_capture
 from pipeline.workflow.paths import WORKFLOWS
 
@@ -25,6 +26,7 @@ _GENERATED_FOLDERS = {"build", "dist", "node_modules", "site-packages", "__pycac
 _UNSHIPPED_FOLDERS = {"test", "tests", "doc", "docs", "example", "examples", "benchmarks"}
 # A folder that contains one of these is a Python environment or a CMake build folder.
 _GENERATED_FOLDER_MARKERS = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt")
+_BUILD_HELPER_FOLDERS = {"tools", "cmake", "scripts", "build_tools"}
 _VENDORED_FOLDERS = {"third_party", "third-party", "3rdparty", "extern", "external", "vendor"}
 
 # These patterns are searched for in the text of the build files.
@@ -92,7 +94,7 @@ def inspect_project(folder: Path) -> Project:
         cu_file_count=cu_file_count,
         cuda_libs=cuda_libs,
         builds_with_torch=_builds_with_torch(metadata, build_text),
-        module=_choose_module(package, metadata, build_text),
+        module=_choose_module(package, metadata, first_party_files, build_text),
         default_branch=_guess_default_branch(root),
         has_pages_site=_has_pages_site(root),
     )
@@ -165,17 +167,28 @@ def _builds_with_torch(metadata: Metadata, build_text: str) -> bool:
     return bool(re.search(_FINDS_TORCH, build_text))
 
 
-def _choose_module(package: Path, metadata: Metadata, build_text: str) -> str | None:
+def _choose_module(
+    package: Path, metadata: Metadata, files: Sequence[Path], build_text: str
+) -> str | None:
     """Return a module to import, to test that the wheel loads. Return None if it is not clear."""
     listed = look_up(metadata.tool, "scikit-build", "wheel", "packages") or ()
     packages = [PurePosixPath(str(path)).name for path in listed] or _list_import_packages(package)
+    # A package with the project's name can be anywhere, as setup.py's package_dir allows.
+    project_name = canonicalize_name(metadata.name)
+    for path in files:
+        is_top = path.name == "__init__.py" and not (path.parent.parent / path.name).exists()
+        if (
+            is_top
+            and canonicalize_name(path.parent.name) == project_name
+            and path.parent != package
+        ):
+            packages.append(path.parent.name)
     extensions = [name.partition(".")[0] for name in metadata.setup_py.extensions]
     if not packages and not extensions:
         # There is no package to install an extension into, so it must be a top-level module.
         names = re.findall(_EXTENSION_NAME, build_text)
         extensions = [name for name in names if not name.startswith("_")]
 
-    project_name = canonicalize_name(metadata.name)
     same_name = [name for name in packages + extensions if canonicalize_name(name) == project_name]
     only_package = packages if len(packages) == 1 else []
     for name in same_name or extensions or only_package:
@@ -189,7 +202,7 @@ def _list_import_packages(package: Path) -> list[str]:
     for parent in (".", "src", "python"):
         for init_file in sorted((package / parent).glob("*/__init__.py")):
             folder = init_file.parent
-            if _is_source_folder(folder) and folder.name != "tools":
+            if _is_source_folder(folder) and folder.name not in _BUILD_HELPER_FOLDERS:
                 names.append(folder.name)
     return names
 

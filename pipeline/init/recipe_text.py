@@ -6,7 +6,6 @@ from packaging.utils import canonicalize_name
 
 from pipeline.cuda.libraries import NVIDIA_LIBRARIES
 from pipeline.cuda.torch import TORCH_RELEASES
-from pipeline.init.metadata import Metadata
 from pipeline.init.project import Project
 from pipeline.init.switch_text import switch_lines
 from pipeline.init.versions import TorchChoice, choose_pythons, choose_torch
@@ -54,9 +53,9 @@ def _build_lines(project: Project, choice: TorchChoice | None) -> Iterator[str]:
             yield f"# {choice.why_older}"
         yield f'torch: ["{torch}"]'
 
-    undeclared = _undeclared_setup_imports(project.metadata)
+    undeclared = _undeclared_requirements(project)
     if undeclared:
-        yield "# setup.py imports these packages, but the project does not list them for the build."
+        yield "# The build needs these packages, but the project does not list them."
         yield f"build-requires: {one_line(Inline(undeclared))}"
     yield from switch_lines(project.metadata, project.build.common_switches)
 
@@ -73,10 +72,18 @@ def _build_lines(project: Project, choice: TorchChoice | None) -> Iterator[str]:
         yield f"# {test}"
 
 
-def _undeclared_setup_imports(metadata: Metadata) -> list[str]:
-    imported = sorted(metadata.setup_py.imports & _KNOWN_SETUP_IMPORTS)
+def _undeclared_requirements(project: Project) -> list[str]:
+    metadata = project.metadata
+    needed = sorted(metadata.setup_py.imports & _KNOWN_SETUP_IMPORTS)
+    runs_cmake = bool(project.build.entered_folders)
+    # scikit-build-core asks for CMake by itself.
+    if runs_cmake and "scikit-build-core" not in metadata.build_requirement_names:
+        needed += ["cmake", "ninja"]
     declared = metadata.build_requirement_names
-    return [name for name in imported if canonicalize_name(name) not in declared]
+    undeclared = [text for text in needed if canonicalize_name(text) not in declared]
+    if "pkg_resources" in metadata.setup_py.imports:
+        undeclared.append("setuptools<81")  # Later versions drop pkg_resources.
+    return undeclared
 
 
 def _flavor_lines(project: Project, torch: TorchVersion | None) -> Iterator[str]:

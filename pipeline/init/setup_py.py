@@ -1,8 +1,16 @@
 """Read facts from a project's `setup.py` by parsing it. The file is never run."""
 
 import ast
+import re
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.init.text import read_text
+
+# Tells a module that helps with the build from one that setup.py imports for its version.
+_BUILD_CODE = re.compile(r"(?i)setuptools|distutils|cpp_extension|cmake|nvcc")
 
 
 @dataclass(frozen=True)
@@ -15,24 +23,54 @@ class SetupPy:
     """The top-level modules that the file imports."""
     extensions: tuple[str, ...]
     """The names of the extension modules that the file defines."""
-    strings: tuple[str, ...]
-    """Every string constant in the file."""
     tree: ast.Module
 
 
-def parse_setup_py(text: str) -> SetupPy:
-    try:
-        tree = ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        # The file may be written for a newer Python than ours, so treat it as empty.
-        tree = ast.parse("")
+def read_setup_py(folder: Path, backend_module: Path | None) -> SetupPy:
+    """Read `setup.py`, the project's own backend and the build code they import, as one file."""
+    tree = ast.Module(body=[], type_ignores=[])
+    waiting = [folder / "setup.py", *filter(None, [backend_module])]
+    seen = set(waiting)
+    while waiting:
+        path = waiting.pop()
+        module = _parse(path)
+        tree.body += module.body
+        for imported in _local_modules(module, path, folder):
+            if imported not in seen and _BUILD_CODE.search(read_text(imported)):
+                seen.add(imported)
+                waiting.append(imported)
     return SetupPy(
         arguments=_setup_arguments(tree),
         imports=frozenset(name.partition(".")[0] for name in _imported_modules(tree)),
         extensions=tuple(_extension_names(tree)),
-        strings=tuple(_strings(tree)),
         tree=tree,
     )
+
+
+def _parse(path: Path) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Such as "invalid escape sequence".
+            return ast.parse(read_text(path))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        # The file may be written for a newer Python than ours, so treat it as empty.
+        return ast.parse("")
+
+
+def _local_modules(module: ast.Module, path: Path, folder: Path) -> Iterator[Path]:
+    """Yield the files in the project that the module at `path` imports."""
+    for node in ast.walk(module):
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        names = [alias.name for alias in node.names]
+        base = folder
+        if isinstance(node, ast.ImportFrom):
+            parent = node.module or ""
+            names = [parent, *(f"{parent}.{name}" for name in names)]
+            if node.level:
+                base = path.parent.joinpath(*[".."] * (node.level - 1)).resolve()
+        for name in names:
+            stem = base.joinpath(*name.split("."))
+            yield from filter(Path.is_file, [Path(f"{stem}.py"), stem / "__init__.py"])
 
 
 def _setup_arguments(tree: ast.Module) -> dict[str, object]:
@@ -52,12 +90,6 @@ def _extension_names(tree: ast.Module) -> Iterator[str]:
             name = _constant_value(tree, node)
             if isinstance(name, str):
                 yield name
-
-
-def _strings(tree: ast.Module) -> Iterator[str]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            yield node.value
 
 
 def _imported_modules(tree: ast.Module) -> Iterator[str]:

@@ -1,14 +1,13 @@
 """Find the environment variables that a `setup.py` needs, by the code that each one turns on."""
 
 import ast
-import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
 
+from pipeline.init.setup_script import GIVEN_VARIABLES, HAS_GPU, Change, Script
 from pipeline.init.switches import (
     ARCH_FLAG,
+    DEFINE,
     MAKES_PORTABLE,
     NAMES_CUDA,
     OTHER_PURPOSE,
@@ -18,85 +17,68 @@ from pipeline.init.switches import (
     Switch,
 )
 
-_READS_VARIABLE = re.compile(r"(?i)getenv$|environ\.get$|(?<![a-z])env(?![a-z])\w*$|get_?env\w*$")
 _COMPILES_CUDA = re.compile(r"CUDAExtension|\.cu'|(?i:-D\w*CUDA\w*(:BOOL)?=(ON|1|TRUE))")
-_CHOOSES_CUDA = re.compile(r"(?i)'cuda'|\w*(cuda|gpu)\w* = True|(with|use)_cuda|\w*cuda\w*\(")
+_CHOOSES_CUDA = re.compile(r"(?i)'cuda'|(cuda|gpu)\w* = True|(with|use)_cuda|cuda\w*\(")
 _DOWNLOADS = re.compile(r"urlretrieve|urlopen|requests\.get")
-_ARCH_VARIABLES = re.compile(r"TORCH_CUDA_ARCH_LIST|CUDAARCHS")
-_COMPARISONS: dict[type, Callable[[Any, Any], object]] = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Is: operator.is_,
-    ast.IsNot: operator.is_not,
-    ast.Gt: operator.gt,
-    ast.In: lambda item, items: item in items,
-    ast.NotIn: lambda item, items: item not in items,
-}
-_CONVERSIONS: dict[str, Callable[[Any], object]] = {"int": int, "bool": bool, "str": str}
-_CONVERSIONS["strtobool"] = lambda text: text.lower() in ("1", "true", "on", "yes")
-_UNKNOWN = object()
-# The recipe's archs are always in these variables.
-_GIVEN = {"TORCH_CUDA_ARCH_LIST": "8.9", "CUDAARCHS": "89", "CUDA_HOME": "cuda"}
-# The values of these expressions in a Linux build with CUDA.
-_KNOWN = {
-    "sys.platform": "linux",
-    "os.name": "posix",
-    "platform.system()": "Linux",
-    "torch.version.hip": None,
-}
-
-
-@dataclass(frozen=True)
-class _Change:
-    """The code that starts and stops running when a variable is set."""
-
-    gained: str
-    lost: str
+_ASKS_THE_GPU = re.compile(r"cuda\.get_device_(capability|properties)\(")
+_FORCES_BUILD = "makes setup.py compile, and not download a wheel"
+_GIVES_ARCHS = "stands in for a GPU on the build machine; check that setup.py takes 8.0;9.0+PTX"
 
 
 def read_setup_switches(tree: ast.Module) -> BuildFacts:
-    script = _Script(tree)
+    script = Script(tree)
     facts = BuildFacts()
     default_code = script.code_that_may_run({})
     found = []
     for name in script.variables:
-        if name in _GIVEN or OTHER_PURPOSE.search(name):
+        if name in GIVEN_VARIABLES or OTHER_PURPOSE.search(name):
             continue
-        for value in script.values_to_try(name):
-            change = script.change(name, value)
-            if not change.gained and not change.lost:
-                continue
-            if _forces_build(name, change, script):
-                effect = "makes setup.py compile, and not download a wheel"
-                facts.common_switches.append(Switch(Kind.VARIABLE, name, value, effect))
-            elif _turns_cuda_on(name, change, default_code):
-                found.append(Switch(Kind.VARIABLE, name, value, TURNS_CUDA_ON))
-            elif _removes_native_flag(change):
-                facts.common_switches.append(Switch(Kind.VARIABLE, name, value, MAKES_PORTABLE))
-            break
+        value, change = _first_change(script, name)
+        if _forces_build(name, change, default_code):
+            facts.common_switches.append(Switch(Kind.VARIABLE, name, value, _FORCES_BUILD))
+        elif "ARCH" in name and _ASKS_THE_GPU.search(change.lost):
+            facts.cuda_switches.append(Switch(Kind.VARIABLE, name, "{archs}", _GIVES_ARCHS))
+        elif _turns_cuda_on(name, change, default_code):
+            found.append(Switch(Kind.VARIABLE, name, value, TURNS_CUDA_ON))
+        elif _removes_native_flag(change):
+            facts.common_switches.append(Switch(Kind.VARIABLE, name, value, MAKES_PORTABLE))
 
     found.sort(key=lambda switch: (not NAMES_CUDA.search(switch.name), "ONLY" in switch.name))
-    facts.cuda_switches = found[:1]
+    facts.cuda_switches += found[:1]
     facts.other_cuda_switches = found[1:]
-    code = script.code_that_may_run({switch.name: switch.value for switch in found[:1]})
+
+    chosen = {switch.name: switch.value for switch in facts.cuda_switches + facts.common_switches}
+    facts.needs_gpu = _needs_gpu(script, chosen)
+    code = script.code_that_may_run(chosen)
     facts.sets_own_archs = _sets_archs(code)
     facts.asks_for_cxx17 = "c++17" in code and "c++20" not in code
     facts.macros = set(re.findall(r"'(?:-D)?(\w+)", code))
+    facts.cmake_defines = _cmake_defines(code)
     for names in re.findall(r"libraries'?\]?\s*(?:\+?=|:|\.extend\()\s*\[([^]]*)", code):
         facts.libraries.update(re.findall(r"'(\w+)'", names))
     facts.libraries.update(re.findall(r"'-l(\w+)'", code))
     return facts
 
 
-def _forces_build(name: str, change: _Change, script: "_Script") -> bool:
-    if not script.downloads_a_wheel:
+def _first_change(script: Script, name: str) -> tuple[str, Change]:
+    """Find a value of the variable that changes which code runs."""
+    for value in script.values_to_try(name):
+        change = script.change({}, {name: value})
+        if change.gained or change.lost:
+            return value, change
+    return "", Change("", "")
+
+
+def _forces_build(name: str, change: Change, default_code: str) -> bool:
+    if ".whl" not in default_code or not _DOWNLOADS.search(default_code):
         return False
     if name.endswith("FORCE_BUILD"):
-        return True
-    return bool(_DOWNLOADS.search(change.lost) and not _DOWNLOADS.search(change.gained))
+        return bool(change.gained or change.lost)
+    stops_download = _DOWNLOADS.search(change.lost) and not _DOWNLOADS.search(change.gained)
+    return bool(stops_download) and "super().run()" in change.gained
 
 
-def _turns_cuda_on(name: str, change: _Change, default_code: str) -> bool:
+def _turns_cuda_on(name: str, change: Change, default_code: str) -> bool:
     if _COMPILES_CUDA.search(change.lost) or re.search(r"(?:^|_)(NO|SKIP|DISABLE)_", name):
         return False
     if not NAMES_CUDA.search(name):
@@ -109,191 +91,34 @@ def _turns_cuda_on(name: str, change: _Change, default_code: str) -> bool:
     return bool(_COMPILES_CUDA.search(change.gained) or _CHOOSES_CUDA.search(change.gained))
 
 
-def _removes_native_flag(change: _Change) -> bool:
+def _removes_native_flag(change: Change) -> bool:
     is_removed = "-march=native" in change.lost and "-march=native" not in change.gained
     return is_removed and "Extension(" not in change.lost
 
 
+def _needs_gpu(script: Script, chosen: dict[str, str]) -> bool:
+    """Return whether the script fails, or leaves out its kernels, on a machine with no GPU."""
+    without_gpu = chosen | {HAS_GPU: ""}
+    change = script.change(chosen | {HAS_GPU: "1"}, without_gpu)
+    if "raise" in change.gained.splitlines():
+        return True
+    code = script.code_that_may_run(without_gpu)
+    loses_kernels = _COMPILES_CUDA.search(change.lost) and not _COMPILES_CUDA.search(code)
+    return bool(loses_kernels or _ASKS_THE_GPU.search(code))
+
+
 def _sets_archs(code: str) -> bool:
-    # Flags can be separate items of a list: '-arch', 'sm_80'.
+    # A flag and its value can be separate items of a list: '-arch', 'sm_80'.
     if ARCH_FLAG.search(code.replace("', '", " ")):
         return True
     if re.search(r"-DCMAKE_CUDA_ARCHITECTURES=(\d|native|all)", code):
         return True
-    return bool(re.search(rf"environ\['({_ARCH_VARIABLES.pattern})'\] = ", code))
+    return bool(re.search(r"environ\['(TORCH_CUDA_ARCH_LIST|CUDAARCHS)'\] = ", code))
 
 
-class _Script:
-    """Evaluates a script's conditions as far as constants and environment variables decide them."""
-
-    def __init__(self, tree: ast.Module) -> None:
-        self._tree = tree
-        self._assigned: dict[str, list[ast.expr]] = {}
-        self._functions: dict[str, ast.FunctionDef] = {}
-        self.variables: dict[str, None] = {}
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and node.value:
-                target = node.targets[0] if isinstance(node, ast.Assign) else node.target
-                self._assigned.setdefault(ast.unparse(target), []).append(node.value)
-            elif isinstance(node, ast.FunctionDef):
-                self._functions[node.name] = node
-            if name := _variable_name(node):
-                self.variables[name] = None
-        text = ast.unparse(tree)
-        self.downloads_a_wheel = ".whl" in text and bool(_DOWNLOADS.search(text))
-
-    def values_to_try(self, name: str) -> list[str]:
-        """List the texts that the variable is compared with, then the usual values."""
-        values = []
-        for node in ast.walk(self._tree):
-            if isinstance(node, ast.Compare) and self._depends_on(node.left, name):
-                for part in ast.walk(node.comparators[0]):
-                    if isinstance(part, ast.Constant) and isinstance(part.value, str):
-                        values.append(part.value)
-        values.sort(key=lambda value: value.lower() != "cuda")
-        return [value for value in dict.fromkeys([*values, "1", "0"]) if value]
-
-    def _depends_on(self, node: ast.expr, name: str) -> bool:
-        return bool(self._value(node, {name: "one"}) != self._value(node, {name: "other"}))
-
-    def change(self, name: str, value: str) -> _Change:
-        gained: list[ast.AST] = []
-        lost: list[ast.AST] = []
-        for test, body, otherwise in _branches(self._tree):
-            before = self._truth(test, {})
-            after = self._truth(test, {name: value})
-            if before == after:
-                continue
-            if after is True or before is False:
-                gained += body
-                lost += otherwise
-            else:
-                gained += otherwise
-                lost += body
-        return _Change(self._code(gained, {name: value}), self._code(lost, {}))
-
-    def code_that_may_run(self, env: Mapping[str, str]) -> str:
-        """Return the script without the branches that the variables rule out."""
-        return self._code(self._tree.body, env)
-
-    def _code(self, nodes: Sequence[ast.AST], env: Mapping[str, str]) -> str:
-        lines = []
-        for node in nodes:
-            if isinstance(node, ast.If):
-                truth = self._truth(node.test, env)
-                if truth is not False:
-                    lines.append(self._code(node.body, env))
-                if truth is not True:
-                    lines.append(self._code(node.orelse, env))
-                elif isinstance(node.body[-1], ast.Return):
-                    break
-            elif isinstance(node, ast.FunctionDef | ast.ClassDef | ast.For | ast.With):
-                lines.append(self._code(node.body, env))
-            elif not isinstance(node, ast.Import | ast.ImportFrom) and not _is_message(node):
-                lines.append(ast.unparse(node))
-        return "\n".join(filter(None, lines))
-
-    def _truth(self, node: ast.expr, env: Mapping[str, str], depth: int = 0) -> bool | None:
-        value = self._value(node, env, depth)
-        return None if value is _UNKNOWN else bool(value)
-
-    def _value(self, node: ast.expr, env: Mapping[str, str], depth: int = 0) -> Any:
-        if depth > 12:  # A name can be defined by itself.
-            return _UNKNOWN
-        try:
-            return self._evaluate(node, env, depth + 1)
-        except (TypeError, ValueError, AttributeError):
-            return _UNKNOWN
-
-    def _evaluate(self, node: ast.expr, env: Mapping[str, str], depth: int) -> Any:
-        def value(part: ast.expr) -> Any:
-            result = self._value(part, env, depth)
-            if result is _UNKNOWN:
-                raise ValueError
-            return result
-
-        if name := _variable_name(node):
-            given = {**_GIVEN, **env}.get(name)
-            if isinstance(node, ast.Compare):
-                return (given is not None) == isinstance(node.ops[0], ast.In)
-            if given is None and isinstance(node, ast.Call):
-                defaults = node.args[1:] + [keyword.value for keyword in node.keywords]
-                given = value(defaults[0]) if defaults else None
-            if isinstance(node, ast.Call) and not re.search(r"getenv$|\.get$", _callee(node)):
-                # The project's own helper, such as check_env_flag("USE_CUDA").
-                return _CONVERSIONS["strtobool"](str(given))
-            return given
-
-        if isinstance(node, ast.Attribute | ast.Call) and ast.unparse(node) in _KNOWN:
-            return _KNOWN[ast.unparse(node)]
-
-        match node:
-            case ast.Name(id=name) if len(self._assigned.get(name, [])) == 1:
-                return value(self._assigned[name][0])
-            case ast.UnaryOp(op=ast.Not(), operand=operand):
-                return not value(operand)
-            case ast.BoolOp(op=op, values=parts):
-                deciding = isinstance(op, ast.Or)
-                truths = [self._truth(part, env, depth) for part in parts]
-                if deciding in truths:
-                    return deciding
-                return _UNKNOWN if None in truths else not deciding
-            case ast.IfExp(test=test, body=body, orelse=otherwise):
-                return value(body if value(test) else otherwise)
-            case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _COMPARISONS:
-                return _COMPARISONS[type(op)](value(left), value(right))
-            case ast.Call(func=ast.Attribute(value=text, attr="lower" | "upper" | "strip" as attr)):
-                return getattr(value(text), attr)()
-            case ast.Call(func=ast.Name(id=name), args=[argument]) if name in _CONVERSIONS:
-                return _CONVERSIONS[name](value(argument))
-            case ast.Call(func=ast.Name(id=name), args=[]) if name in self._functions:
-                body_of_function = self._functions[name].body
-                statements = [part for part in body_of_function if not _is_message(part)]
-                match statements:
-                    case [ast.Return(value=ast.expr() as result)]:
-                        return value(result)
-        return ast.literal_eval(node)
-
-
-def _callee(node: ast.Call) -> str:
-    return ast.unparse(node.func)
-
-
-def _variable_name(node: ast.AST) -> str | None:
-    """Return the name of the environment variable that this expression reads, if it reads one."""
-    match node:
-        case ast.Call(args=[ast.Constant(value=str(name)), *_]):
-            reads = bool(_READS_VARIABLE.search(_callee(node)))
-        case ast.Subscript(value=source, slice=ast.Constant(value=str(name)), ctx=ast.Load()):
-            reads = ast.unparse(source).endswith("environ")
-        case ast.Compare(left=ast.Constant(value=str(name)), comparators=[source]):
-            reads = ast.unparse(source).endswith("environ")
-        case _:
-            return None
-    return name if reads and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else None
-
-
-def _is_message(node: ast.AST) -> bool:
-    """Return whether the statement is only text for people, which may mention any flag."""
-    match node:
-        case ast.Raise() | ast.Assert() | ast.Expr(value=ast.Constant()):
-            return True
-        case ast.Expr(value=ast.Call() as call):
-            return bool(re.search(r"print|warn|log", _callee(call)))
-    return False
-
-
-def _branches(tree: ast.Module) -> Iterator[tuple[ast.expr, list[ast.AST], list[ast.AST]]]:
-    """Yield each condition, with the code that runs if it holds and the code that runs if not."""
-    for parent in ast.walk(tree):
-        if isinstance(parent, ast.IfExp):
-            yield parent.test, [parent.body], [parent.orelse]
-        for attribute in ("body", "orelse"):
-            block = getattr(parent, attribute, None)
-            if not isinstance(block, list):
-                continue
-            for index, node in enumerate(block):
-                if isinstance(node, ast.If):
-                    returns = isinstance(node.body[-1], ast.Return)
-                    rest = block[index + 1 :] if returns else []
-                    yield node.test, [*node.body], [*node.orelse, *rest]
+def _cmake_defines(code: str) -> dict[str, str]:
+    """Return the -D options to which the code gives only one value."""
+    values = defaultdict(set)
+    for name, value in DEFINE.findall(code):
+        values[name].add(value)
+    return {name: found.pop() for name, found in values.items() if len(found) == 1}

@@ -1,13 +1,17 @@
 """Write switches into a recipe, in the form that the project's build backend takes them."""
 
+import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pipeline.init.metadata import Metadata
+from pipeline.init.setup_script import Script
 from pipeline.init.switches import Kind, Switch
 from pipeline.workflow.yaml_writer import Inline, one_line
+
+_CMAKE_ARGUMENTS = re.compile(r"\w*CMAKE_(\w+_)?(?<!BUILD_)(ARGS|OPTIONS)|(\w+_)?CMAKE_FLAGS")
 
 
 @dataclass(frozen=True)
@@ -19,33 +23,42 @@ class Setting:
     value: str
 
 
-def to_setting(switch: Switch, metadata: Metadata) -> Setting:
+def can_pass(switch: Switch, metadata: Metadata) -> bool:
+    """Return whether we know of a way to get the switch to the project's build."""
+    return switch.kind is not Kind.CMAKE or _cmake_setting(switch, metadata) is not None
+
+
+def _to_setting(switch: Switch, metadata: Metadata) -> Setting:
     if switch.kind is Kind.VARIABLE:
         return Setting("env", switch.name, switch.value)
     if switch.kind is Kind.MESON:
         return Setting("config-settings", "setup-args", f"-D{switch}")
+    return _cmake_setting(switch, metadata) or Setting("env", "CMAKE_ARGS", f"-D{switch}")
+
+
+def _cmake_setting(switch: Switch, metadata: Metadata) -> Setting | None:
     if metadata.backend == "scikit-build-core":
         return Setting("config-settings", f"cmake.define.{switch.name}", switch.value)
     if metadata.backend == "py-build-cmake":
         override = f'cmake.options.{switch.name}="{switch.value}"'
         return Setting("config-settings", "override", override)
-    return Setting("env", _cmake_arguments_variable(metadata) or "CMAKE_ARGS", f"-D{switch}")
 
+    setup_py = metadata.setup_py
+    variables = Script(setup_py.tree).variables
+    if setup_py.imports & {"skbuild", "scikit_build_core"}:
+        variables = {"CMAKE_ARGS": None}
+    for variable in variables:
+        if _CMAKE_ARGUMENTS.fullmatch(variable):
+            return Setting("env", variable, f"-D{switch}")
+    for variable in variables:
+        if f"_{variable}".endswith(f"_{switch.name}"):
+            return Setting("env", variable, switch.value)
 
-def can_pass_cmake_options(metadata: Metadata) -> bool:
-    """Return whether we know of a way to give the project's CMake an option."""
-    if metadata.backend in ("scikit-build-core", "py-build-cmake"):
-        return True
-    return _cmake_arguments_variable(metadata) is not None
-
-
-def _cmake_arguments_variable(metadata: Metadata) -> str | None:
-    """Return the environment variable whose words `setup.py` adds to CMake's command."""
-    if metadata.setup_py.imports & {"skbuild", "scikit_build_core", "cmake_build_extension"}:
-        return "CMAKE_ARGS"
-    for text in metadata.setup_py.strings:
-        if re.fullmatch(r"[A-Z_]*CMAKE_[A-Z_]*(?<!BUILD_)(ARGS|OPTIONS)|(\w+_)?CMAKE_FLAGS", text):
-            return text
+    # The project's own backend may have a setting that is named after the option.
+    words = re.findall(r"\w+", ast.unparse(setup_py.tree))
+    if "config_settings" in words and switch.name.lower() in words:
+        value = {"ON": "true", "OFF": "false"}.get(switch.value, switch.value)
+        return Setting("config-settings", switch.name.lower(), value)
     return None
 
 
@@ -72,14 +85,14 @@ def switch_lines(
     if others:
         yield "# These also seem to turn CUDA on. If the choice above is wrong, use one of them."
     for switch in others:
-        setting = to_setting(switch, metadata)
+        setting = _to_setting(switch, metadata)
         yield f"#   in {setting.section}, {_entry(setting.section, setting.key, [setting.value])}"
 
 
 def _group(metadata: Metadata, switches: Sequence[Switch]) -> dict[tuple[str, str], list[str]]:
     values = defaultdict(list)
     for switch in switches:
-        setting = to_setting(switch, metadata)
+        setting = _to_setting(switch, metadata)
         values[setting.section, setting.key].append(setting.value)
     return values
 

@@ -16,6 +16,7 @@ ARCH_FLAG = re.compile(
     r"|(?<![\w-])-arch[= ](?:sm_|compute_|native|all)"
 )
 
+DEFINE = re.compile(r"-D ?([\w-]+)(?::\w+)?=([\w.-]+)(?![\w{%])")
 TURNS_CUDA_ON = "turns CUDA on"
 MAKES_PORTABLE = "leaves out -march=native, so that the wheel runs on other CPUs"
 
@@ -61,7 +62,10 @@ class BuildFacts:
     """The folders whose `CMakeLists.txt` is run."""
     macros: set[str] = field(default_factory=set)
     """Words that the build may define for the preprocessor."""
+    cmake_defines: dict[str, str] = field(default_factory=dict)
+    """The options that `setup.py` passes to CMake."""
     downloads: bool = False
+    needs_gpu: bool = False
 
     def add(self, other: "BuildFacts") -> None:
         self.cuda_switches += other.cuda_switches
@@ -74,4 +78,6 @@ class BuildFacts:
         self.sources |= other.sources
         self.entered_folders |= other.entered_folders
         self.macros |= other.macros
+        self.cmake_defines |= other.cmake_defines
         self.downloads |= other.downloads
+        self.needs_gpu |= other.needs_gpu

@@ -55,6 +55,32 @@ MESON = {
           'twice', 'twice.cu', install: true)
         """,
 }
+# In these two, CUDA is off until an option turns it on.
+SCIKIT_OPTION = SCIKIT | {
+    "CMakeLists.txt": """
+        cmake_minimum_required(VERSION 3.24)
+        project(twice LANGUAGES CXX)
+        option(TWICE_GPU "" OFF)
+        if(TWICE_GPU)
+          enable_language(CUDA)
+          find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+          python_add_library(twice MODULE twice.cu WITH_SOABI)
+          set_target_properties(twice PROPERTIES CUDA_ARCHITECTURES 75)
+          install(TARGETS twice DESTINATION .)
+        endif()
+        """,
+}
+MESON_OPTION = MESON | {
+    "meson.options": "option('gpu', type: 'feature', value: 'disabled')",
+    "meson.build": """
+        project('twice', 'cpp', meson_version: '>=1.1')
+        if get_option('gpu').allowed()
+          add_languages('cuda')
+          import('python').find_installation(pure: false).extension_module(
+            'twice', 'twice.cu', install: true)
+        endif
+        """,
+}
 TORCH = {
     "twice.cu": KERNEL,
     "setup.py": """
@@ -94,7 +120,11 @@ def test_a_c_extension_builds_with_no_edit(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("files", [SCIKIT, MESON, TORCH], ids=["scikit", "meson", "torch"])
+@pytest.mark.parametrize(
+    "files",
+    [SCIKIT, MESON, TORCH, SCIKIT_OPTION, MESON_OPTION],
+    ids=["scikit", "meson", "torch", "scikit-option", "meson-option"],
+)
 def test_a_cuda_extension_builds_with_no_edit(project, files):
     project.write(files)
     [wheel] = init_and_build(project)
@@ -110,6 +140,15 @@ def test_cuvec_builds_with_no_edit(project):
     assert [wheel["pythons"] for wheel in wheels] == [[f"3.{minor}"] for minor in range(10, 15)]
     assert all(wheel["gate"]["gpus"]["12.0"] == "native" and wheel["tests"] for wheel in wheels)
     assert lint(project.root) == {}
+
+
+def test_it_says_what_it_switched_on(project):
+    cmake = "project(a)\noption(USE_CUDA x OFF)\nif(USE_CUDA)\nenable_language(CUDA)\nendif()"
+    project.write(SCIKIT | {"CMakeLists.txt": cmake})
+    assert "USE_CUDA=ON, which turns CUDA on" in pipeline("init", cwd=project.root).stdout
+    done = pipeline("init", "--name", "other", "--json", cwd=project.root)
+    [note] = json.loads(done.stdout)["notes"]
+    assert "USE_CUDA=ON" in note
 
 
 def test_the_workflow_installs_the_commit_that_this_copy_is(project):

@@ -58,6 +58,11 @@ def read_cmake(folder: Path, defines: Mapping[str, str]) -> BuildFacts:
     choose(_find_portable_switch(project, chosen), facts.common_switches)
 
     trace = project.trace(chosen)
+    if any(map(_asks_for_old_cmake, trace.calls)):
+        effect = "lets CMake 4 configure files that were written for a CMake before 3.5"
+        choose(
+            Switch(Kind.CMAKE, "CMAKE_POLICY_VERSION_MINIMUM", "3.5", effect), facts.common_switches
+        )
     facts.uses_cuda = _cuda_level(trace) >= _Cuda.ENABLED
     facts.sets_own_archs = any(_sets_archs(call) for call in trace.calls)
     facts.entered_folders = trace.folders
@@ -150,7 +155,7 @@ def _find_shared_switch(project: CMakeProject, chosen: dict[str, str]) -> Switch
 
 
 def _find_portable_switch(project: CMakeProject, chosen: dict[str, str]) -> Switch | None:
-    """Find the option that removes -march=native, and leaves the same files to compile."""
+    """Find the option that removes -march=native, and does not leave out any file."""
 
     def is_native(trace: Trace) -> bool:
         return any(_sets_flags(call) and "-march=native" in call.text for call in trace.calls)
@@ -158,14 +163,16 @@ def _find_portable_switch(project: CMakeProject, chosen: dict[str, str]) -> Swit
     trace = project.trace(chosen)
     if not is_native(trace):
         return None
-    likely = re.compile(r"(?i)native|portable|march|arch_|_arch|optimi[sz]|host|tune")
-    names = sorted(trace.options, key=lambda name: not likely.search(name))
+    likely = re.compile(r"(?i)native|portable|march|arch_|_arch|optimi[sz]|host|tune|distrib")
+    names = sorted([*trace.options, *_undeclared(trace)], key=lambda name: not likely.search(name))
     for name in names:
         if name in chosen:
             continue
-        value = "" if "native" in trace.options[name] else _value_to_try(name, trace)
+        value = "" if "native" in trace.options.get(name, "") else _value_to_try(name, trace)
         changed = project.trace(chosen | {name: value})
-        if not is_native(changed) and set(_sources(changed)) == set(_sources(trace)):
+        if is_native(changed) or _count_errors(changed) > _count_errors(trace):
+            continue
+        if set(_sources(changed)) >= set(_sources(trace)):
             return Switch(Kind.CMAKE, name, value, MAKES_PORTABLE)
     return None
 
@@ -230,6 +237,13 @@ def _libraries(call: Call) -> list[str]:
     if call.name in ("find_package", "find_library") and "REQUIRED" in call.arguments:
         return call.arguments
     return []
+
+
+def _asks_for_old_cmake(call: Call) -> bool:
+    if call.name != "cmake_minimum_required":
+        return False
+    newest = call.text.rpartition("...")[2].removeprefix("VERSION ")
+    return bool(re.match(r"2\.|3\.[0-4]\b", newest))
 
 
 def _downloads(call: Call) -> bool:

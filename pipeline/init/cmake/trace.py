@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pipeline.init.cmake.conditions import Condition
 from pipeline.init.cmake.syntax import Argument, Command, parse_cmake
-from pipeline.init.metadata import read_text
+from pipeline.init.text import read_text
 
 GIVEN_ARCHS = "89-real"
 """Stands for the recipe's archs, which every build passes to CMake."""
@@ -103,6 +103,7 @@ class _Run:
         self._cache = cache
         self._scopes: list[dict[str, str]] = [{}]
         self._functions: dict[str, Command] = {}
+        self._running: set[str] = set()
         self._targets: set[str] = set()
         self._folder = Path()
         self._depth = 0
@@ -188,7 +189,11 @@ class _Run:
         arguments = [argument.text for argument in self._expand(command.arguments)]
         self.trace.calls.append(Call(command.name, arguments, self._folder))
         if command.name in self._functions:
-            self._call(self._functions[command.name], arguments)
+            # A recursion often ends on a value that we do not have, so do not follow it.
+            if command.name not in self._running:
+                self._running.add(command.name)
+                self._call(self._functions[command.name], arguments)
+                self._running.remove(command.name)
         elif not arguments:
             pass
         elif command.name in ("function", "macro"):
