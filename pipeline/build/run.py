@@ -128,6 +128,7 @@ def _build_wheels(inputs: Inputs, workspace: Workspace, log: Log) -> JobResult:
     records = _stamp_wheels(inputs, workspace, log)
     _require_wheel_for_each_python(job, records, log)
     _warn_if_nothing_was_compiled(job, records, log)
+    _warn_of_fallback_version(inputs, records, log)
 
     checker = WheelChecker(
         job, inputs.plan.file.root, inputs.source, inputs.options.interpreters, log
@@ -236,6 +237,15 @@ def _warn_if_nothing_was_compiled(job: Job, records: dict[Path, WheelRecord], lo
                 " The provenance will say so. If setup.py downloads a prebuilt wheel, set its"
                 " *_FORCE_BUILD variable in the recipe's env"
             )
+
+
+def _warn_of_fallback_version(inputs: Inputs, records: dict[Path, WheelRecord], log: Log) -> None:
+    if inputs.job.settings.version:
+        return
+    for version in {record.version for record in records.values()}:
+        warning = project.fallback_version_warning(version, inputs.package)
+        if warning:
+            log.progress.warn(warning)
 
 
 def _require_wheel_for_each_python(job: Job, records: dict[Path, WheelRecord], log: Log) -> None:

@@ -163,3 +163,19 @@ def test_march_native(project, flags, keys, severity):
     wheel = wheel_in_provenance(project)
     findings = [each for each in wheel["gate"]["findings"] if each["rule"] == "cpu-baseline"]
     assert [each["severity"] for each in findings] == ([severity] if severity else [])
+
+
+def test_a_version_that_setuptools_scm_made_up_is_reported(project):
+    pyproject = """
+        [build-system]
+        requires = ["setuptools", "setuptools-scm"]
+        [project]
+        name = "tiny"
+        dynamic = ["version"]
+        [tool.setuptools_scm]
+        """
+    project.write({"pyproject.toml": pyproject, "setup.py": SETUPTOOLS, "tiny.c": MODULE})
+    project.edit("setup.py", 'name="tiny", version="1"', "packages=[]")
+    project.set_recipe("source: .\nflavors: linux-cpu\n")
+    commit_all(project.root)
+    assert "is a fallback of setuptools-scm" in project.run("build").stderr
