@@ -13,6 +13,7 @@ from pipeline.build.cache.folder import (
 from pipeline.build.cibuildwheel_adapter import read_project_settings
 from pipeline.build.inputs import Inputs
 from pipeline.build.inside.spec import CmakeSpec, PythonSpec, Spec
+from pipeline.build.job_tools import build_flags, build_variables
 from pipeline.build.repair import repair_rules
 from pipeline.build.workspace import Workspace
 from pipeline.plan.axes import Flavor, PythonVersion
@@ -85,16 +86,14 @@ def _make_python_spec(
 ) -> PythonSpec:
     job, supply = inputs.job, inputs.supplies[python]
     project_settings = read_project_settings(inputs.package, job, python)
-    flags = {"CMAKE_ARGS": " ".join([*supply.cmake_args, *_cmake_args(job)])}
-    if job.cuda:
-        flags["CUFLAGS"] = job.archs.gencode  # meson reads the archs from no other variable.
+    variables = build_variables(job, inputs.parallelism) | {"SOURCE_DATE_EPOCH": str(inputs.epoch)}
     paths = {}
     for name, folders in supply.paths.items():
         paths[name] = [str(folder) for folder in folders]
     return PythonSpec(
-        env=supply.env | _build_variables(inputs),
+        env=supply.env | variables,
         paths=paths,
-        flags=flags,
+        flags=build_flags(job, supply),
         site_packages=[str(folder) for folder in supply.site_packages],
         project_environment=project_settings.environment,
         project_before_all=_fill_command(project_settings.before_all, source, package),
@@ -130,34 +129,3 @@ def _fill_command(command: str, project_folder: Path, package_folder: Path) -> s
     return _fill_folders(
         command, shlex.quote(str(project_folder)), shlex.quote(str(package_folder))
     )
-
-
-def _build_variables(inputs: Inputs) -> dict[str, str]:
-    job, parallelism = inputs.job, inputs.parallelism
-    variables = {
-        "PIPELINE_FLAVOR": job.flavor,
-        "PIPELINE_CUDA_ARCHS": str(job.archs),
-        "PIPELINE_GENCODE": job.archs.gencode,
-        "MAX_JOBS": str(parallelism.jobs),
-        "CMAKE_BUILD_PARALLEL_LEVEL": str(parallelism.jobs),
-        "SOURCE_DATE_EPOCH": str(inputs.epoch),
-    }
-    if job.cuda:
-        variables |= {
-            "CUDAARCHS": job.archs.cmake,
-            "TORCH_CUDA_ARCH_LIST": job.archs.torch,
-            "NVCC_THREADS": str(parallelism.threads),
-        }
-    return variables
-
-
-def _cmake_args(job: Job) -> list[str]:
-    if job.cuda:
-        # CUDAARCHS is not enough, because projects check this variable before CMake reads that one.
-        return [f"-DCMAKE_CUDA_ARCHITECTURES={job.archs.cmake}"]
-    # A project with optional CUDA must not find a toolkit that the machine happens to have.
-    return [
-        "-DCMAKE_DISABLE_FIND_PACKAGE_CUDA=ON",
-        "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON",
-        "-DCMAKE_CUDA_COMPILER=NOTFOUND",
-    ]

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from uv import find_uv_bin
 
+from pipeline.build import sdists
 from pipeline.build.inside.torch_packages import comes_with_torch
 from pipeline.build.log import Log
 from pipeline.build.secrets import without_secrets
@@ -95,7 +96,13 @@ def install_wheel(
         test_requires = [expand_placeholders(text, job) for text in job.settings.test_requires]
         torch_arguments = _prepare_torch(job, python, interpreter, venv, log) if job.torch else []
         install = [*uv, "pip", "install", "--python", venv, *torch_arguments]
-        log.run([*install, "--", wheel.absolute(), *test_requires], folder, env)
+        requirements: list[str | Path] = ["--", wheel.absolute(), *test_requires]
+        if not sdists.install_without_building(install, requirements, folder, env, log):
+            log.progress.step("    a requirement has only an sdist; building it for this job")
+            build_env = sdists.build_environment(
+                job, recipe_root, python, interpreter, env, log.progress
+            )
+            log.run([*install, *requirements], folder, build_env)
 
         if source:
             for name in job.settings.test_sources:

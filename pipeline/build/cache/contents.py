@@ -40,7 +40,8 @@ KINDS = {
         "compilers, Pythons and other libraries", [f"packages/*-{_HASH}*", "cibuildwheel"]
     ),
     "downloads": Kind(
-        "packages from PyPI and conda-forge", ["uv", "uv-container", "conda/pkgs", "conda/repodata"]
+        "packages from PyPI and conda-forge",
+        ["uv", "uv-container", "uv-sdists", "conda/pkgs", "conda/repodata"],
     ),
     "compile": Kind("each job's compiled objects", _job_patterns("compile")),
     "sources": Kind("fetched sdists and repositories", [f"sources/*-{_HASH}*"]),
