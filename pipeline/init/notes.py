@@ -1,5 +1,7 @@
 """Tell the user what `init` chose, and what it could not put right."""
 
+import ast
+import re
 from collections.abc import Iterator
 
 from pipeline.init.project import Project
@@ -31,6 +33,8 @@ def project_warnings(project: Project) -> Iterator[str]:
     build = project.build
     if not project.has_native_sources:
         yield "found no source files to compile; the gate refuses a wheel with no binary"
+    elif _compiles_nothing(project):
+        yield "setup.py seems to compile nothing; the gate refuses a wheel with no binary"
     switches = build.common_switches + build.cuda_switches
     flags = [f"-D{switch}" for switch in switches if not can_pass(switch, project.metadata)]
     if flags:
@@ -44,3 +48,13 @@ def project_warnings(project: Project) -> Iterator[str]:
             "one. Build on a machine with a GPU, or remove that check. If the source is not "
             "yours, use the recipe's `patches`"
         )
+
+
+def _compiles_nothing(project: Project) -> bool:
+    """Return whether the package only ships its sources, as one that compiles at run time does."""
+    metadata = project.metadata
+    code = ast.unparse(metadata.setup_py.tree)
+    if metadata.backend != "setuptools" or not code or project.build.entered_folders:
+        return False
+    builds = r"Extension|ext.modules|cmdclass|cffi_modules|subprocess|os\.system|skbuild"
+    return not re.search(builds, code + str(metadata.tool))

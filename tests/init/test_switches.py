@@ -108,6 +108,26 @@ def test_vendored_code_counts_as_far_as_it_is_built(tmp_path):
     assert defines(cpu) == {"CORE_TUNE": "OFF"}
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('set(CPU native CACHE STRING "")\nadd_compile_options(-march=${CPU})', {"CPU": "x86-64"}),
+        (
+            "if(NOT DEFINED OPT_FLAGS)\nset(OPT_FLAGS -march=native)\nendif()\n"
+            "add_compile_options(${OPT_FLAGS})",
+            {"OPT_FLAGS": "-mtune=generic"},
+        ),
+        (
+            'option(A "" ON)\nif(A)\nadd_compile_options(-march=native)\n'
+            "add_library(a a.c)\nendif()",
+            {},
+        ),
+    ],
+)
+def test_march_native_is_replaced_without_losing_code(tmp_path, text, expected):
+    assert defines(cmake_job(tmp_path, text)) == expected
+
+
 def test_the_projects_own_option_wins_and_the_other_is_a_comment(tmp_path):
     text = 'option(A_CUDA "" OFF)\nif(A_CUDA)\nset(CORE_CUDA ON)\nendif()\n'
     job = cmake_job(tmp_path, f"{text}add_subdirectory(vendor/core)", VENDORED)
@@ -128,7 +148,7 @@ def test_shared_nccl_is_chosen_where_a_project_offers_it(tmp_path):
 )
 def test_cmake_4_is_told_to_accept_old_files(tmp_path, version, is_old):
     job = cmake_job(tmp_path, f"cmake_minimum_required(VERSION {version})")
-    assert ("CMAKE_POLICY_VERSION_MINIMUM" in defines(job)) == is_old
+    assert ("CMAKE_POLICY_VERSION_MINIMUM" in job.settings.env) == is_old
 
 
 @pytest.mark.parametrize(
@@ -364,6 +384,12 @@ def test_pypi_has_the_chosen_torch_for_the_chosen_cuda(tmp_path, minor):
     setup = TORCH % f"install_requires=['torch=={minor}.*']"
     job = init_job(write(tmp_path, {"setup.py": setup, "a.cu": ""}))
     assert pypi_has_build(minor, job.cuda, "x86_64")
+
+
+def test_a_package_that_only_ships_its_kernels_gets_a_warning(tmp_path):
+    project = inspect_project(write(tmp_path, {"setup.py": "setup(name='a')", "k.cu": ""}))
+    [warning] = project_warnings(project)
+    assert "compile nothing" in warning
 
 
 def test_torch_brings_only_some_of_nvidias_libraries(tmp_path):

@@ -61,7 +61,8 @@ def read_cmake(folder: Path, defines: Mapping[str, str]) -> BuildFacts:
     if any(map(_asks_for_old_cmake, trace.calls)):
         effect = "lets CMake 4 configure files that were written for a CMake before 3.5"
         choose(
-            Switch(Kind.CMAKE, "CMAKE_POLICY_VERSION_MINIMUM", "3.5", effect), facts.common_switches
+            Switch(Kind.VARIABLE, "CMAKE_POLICY_VERSION_MINIMUM", "3.5", effect),
+            facts.common_switches,
         )
     facts.uses_cuda = _cuda_level(trace) >= _Cuda.ENABLED
     facts.sets_own_archs = any(_sets_archs(call) for call in trace.calls)
@@ -168,13 +169,20 @@ def _find_portable_switch(project: CMakeProject, chosen: dict[str, str]) -> Swit
     for name in names:
         if name in chosen:
             continue
-        value = "" if "native" in trace.options.get(name, "") else _value_to_try(name, trace)
+        value = _portable_value(name, trace)
         changed = project.trace(chosen | {name: value})
         if is_native(changed) or _count_errors(changed) > _count_errors(trace):
             continue
         if set(_sources(changed)) >= set(_sources(trace)):
             return Switch(Kind.CMAKE, name, value, MAKES_PORTABLE)
     return None
+
+
+def _portable_value(name: str, trace: Trace) -> str:
+    value = trace.options.get(name, "")
+    if name.endswith("FLAGS") or "-march" in value:
+        return "-mtune=generic"  # Projects take an empty value to mean their default.
+    return "x86-64" if value == "native" else _value_to_try(name, trace)
 
 
 def _cuda_level(trace: Trace) -> _Cuda:
