@@ -22,6 +22,7 @@ from pipeline.wheel.facts import Binary
 _SCRIPT = Path(__file__).with_name("load_script.py")
 _WAIVER_RULE = "unresolved-library"
 _LOADER_RULES = ("unresolved-library", "undefined-symbol")
+_PLUG_IN = "it may be a plug-in, as the gate's warning says"
 _MISSING_LIBRARY = re.compile(r"(\S+): cannot open shared object file|Library not loaded: (\S+)")
 _MISSING_SYMBOL = re.compile(r"undefined symbol|[Ss]ymbol not found")
 _NEEDS_GPU = re.compile(
@@ -66,13 +67,21 @@ def check_loading(environment: WheelEnvironment, job: Job, report: Report) -> No
         return
     failures = _load(environment, job, targets)
     excused: dict[str, list[str]] = {}
-    for target in targets:
+    lacking_libraries = []
+    # Judge the libraries first. A package that uses ctypes often hides why one does not load.
+    for target in sorted(targets, key=lambda target: bool(target.name)):
         failure = failures.get(target.path)
         if not failure or _EMPTY_INIT.fullmatch(failure.message):
             continue
-        if _is_waived(target, failure, report) or _alternative_loads(target, failures, report):
+        if _alternative_loads(target, failures, report):
             continue
+        is_waived = _is_waived(target, failure, report)
         excuse = _find_excuse(target, failure, job, report)
+        if not target.name and (is_waived or excuse != _PLUG_IN):
+            lacking_libraries.append(target)
+        if is_waived:
+            continue
+        excuse = excuse or _blame_library(target, failure, lacking_libraries)
         if not excuse:
             raise _error(target, failure, report, environment.log.path)
         excused.setdefault(excuse, []).append(target.name or target.path)
@@ -174,6 +183,10 @@ def _find_excuse(target: Target, failure: Failure, job: Job, report: Report) -> 
             return None
         return f"it imports {failure.missing}; add that to the requirements, or to test-requires"
 
+    is_circular = f"partially initialized module '{target.name}'" in failure.message
+    if is_circular and not target.path.endswith(".py"):
+        return "it is part of an import cycle, so another module must be imported first"
+
     missing_library = _MISSING_LIBRARY.search(failure.message)
     if missing_library:
         name = PurePosixPath(missing_library[1] or missing_library[2]).name
@@ -182,8 +195,9 @@ def _find_excuse(target: Target, failure: Failure, job: Job, report: Report) -> 
             return f"this machine has no {name}"
         if failure.only_opened:
             return f"it needs {name}, which its package may load first"
-    if not target.name and _loader_findings(target, failure, report):
-        return "it may be a plug-in, as the gate's warning says"
+    severities = {finding.severity for finding in _loader_findings(target, failure, report)}
+    if not target.name and severities == {"warning"}:
+        return _PLUG_IN
     if missing_library or _MISSING_SYMBOL.search(failure.message):
         return None
 
@@ -194,6 +208,15 @@ def _find_excuse(target: Target, failure: Failure, job: Job, report: Report) -> 
         return "it seems to need a GPU; import it in gpu-test"
     if failure.only_opened and failure.kind == "crash":
         return "its package cannot be imported"
+    return None
+
+
+def _blame_library(target: Target, failure: Failure, libraries: list[Target]) -> str | None:
+    """Excuse a package that raises, if it holds one of the libraries that cannot load here."""
+    if target.path.endswith("/__init__.py") and failure.kind == "exception":
+        for library in libraries:
+            if library.path.startswith(target.path.removesuffix("__init__.py")):
+                return f"its {library.path} does not load on this machine"
     return None
 
 

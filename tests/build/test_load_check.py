@@ -100,6 +100,25 @@ def test_code_that_loads_in_its_own_way_passes(load, module, tmp_path):
     assert load(files) == []
 
 
+def test_a_module_in_an_import_cycle_is_only_a_warning(load, module):
+    body = 'if (!PyImport_ImportModule("pkg.outer")) return NULL;'
+    # This is what Python says about a Cython module, which registers itself before it runs.
+    outer = "raise ImportError(\"cannot import 'f' from partially initialized module 'pkg.inner'\")"
+    (warning,) = load({"pkg/inner.so": module("inner", body), "pkg/outer.py": outer})
+    assert "import cycle" in warning
+
+
+def test_a_package_that_hides_the_loaders_error_is_judged_by_its_library(load, tmp_path):
+    site = library(tmp_path / "libsite.so.1", "")
+    files = {
+        "pkg/__init__.py": "raise ImportError('could not find the library')",
+        "pkg/libx.so": library(tmp_path / "libx.so", "", "-Wl,--no-as-needed", site),
+    }
+    with pytest.raises(BuildError, match=r"libsite\.so\.1: cannot open"):
+        load(files)
+    assert "this machine has no libsite.so.1" in load(files, repair={"exclude": ["libsite.*"]})[0]
+
+
 def test_one_of_the_alternatives_must_load(load, module):
     files = {"pkg/_a.so": module("_a", CRASH), "pkg/_b.so": module("_b")}
     assert load(files, alternatives=["pkg/_?.so"]) == []
