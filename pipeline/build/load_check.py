@@ -16,11 +16,11 @@ from pipeline.gate.loader import needed_by
 from pipeline.gate.names import path_matches
 from pipeline.gate.report import Report
 from pipeline.gate.waivers import suggest_waiver
+from pipeline.plan.expectation import IMPORT_RULE
 from pipeline.plan.job import Job
 from pipeline.wheel.facts import Binary
 
 _SCRIPT = Path(__file__).with_name("load_script.py")
-_WAIVER_RULE = "unresolved-library"
 _LOADER_RULES = ("unresolved-library", "undefined-symbol")
 _PLUG_IN = "it may be a plug-in, as the gate's warning says"
 _MISSING_LIBRARY = re.compile(r"(\S+): cannot open shared object file|Library not loaded: (\S+)")
@@ -149,7 +149,9 @@ def _is_waived(target: Target, failure: Failure, report: Report) -> bool:
     """Return whether a waiver names the file, or has accepted what the loader now refuses."""
     paths = (target.path, _failed_path(target, failure, report))
     for waiver in report.subject.expect.allow:
-        for pattern in waiver.paths if waiver.rule == _WAIVER_RULE else ():
+        if waiver.rule != IMPORT_RULE:
+            continue
+        for pattern in waiver.paths or ["*"]:
             if any(path_matches(path, pattern) for path in paths):
                 return True
     return any(finding.waived for finding in _loader_findings(target, failure, report))
@@ -241,6 +243,6 @@ def _error(target: Target, failure: Failure, report: Report, log: Path) -> Build
     if failure.kind == "crash":
         details += failure.output.partition("Fatal Python error")[0].strip().splitlines()[-10:]
     lines += [f"| {line}" for line in details]
-    waiver = suggest_waiver(Finding(_WAIVER_RULE, "error", path, "", ""), report.facts.file)
+    waiver = suggest_waiver(Finding(IMPORT_RULE, "error", path, "", ""), report.facts.file)
     lines.append(f"if it need not load here, add this to the recipe's allow: {waiver}")
     return BuildError("\n".join(lines), log=log)

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from pipeline.plan.release_date import ReleaseDate
     from pipeline.recipe.gate import Allow
 
+IMPORT_RULE = "import"
+"""The name under which a recipe waives the load check. A build runs that check after the gate."""
+
 
 @dataclass(frozen=True)
 class Waiver:

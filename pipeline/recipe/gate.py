@@ -46,6 +46,7 @@ RULE_NAMES = (
     "size",
     "version",
     "feature",
+    "import",  # the load check of a build, which is not one of the gate's RULES
 )
 
 

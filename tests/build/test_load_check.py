@@ -70,8 +70,8 @@ def test_a_module_that_does_not_load_is_named_and_can_be_waived(load, module, bo
     with pytest.raises(BuildError, match=r"^pkg/bad.abi3.so does not load") as caught:
         load(files)
     assert expected in caught.value.message
-    assert '{rule: unresolved-library, path: "pkg/bad.abi3.so"' in caught.value.message
-    load(files, allow=[{"rule": "unresolved-library", "path": "pkg/bad.*", "reason": "optional"}])
+    assert '{rule: import, path: "pkg/bad.abi3.so"' in caught.value.message
+    load(files, allow=[{"rule": "import", "path": "pkg/bad.*", "reason": "optional"}])
 
 
 def test_a_package_that_lacks_its_own_module_fails(load, module):

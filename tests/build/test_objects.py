@@ -10,7 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from pipeline.build.cache.folder import server_variables, supply_sccache
+from pipeline.build.inside import host_files, native_cpu, objects
 from pipeline.build.inside.compilers import cache_server, wrap_compilers
+from pipeline.build.inside.nvcc_command import NvccCommand
 from pipeline.cuda.toolkits import CudaVersion
 from pipeline.supply.toolkit import supply_toolkit
 from tests.support.builds import write
@@ -237,10 +239,29 @@ def test_a_variable_that_a_pass_reads_is_an_input(compilers, kernel, variable):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--keep", "-Xcompiler=-march=native", "-Xcompiler --coverage", "-DWHEN=__TIMESTAMP__"]
+    "flags", ["--keep", "-arch=native", "-Xcompiler --coverage", "-DWHEN=__TIMESTAMP__"]
 )
 def test_a_command_with_other_outputs_or_unseen_inputs_is_not_kept(compilers, kernel, flags):
     assert compilers.run(f"{NVCC} {flags} -Iinc -c k.cu")[1] == "uncacheable"
+
+
+def test_a_compile_for_the_native_cpu_hits_only_on_the_same_cpu(compilers, kernel, monkeypatch):
+    write(kernel, {"host.c": "int host;"})
+    for command in (f"{NVCC} -Xcompiler=-march=native -Iinc -c k.cu", "cc -march=native -c host.c"):
+        first, _ = compilers.run(command)
+        assert compilers.run(command) == (first, "hit")
+
+    def keys():
+        nvcc = NvccCommand(["-Xcompiler=-march=native", "-c", "k.cu"])
+        host = host_files.extra_key(
+            "cc", ["-march=native", "-c", str(kernel / "host.c")], "", False
+        )
+        return objects.command_key(nvcc, ""), host
+
+    here = keys()
+    write(kernel, {"cpuinfo": "model\t: 1\nflags\t: sse2\n"})
+    monkeypatch.setattr(native_cpu, "_CPU_INFO", kernel / "cpuinfo")
+    assert all(ours != other for ours, other in zip(here, keys(), strict=True))
 
 
 def test_a_damaged_entry_is_a_miss(compilers, kernel):

@@ -210,7 +210,7 @@ def test_cmake_stages_each_pythons_module_and_no_other(project, stage):
               distclass=Binary)
         """
     project.write({"CMakeLists.txt": cmake, "setup.py": setup, "tiny/__init__.py": ""})
-    project.write({"ext.c": "void PyInit_ext(void) {}"})
+    project.write({"ext.c": "void *PyInit_ext(void) { return 0; }"})
     project.set_recipe(
         f"source: .\npython: [3.11, 3.12]\nflavors: linux-cpu\ncmake: {{stage: {{{stage}}}}}"
     )

@@ -13,6 +13,7 @@ import re
 import subprocess
 from pathlib import Path
 
+from .native_cpu import NATIVE_CPU_FLAG, describe_cpu
 from .store import digest
 
 KEY_VARIABLE = "SCCACHE_C_CUSTOM_CACHE_BUSTER"
@@ -21,7 +22,7 @@ KEY_VARIABLE = "SCCACHE_C_CUSTOM_CACHE_BUSTER"
 # These flags depend on the machine, or name files that the preprocessor does not read.
 _UNCACHEABLE_FLAG = re.compile(
     r"@|-Wa,(?!--noexecstack$)|-Wp,-M|-Xassembler|-Xclang|--?(specs|config|coverage|wrapper)"
-    r"|-m\w+=native|-include-pch|-ivfsoverlay|-mllvm|-f[\w-]*(profile|coverage|plugin|module|list=)"
+    r"|-mfpu=native|-include-pch|-ivfsoverlay|-mllvm|-f[\w-]*(profile|coverage|plugin|module|list=)"
 )
 _OUTPUT_FLAGS = {"-c", "-P", "-MD", "-MMD", "-MP"}
 _OUTPUT_FLAGS_WITH_VALUE = ("-o", "-MF", "-MT", "-MQ")
@@ -41,6 +42,9 @@ def extra_key(compiler: str, arguments: list[str], toolchain: str, embeds_cwd: b
     """
     if any(_UNCACHEABLE_FLAG.match(word) for word in arguments):
         return None
+    cpu = describe_cpu() if NATIVE_CPU_FLAG.search(" ".join(arguments)) else []
+    if cpu is None:
+        return None
     text = _preprocess(compiler, arguments)
     if text is None or _has_hidden_inputs(text):
         return None
@@ -58,7 +62,8 @@ def extra_key(compiler: str, arguments: list[str], toolchain: str, embeds_cwd: b
     file_hashes = {str(path): _sha256(path.read_bytes()) for path in files if path.is_file()}
     cwd = str(Path.cwd()) if embeds_cwd else None
     implicit_flags = _implicit_flags(compiler)
-    return digest([toolchain, cwd, implicit_flags, _sha256(text), sorted(file_hashes.items())])
+    files_read = sorted(file_hashes.items())
+    return digest([toolchain, cwd, implicit_flags, _sha256(text), files_read, *cpu])
 
 
 def _preprocess(compiler: str, arguments: list[str]) -> bytes | None:

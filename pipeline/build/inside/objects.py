@@ -22,6 +22,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from .native_cpu import NATIVE_CPU_FLAG, describe_cpu
 from .nvcc_command import IncludeFolder, NvccCommand
 from .store import Store, digest
 from .trace import Inputs
@@ -37,13 +38,22 @@ _NATIVE_ARCH = re.compile(r"[= ]native\b")
 
 def is_cacheable(command: NvccCommand) -> bool:
     """Return whether the command names its output, and has no flag with an untraceable input."""
-    if _NATIVE_ARCH.search(command.flags) or _TIMESTAMP_MACRO.decode() in command.flags:
+    # The key can hold the CPU that `native` stands for, but not the GPU.
+    flags = NATIVE_CPU_FLAG.sub("", command.flags) if _native_cpu(command) else command.flags
+    if _NATIVE_ARCH.search(flags) or _TIMESTAMP_MACRO.decode() in command.flags:
         return False
     return bool(command.output)
 
 
 def command_key(command: NvccCommand, toolchain: str) -> str:
-    return digest([_FORMAT, toolchain, command.identity])
+    return digest([_FORMAT, toolchain, command.identity, *_native_cpu(command)])
+
+
+def _native_cpu(command: NvccCommand) -> list[str]:
+    """Describe this machine's CPU if the command compiles for it."""
+    if not NATIVE_CPU_FLAG.search(command.flags):
+        return []
+    return describe_cpu() or []
 
 
 def restore(command: NvccCommand, key: str, store: Store) -> bool:
