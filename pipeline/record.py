@@ -15,6 +15,7 @@ from pipeline.compatibility import Compatibility
 from pipeline.errors import UsageError
 
 SUFFIX = ".build.json"
+SYMBOLS_SUFFIX = ".debug.zip"
 
 
 class _Stored(BaseModel):
@@ -78,6 +79,13 @@ class Vendored(_Stored):
     purl: str | None = None
 
 
+class DebugSymbols(_Stored):
+    """The file of symbols that `repair.strip` took out of a wheel. It is NAME.whl.debug.zip."""
+
+    sha256: field_types.Sha256
+    size: int
+
+
 class WheelTest(_Stored):
     """A passed run of the recipe's `test` or `gpu-test`."""
 
@@ -122,6 +130,7 @@ class WheelRecord(_Stored):
     runner: dict[str, str] = {}
     """The machine that built it: its OS and, on GitHub, the runner's name and the run's URL."""
     vendored: tuple[Vendored, ...] = ()
+    debug_symbols: DebugSymbols | None = None
     gate: Annotated[dict[str, Any], AfterValidator(_checked_gate_entry)]
     """The wheel's entry in `verify --json`, kept whole as evidence. Read `compatibility`."""
     tests: tuple[WheelTest, ...] = ()
@@ -139,6 +148,11 @@ class WheelRecord(_Stored):
 def file_sha256(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def symbols_path(wheel: Path) -> Path:
+    """Return the path that the wheel's debug symbols have, if it has any."""
+    return wheel.with_name(wheel.name + SYMBOLS_SUFFIX)
 
 
 def write_record(wheel: Path, record: WheelRecord) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from packaging.utils import parse_wheel_filename
 
+from pipeline.build.debug_symbols import symbols_record
 from pipeline.build.inputs import Inputs
 from pipeline.build.inside.launcher import CompileRecord
 from pipeline.build.inside.results import WheelResult
@@ -40,6 +41,7 @@ def make_record(
         toolchain=_describe_toolchain(inputs, result, compiles),
         runner=_describe_runner(),
         vendored=vendored_records(result.repair),
+        debug_symbols=symbols_record(wheel),
         gate={},
     )
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pipeline.plan.job import Job
 from pipeline.plan.release_date import ReleaseDate
-from pipeline.record import SUFFIX, WheelRecord, read_records, write_record
+from pipeline.record import SUFFIX, WheelRecord, read_records, symbols_path, write_record
 
 
 def remove_stale_wheels(out: Path, recipe: str, job: Job, release_date: ReleaseDate) -> None:
@@ -16,6 +16,7 @@ def remove_stale_wheels(out: Path, recipe: str, job: Job, release_date: ReleaseD
         if same_python or other_release:
             wheel.unlink()
             Path(f"{wheel}{SUFFIX}").unlink()
+            symbols_path(wheel).unlink(missing_ok=True)
 
 
 def create_output_folder(out: Path) -> None:
@@ -26,14 +27,17 @@ def create_output_folder(out: Path) -> None:
 
 
 def add_wheel(out: Path, wheel: Path, record: WheelRecord) -> Path:
-    """Copy the wheel and its record into the folder, and return the wheel's new path."""
+    """Copy the wheel, its record and its symbols into the folder. Return the wheel's new path."""
     create_output_folder(out)
     target = out / record.recipe / record.job / wheel.name
     target.parent.mkdir(parents=True, exist_ok=True)
-    # The wheel gets its name last, so it is never seen half copied or without its record.
+    # The wheel gets its name last, so it is never seen half copied or without the other files.
     partial = target.with_name(f".{target.name}.copying")
     try:
         shutil.copyfile(wheel, partial)
+        symbols_path(target).unlink(missing_ok=True)
+        if record.debug_symbols:
+            shutil.copyfile(symbols_path(wheel), symbols_path(target))
         write_record(target, record)
         partial.replace(target)
     finally:

@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 
 from packaging.requirements import Requirement
 
+from pipeline.build.debug_symbols import compress_symbols
 from pipeline.build.inside.repair.rules import RepairRules
 from pipeline.build.inside.results import Package, RepairReport, VendoredLibrary
 from pipeline.build.repair_requires import requirements
@@ -47,6 +48,7 @@ def repair_rules(job: Job, supply: Supply) -> RepairRules:
         always_reachable=always_reachable,
         never_vendored=never_vendored,
         exclude=list(settings.repair.exclude),
+        strip=settings.repair.strip,
     )
 
 
@@ -80,7 +82,10 @@ def stamp_wheel(
     dest: Path,
     epoch: int,
 ) -> Path:
-    """Stamp and compress a repaired wheel into the folder `dest`, and return the new file."""
+    """Stamp and compress a repaired wheel into the folder `dest`, and return the new file.
+
+    If the wheel has debug symbols, their file is written beside it.
+    """
     metadata = read_metadata_file(wheel)
     declared = get_fields(metadata, "Requires-Dist")
     stamp = Stamp(
@@ -89,7 +94,10 @@ def stamp_wheel(
         requires=requirements(declared, report.needs, job, supply.packages),
         in_modules=job.settings.repair.module_version,
     )
-    return rewrite_wheel(wheel, dest, stamp, epoch, usable_cores())
+    stamped = rewrite_wheel(wheel, dest, stamp, epoch, usable_cores())
+    if report.symbols:
+        compress_symbols(Path(report.symbols), stamped, epoch)
+    return stamped
 
 
 def vendored_records(report: RepairReport) -> tuple[Vendored, ...]:

@@ -14,6 +14,7 @@ from pipeline.build.cache.folder import remote_store_variables, trim_cache
 from pipeline.build.cache.report import CompileReport, read_report
 from pipeline.build.cache.shards import export_shard, import_shards
 from pipeline.build.check_wheel import WheelChecker
+from pipeline.build.debug_symbols import warn_of_missing_symbols
 from pipeline.build.engines import Launch, open_engine
 from pipeline.build.inputs import Inputs, gather_inputs
 from pipeline.build.inside.launcher import CompileRecord
@@ -225,6 +226,7 @@ def _stamp_wheels(inputs: Inputs, workspace: Workspace, log: Log) -> dict[Path, 
             inputs.epoch,
         )
         repaired.unlink()
+        warn_of_missing_symbols(inputs.job, result.repair, log.progress)
         records[wheel] = make_record(inputs, wheel, result, compiles)
     return records
 

@@ -30,6 +30,11 @@ class Repair(Section):
     module_version: Boolean = optional(
         True, "Whether to write the stamped version into the package's `__version__` too."
     )
+    strip: Boolean = optional(
+        False,
+        "Whether to strip the binaries of a Linux wheel. Their debug symbols are kept in a "
+        "separate file, `WHEEL.debug.zip`, which is released with the wheel. macOS jobs ignore it.",
+    )
 
 
 class Requires(Section):

@@ -8,7 +8,7 @@ from pipeline.errors import PipelineError, ReleaseError, UsageError
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.progress import Progress
-from pipeline.record import SourceRecord, WheelRecord, file_sha256, read_records
+from pipeline.record import SourceRecord, WheelRecord, file_sha256, read_records, symbols_path
 from pipeline.release.gate_again import changed_wheel_error, gate_again, rebuild_fix
 from pipeline.release.options import ReleaseOptions
 from pipeline.release.resolve import source_key
@@ -39,6 +39,7 @@ def check_built_wheels(options: ReleaseOptions, progress: Progress) -> Wheels:
         for path, record in wheels.items():
             examined[path] = record
             _require_passed(plan, jobs[record.job], path, record)
+            _require_symbols(plan, path, record)
         _require_requested_date(options, wheels)
         return gate_again(plan, wheels, progress)
     except PipelineError:
@@ -138,6 +139,19 @@ def _require_passed(plan: Plan, job: Job, path: Path, record: WheelRecord) -> No
             f"{path} has not passed its gpu-test, and the recipe sets release.require-gpu-test",
             f"on a machine with a GPU, run: pipeline test {plan.file.path} --job {job.id} --gpu",
         )
+
+
+def _require_symbols(plan: Plan, wheel: Path, record: WheelRecord) -> None:
+    """Raise ReleaseError unless the debug symbols that the record lists are beside the wheel."""
+    expected = record.debug_symbols
+    if not expected:
+        return
+    path = symbols_path(wheel)
+    fix = f"copy it from where the wheel was built, or {rebuild_fix(plan, record.job)}"
+    if not path.is_file():
+        raise ReleaseError(f"{path} is missing; it holds the wheel's debug symbols", fix)
+    if path.stat().st_size != expected.size or file_sha256(path) != expected.sha256:
+        raise ReleaseError(f"{path} has changed since it was built", fix)
 
 
 def _require_requested_date(options: ReleaseOptions, wheels: Wheels) -> None:

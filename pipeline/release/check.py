@@ -10,7 +10,7 @@ from typing import Any, Literal
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 
 from pipeline.errors import UsageError
-from pipeline.record import file_sha256
+from pipeline.record import SYMBOLS_SUFFIX, file_sha256
 from pipeline.release import signing
 from pipeline.release.manifest import (
     ATTESTATION,
@@ -119,10 +119,11 @@ def check_release(folder: Path, key: Path | None = None) -> ReleaseCheck:
         problems.append(Problem("provenance", MANIFEST, f"is damaged: {error.message}"))
         return _unreadable(folder, problems)
     wheel_digests = {wheel.file: wheel.sha256 for wheel in manifest.wheels}
-    problems += _compare_digests("digest", MANIFEST, wheel_digests, digests)
+    built_digests = wheel_digests | _symbols_digests(manifest)
+    problems += _compare_digests("digest", MANIFEST, built_digests, digests)
 
     provenance = read_document(folder / PROVENANCE)
-    must_cover = {*listed_digests, *wheel_digests, MANIFEST} - {PROVENANCE, SIGNATURE, ATTESTATION}
+    must_cover = {*listed_digests, *built_digests, MANIFEST} - {PROVENANCE, SIGNATURE, ATTESTATION}
     problems += _check_statement("provenance", PROVENANCE, provenance, must_cover, digests)
 
     signature_problems = [
@@ -136,6 +137,14 @@ def check_release(folder: Path, key: Path | None = None) -> ReleaseCheck:
         signature=_signature_status(signature_problems, has_trusted_key=trusted_key is not None),
         findings=(*_first_for_each_file(problems), *signature_problems),
     )
+
+
+def _symbols_digests(manifest: Manifest) -> dict[str, str]:
+    return {
+        wheel.symbols_file: wheel.debug_symbols.sha256
+        for wheel in manifest.wheels
+        if wheel.debug_symbols
+    }
 
 
 def _unreadable(folder: Path, problems: Sequence[Problem]) -> ReleaseCheck:
@@ -181,7 +190,8 @@ def _unlisted_files(listed: Mapping[str, str], actual: Mapping[str, str]) -> Ite
     for name in actual:
         if name in listed or name == SUMS or name.startswith("."):
             continue
-        matters = name.endswith(".whl") or name in (MANIFEST, PROVENANCE, SIGNATURE, ATTESTATION)
+        is_built = name.endswith((".whl", SYMBOLS_SUFFIX))
+        matters = is_built or name in (MANIFEST, PROVENANCE, SIGNATURE, ATTESTATION)
         fix = "remove the file, because it cannot be checked"
         yield Problem("digest", name, f"is not in {SUMS}", fix, "error" if matters else "warning")
 

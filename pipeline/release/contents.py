@@ -12,7 +12,7 @@ from pipeline.errors import ReleaseError, UsageError
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import make_plan
 from pipeline.plan.release_date import ReleaseDate
-from pipeline.record import WheelRecord
+from pipeline.record import WheelRecord, symbols_path
 from pipeline.release import signing
 from pipeline.release.built_wheels import Wheels, tests_not_run
 from pipeline.release.manifest import (
@@ -102,6 +102,7 @@ def _wheel_entry(job: Job, record: WheelRecord, metadata: Asset) -> Wheel:
         archs=record.archs,
         pythons=record.pythons,
         metadata_sha256=metadata.sha256,
+        debug_symbols=record.debug_symbols,
         tests=tuple(test for test in record.tests if test.sha256 == record.sha256),
         tests_not_run=tests_not_run(job, record),
     )
@@ -124,6 +125,10 @@ def make_contents(
     assets = [
         Asset(record.file, record.size, record.sha256, paths[record.file]) for record in records
     ]
+    for record in records:
+        if symbols := record.debug_symbols:
+            path = symbols_path(paths[record.file])
+            assets.append(Asset(path.name, symbols.size, symbols.sha256, path))
     assets += [metadata[record.file] for record in records]
     assets += [Asset.document(record.file + SBOM_SUFFIX, make_sbom(record)) for record in records]
     assets.append(Asset.document(MANIFEST, manifest.encode()))

@@ -33,7 +33,7 @@ from pipeline.field_types import (
     first_fault,
 )
 from pipeline.plan.release_date import ReleaseDate
-from pipeline.record import SourceRecord, WheelTest
+from pipeline.record import SYMBOLS_SUFFIX, DebugSymbols, SourceRecord, WheelTest
 
 MANIFEST = "manifest.json"
 CATALOG = "releases.json"
@@ -46,7 +46,7 @@ METADATA_SUFFIX = ".metadata"
 SBOM_SUFFIX = ".cdx.json"
 
 MAX_DOCUMENT_BYTES = 64 * 2**20
-"""The size limit, in bytes, for reading any file of a release except a wheel."""
+"""The size limit, in bytes, for reading any file of a release except wheels and symbols."""
 
 
 def read_document(path: Path) -> bytes:
@@ -104,9 +104,15 @@ class Wheel(Document):
     """The archs that the recipe asked for."""
     pythons: tuple[Python, ...] = ()
     metadata_sha256: Sha256
+    debug_symbols: DebugSymbols | None = None
     tests: tuple[WheelTest, ...] = ()
     tests_not_run: tuple[str, ...] = ()
     """Contains `gpu-test` if the recipe has that test and it has not run on a GPU."""
+
+    @property
+    def symbols_file(self) -> str:
+        """The name of the release's file that `debug_symbols` describes."""
+        return self.file + SYMBOLS_SUFFIX
 
     @model_validator(mode="before")
     @classmethod

@@ -142,7 +142,7 @@ def _keep_published(options: ReleaseOptions, published: Release) -> ReleaseResul
 
 
 def _stage(contents: Contents, folder: Path) -> None:
-    """Write every file except the wheels, so that SHA256SUMS can be attested before publishing."""
+    """Write the release's documents, so that SHA256SUMS can be attested before publishing."""
     folder.mkdir(parents=True, exist_ok=True)
     for asset in contents.assets:
         if isinstance(asset.body, bytes):
@@ -177,6 +177,8 @@ def _show_release(manifest: Manifest, destination: str, progress: Progress) -> N
     progress.step(f"{manifest.tag}, {origin}, to {destination}:")
     for wheel in manifest.wheels:
         progress.step(f"  {wheel.file}  {format_size(wheel.size)}")
+        if wheel.debug_symbols:
+            progress.step(f"  {wheel.symbols_file}  {format_size(wheel.debug_symbols.size)}")
     if manifest.changes:
         lines = [f"since {manifest.previous}:", *change_lines(manifest.changes)]
         progress.step("\n  ".join(lines))

@@ -75,6 +75,10 @@ def _wheel_item(release: Release, wheel: Wheel) -> Html:
     sbom_url = release.urls.get(wheel.file + SBOM_SUFFIX)
     if sbom_url:
         details += [SEPARATOR, link(sbom_url, "SBOM")]
+    symbols_url = release.urls.get(wheel.symbols_file)
+    if symbols_url and wheel.debug_symbols:
+        size = format_size(wheel.debug_symbols.size)
+        details += [SEPARATOR, link(symbols_url, f"debug symbols ({size})")]
     parts = [
         link(f"{release.urls[wheel.file]}#sha256={wheel.sha256}", wheel.file),
         tag("span", format_size(wheel.size), class_="size"),

@@ -84,7 +84,8 @@ def repaired(wheel, job=None, supply=Supply(), env=None):  # noqa: B008
     path = {"PATH": f"{patchelf_folder()}{os.pathsep}{os.environ['PATH']}"}
     work = Path(tempfile.mkdtemp(dir=wheel.parent))
     with mock.patch.dict(os.environ, path | (env or {})):
-        report = RepairReport.from_json(_through_json(repair_wheel(wheel, work / "carrier", rules)))
+        report = repair_wheel(wheel, work / "carrier", rules, work)
+    report = RepairReport.from_json(_through_json(report))
     (carrier,) = (work / "carrier").iterdir()
     return stamp_wheel(carrier, report, job, RELEASE_DATE, supply, work, EPOCH), vendored_records(
         report

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +31,24 @@ class VendoredLibrary:
     system_package: Package | None
 
 
+class StripOutcome(str, Enum):
+    """What `repair.strip` did with one binary."""
+
+    WITH_LINES = "stripped"
+    NAMES_ONLY = "stripped, but it had no source lines"
+    ALREADY_STRIPPED = "already stripped"
+    UNSAFE = "not stripped, because that would damage it"
+
+
 @dataclass(frozen=True)
 class RepairReport:
     vendored: list[VendoredLibrary]
     needs: list[str]
     """The file names of the libraries that the wheel loads from other packages."""
+    stripped: dict[str, StripOutcome] = field(default_factory=dict)
+    """What stripping did with each of the project's own binaries, by its path in the wheel."""
+    symbols: str | None = None
+    """The path of an uncompressed zip of the debug symbols, if any binary was stripped."""
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> RepairReport:
@@ -43,7 +57,8 @@ class RepairReport:
             if library["system_package"]:
                 library = library | {"system_package": Package(**library["system_package"])}
             vendored.append(VendoredLibrary(**library))
-        return cls(vendored, fields["needs"])
+        stripped = {path: StripOutcome(value) for path, value in fields["stripped"].items()}
+        return cls(vendored, fields["needs"], stripped, fields["symbols"])
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ def repair(spec: Spec, wheel: Path, folder: Path) -> None:
     env["PATH"] = f"{build_tools_bin}:{env['PATH']}"
     env["PYTHONPATH"] = _INHERITED_ENV["PYTHONPATH"]
     _replace_environ(env)
-    report = repair_wheel(wheel, folder, python.repair)
+    report = repair_wheel(wheel, folder, python.repair, Path(spec.results))
     (repaired,) = folder.glob("*.whl")
     result = WheelResult(
         file=repaired.name,

@@ -14,7 +14,7 @@ from pipeline.release.manifest import ATTESTATION, SUMS, Document, Manifest, Rel
 
 @dataclass(frozen=True)
 class Asset:
-    """One file of a release: a wheel on disk, or a document in memory."""
+    """One file of a release: a wheel or its symbols on disk, or a document in memory."""
 
     name: str
     size: int

@@ -9,15 +9,17 @@ import os
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..results import StripOutcome
 from .auditwheel_adapter import find_system_packages, vendored_file_name
 from .dependencies import Dependencies, is_libpython
 from .elf import Elf, patch, read_elf, weaken_unique_symbols
 from .policy import Platform
 from .rules import RepairedTree, RepairRules
 from .runpath import is_portable, relative_entry
+from .strip import Stripper, find_objcopy
 
 _LAUNCHER = """#!python
 import os, sys, sysconfig
@@ -26,9 +28,12 @@ os.execv(os.path.join(sysconfig.get_path("platlib"), {!r}), sys.argv)
 
 
 def repair_linux_tree(
-    tree: Path, paths: list[Path], distribution: str, rules: RepairRules
+    tree: Path, paths: list[Path], distribution: str, rules: RepairRules, symbols: Path
 ) -> RepairedTree:
-    """Repair the binaries at `paths`, in the wheel that is unpacked in `tree`."""
+    """Repair the binaries at `paths`, in the wheel that is unpacked in `tree`.
+
+    If the rules ask for stripping, the symbols go into the folder `symbols`.
+    """
     parsed = [read_elf(path, rules.machine) for path in paths]
     binaries = [elf for elf in parsed if elf]
     if not binaries:
@@ -51,7 +56,8 @@ def repair_linux_tree(
         originals[copy] = elf
 
     dlopen_folders = [tree / folder for folder in _dlopen_folders(rules, dependencies)]
-    patcher = _Patcher(tree, distribution, dependencies, copies, dlopen_folders)
+    stripper = Stripper(tree, symbols, find_objcopy()) if rules.strip else None
+    patcher = _Patcher(tree, distribution, dependencies, copies, dlopen_folders, stripper)
     # patchelf holds a whole library in memory, so only a few run at once.
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
         # A copy replaces a binary that the wheel already has at the same path.
@@ -64,7 +70,7 @@ def repair_linux_tree(
     vendored = {copy: elf.path for copy, elf in originals.items()}
     system_files = [path for path in vendored.values() if path.parts[1].startswith(("usr", "lib"))]
     packages = find_system_packages(system_files)
-    return RepairedTree(tags, vendored, packages, needs=set(dependencies.provided))
+    return RepairedTree(tags, vendored, packages, set(dependencies.provided), patcher.stripped)
 
 
 def _dlopen_folders(rules: RepairRules, dependencies: Dependencies) -> list[str]:
@@ -94,6 +100,8 @@ class _Patcher:
     copies: dict[str, Path]
     """Maps the name of each library to vendor to the path of its copy."""
     dlopen_folders: list[Path]
+    stripper: Stripper | None
+    stripped: dict[Path, StripOutcome] = field(default_factory=dict)
 
     def patch_binary(self, elf: Elf) -> None:
         """Patch one of the binaries that the wheel was built with."""
@@ -103,6 +111,7 @@ class _Patcher:
             folders = folders + self.dlopen_folders
         elif folders:
             path = self._move_script(path)
+        self._strip(path)
         kept = [entry for entry in elf.runpath if is_portable(entry, self.tree, path)]
         patch(elf, path, _make_runpath(kept, folders, path), links.renamed, soname=None)
 
@@ -111,10 +120,16 @@ class _Patcher:
         copy.parent.mkdir(exist_ok=True)
         shutil.copyfile(original.path, copy)
         copy.chmod(0o755)
+        self._strip(copy)
         if original.soname == "libstdc++.so.6":
             weaken_unique_symbols(copy)
         runpath = _make_runpath([], links.folders, copy)
         patch(original, copy, runpath, links.renamed, soname=copy.name)
+
+    def _strip(self, path: Path) -> None:
+        """Call this before `patch`. Stripping can damage a file that patchelf has changed."""
+        if self.stripper:
+            self.stripped[path] = self.stripper.strip(path)
 
     def _plan_links(self, elf: Elf) -> _Links:
         folders = []

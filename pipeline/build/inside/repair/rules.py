@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from ..results import Package
+from ..results import Package, StripOutcome
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class RepairRules:
     """Regexes for the libraries that no wheel may contain."""
     exclude: list[str]
     """The globs of the recipe's `repair.exclude`."""
+    strip: bool = False
+    """Whether to move the symbols out of the binaries. Only the Linux repair does that."""
 
     def provider_folder(self, library: str) -> str | None:
         """Return the folder, relative to site-packages, where another package puts the library."""
@@ -57,6 +59,8 @@ class RepairedTree:
     """Maps an original to its system package, if it has one."""
     needs: set[str] = field(default_factory=set)
     """The file names of the libraries that the wheel loads from other packages."""
+    stripped: dict[Path, StripOutcome] = field(default_factory=dict)
+    """What stripping did with each binary, including the vendored ones."""
 
 
 def missing_library_error(library: str, needed_by: str) -> SystemExit:

@@ -11,7 +11,7 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ..results import RepairReport, VendoredLibrary
+from ..results import RepairReport, StripOutcome, VendoredLibrary
 from .rules import RepairedTree, RepairRules
 
 # The first bytes of an ELF file, a 64-bit Mach-O file and a universal Mach-O file.
@@ -19,29 +19,34 @@ _BINARY_MAGICS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _BLOCK_SIZE = 1 << 20
 
 
-def repair_wheel(wheel: Path, dest: Path, rules: RepairRules) -> RepairReport:
+def repair_wheel(wheel: Path, dest: Path, rules: RepairRules, results: Path) -> RepairReport:
     """Write the repaired wheel into the folder `dest`, and report what was done.
 
     That wheel cannot be installed yet. It is not compressed, and its RECORD and WHEEL files are
     still the backend's, because the host rewrites them anyway when it stamps the wheel.
+    Debug symbols go into the folder `results`, which the host can read.
     """
     dest.mkdir(parents=True, exist_ok=True)
     distribution = wheel.name.split("-")[0]
     name_without_platform, platform = wheel.stem.rsplit("-", 1)
     with tempfile.TemporaryDirectory(prefix="repair-") as scratch:
-        tree = Path(scratch).resolve()
+        tree = Path(scratch).resolve() / "wheel"
+        symbols = tree.with_name("symbols")
         _unpack(wheel, tree)
         _move_binaries_to_root(tree)
-        repaired = _repair_tree(tree, distribution, platform, rules)
+        repaired = _repair_tree(tree, distribution, platform, rules, symbols)
         platforms = ".".join(sorted(repaired.platforms))
         _pack(tree, dest / f"{name_without_platform}-{platforms}.whl")
         vendored = _describe_vendored(tree, repaired)
+        archive = _pack_symbols(symbols, results / f"{wheel.name}.symbols")
     for library in vendored:
         print(f"vendored {library.source}", file=sys.stderr)
-    return RepairReport(vendored, sorted(repaired.needs))
+    return RepairReport(vendored, sorted(repaired.needs), _report_stripped(tree, repaired), archive)
 
 
-def _repair_tree(tree: Path, distribution: str, platform: str, rules: RepairRules) -> RepairedTree:
+def _repair_tree(
+    tree: Path, distribution: str, platform: str, rules: RepairRules, symbols: Path
+) -> RepairedTree:
     binaries = _find_binaries(tree)
     if not binaries:
         return RepairedTree(platforms=[platform])
@@ -52,7 +57,7 @@ def _repair_tree(tree: Path, distribution: str, platform: str, rules: RepairRule
         return repair_macos_tree(tree, binaries, distribution, platform, rules)
     from .linux import repair_linux_tree
 
-    return repair_linux_tree(tree, binaries, distribution, rules)
+    return repair_linux_tree(tree, binaries, distribution, rules, symbols)
 
 
 def _describe_vendored(tree: Path, repaired: RepairedTree) -> list[VendoredLibrary]:
@@ -65,6 +70,24 @@ def _describe_vendored(tree: Path, repaired: RepairedTree) -> list[VendoredLibra
         )
         for copy, original in sorted(repaired.vendored.items())
     ]
+
+
+def _report_stripped(tree: Path, repaired: RepairedTree) -> dict[str, StripOutcome]:
+    """Log what stripping did with each binary, and return that for the project's own binaries."""
+    own = {}
+    for path, outcome in sorted(repaired.stripped.items()):
+        name = path.relative_to(tree).as_posix()
+        print(f"{name}: {outcome.value}", file=sys.stderr)
+        if path not in repaired.vendored:
+            own[name] = outcome
+    return own
+
+
+def _pack_symbols(folder: Path, archive: Path) -> str | None:
+    if not _list_files(folder):
+        return None
+    _pack(folder, archive)
+    return str(archive)
 
 
 def _unpack(wheel: Path, tree: Path) -> None:

@@ -13,7 +13,7 @@ from urllib.parse import quote, urlsplit
 from pipeline.cache import cache_dir, fingerprint
 from pipeline.errors import ReleaseError, UsageError
 from pipeline.progress import Progress
-from pipeline.record import Checkout
+from pipeline.record import SYMBOLS_SUFFIX, Checkout
 from pipeline.release.manifest import (
     MANIFEST,
     MAX_DOCUMENT_BYTES,
@@ -213,16 +213,19 @@ class GitHubStore:
     def check_fit(self, assets: Sequence[Asset]) -> None:
         if len(assets) > MAX_ASSETS:
             raise ReleaseError(
-                f"the release has {len(assets):,} files (three for each wheel), "
+                f"the release has {len(assets):,} files (three or four for each wheel), "
                 f"but GitHub allows only {MAX_ASSETS:,}",
                 "split the recipe into two recipes",
             )
         for asset in assets:
             if asset.size >= ASSET_SIZE_LIMIT:
+                fix = "build it for fewer archs; pipeline verify shows the size of each arch"
+                if asset.name.endswith(SYMBOLS_SUFFIX):
+                    fix = "compile with -g1, which keeps only function names and source lines"
                 raise ReleaseError(
                     f"{asset.name} has {asset.size:,} bytes, "
                     "but GitHub accepts only files under 2 GiB",
-                    "build it for fewer archs; pipeline verify shows the size of each arch",
+                    fix,
                 )
             if not re.fullmatch(r"[\w.+-]+", asset.name, re.ASCII):
                 raise ReleaseError(
