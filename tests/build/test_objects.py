@@ -37,6 +37,7 @@ class Compilers:
         (scratch / "venv/bin/python").symlink_to(sys.executable)
         return SimpleNamespace(
             **dict.fromkeys(("nvcc_host", "selected_shard", "sccache_only", "has_remote_store")),
+            **dict.fromkeys(("cubin_archs", "ptx_archs", "force_archs", "package")),
             **dict.fromkeys(("scratch", "results"), str(scratch)),
             source=str(self.source),
             venv=scratch / "venv",
