@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.build.inside.launcher import CompileRecord
+from pipeline.build.inside.launcher import NVCC_STARTED_FILE, CompileRecord
 from pipeline.build.inside.setuptools_plugin import NoCuda
 from pipeline.gate.object_file import find_missing_archs
 from pipeline.gate.waivers import suggest_waiver
@@ -15,7 +15,7 @@ from pipeline.plan.job import Job
 
 # What is compiled from these folders is usually not put in the wheel.
 _UNSHIPPED = re.compile(r"(?i)(^|[/_-])(tests?|examples?|samples?|bench(marks?)?|tools?)([/_.-]|$)")
-_PREBUILT_BINARY = re.compile(r".*\.(a|o|so(\.[0-9.]+)?)")
+_PREBUILT_BINARY = re.compile(r".*\.(a|o|cubin|fatbin|ptx|so(\.[0-9.]+)?)")
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,10 @@ class EarlyChecks:
         self._expectation = expectation_for(job)
         self._source = source
         self._results = results
-        self._has_run_nvcc = False
         self.problems: dict[str, Problem] = {}
 
     def update(self, new_records: Sequence[CompileRecord]) -> None:
         for record in new_records:
-            self._has_run_nvcc |= record.is_nvcc
             self._check_archs(record)
             self._check_cpu(record)
         self._check_configuration()
@@ -88,7 +86,7 @@ class EarlyChecks:
 
     def _check_configuration(self) -> None:
         rule = "no-device-code"
-        if self._has_run_nvcc:
+        if (self._results / NVCC_STARTED_FILE).exists():
             self.problems.pop(rule, None)
             return
         if rule in self.problems or not self._expectation.device_code or self._has_waiver(rule):
@@ -97,11 +95,14 @@ class EarlyChecks:
         if not report:
             return
         fix = (
-            "turn the project's CUDA switch on, as in env: {CMAKE_ARGS: -DUSE_CUDA=ON} or"
-            ' env: {FORCE_CUDA: "1"}. If the wheel is meant to have no kernels, set'
-            " expect: {device-code: off}"
+            "turn the project's CUDA switch on. For CMake: env: {CMAKE_ARGS: -DOPTION=ON}."
+            " For meson: config-settings: {setup-args: -Doption=true}."
+            ' For setup.py, a variable such as env: {FORCE_CUDA: "1"}.'
+            " If the wheel is meant to have no kernels, set expect: {device-code: off}"
         )
         is_certain = report.is_certain and not self._may_have_prebuilt_kernels()
+        if not is_certain:
+            fix = f"ignore this if the kernels come from another step. Otherwise, {fix}"
         self._add(Problem(rule, f"this is a CUDA job, but {report.description}", fix, is_certain))
 
     def _may_have_prebuilt_kernels(self) -> bool:

@@ -30,6 +30,7 @@ _NEEDS_GPU = re.compile(
     r"|\bno (\w+ )?(cuda|devices?)\b|\bcuda (\w+ )?(error|device|init|not available|unavailable)",
     re.IGNORECASE,
 )
+_MISTAKE_IN_CODE = re.compile(r"ImportError: cannot import name|NameError|SyntaxError")
 # A library for ctypes or torch.ops may have a PyInit that returns NULL, to please setuptools.
 _EMPTY_INIT = re.compile(r"SystemError: initialization of \S+ failed without raising an exception")
 
@@ -71,7 +72,10 @@ def check_loading(environment: WheelEnvironment, job: Job, report: Report) -> No
     # Judge the libraries first. A package that uses ctypes often hides why one does not load.
     for target in sorted(targets, key=lambda target: bool(target.name)):
         failure = failures.get(target.path)
-        if not failure or _EMPTY_INIT.fullmatch(failure.message):
+        if not failure:
+            continue
+        is_package = target.path.endswith(".py")
+        if _EMPTY_INIT.fullmatch(failure.message) and not is_package:
             continue
         if _alternative_loads(target, failures, report):
             continue
@@ -125,6 +129,9 @@ def _module_name(binary: Binary) -> str | None:
     if not parts or not _is_importable(tuple(parts)):
         return None
     if re.search(rf"(?m)^_?(PyInit|PyModExport)_{parts[-1]}$", binary.exports):
+        return ".".join(parts)
+    # It is named like a module and has an init function, but for another name. Importing it fails.
+    if match[2] and re.search(r"(?m)^_?PyInit_", binary.exports):
         return ".".join(parts)
     return None
 
@@ -181,7 +188,9 @@ def _find_excuse(target: Target, failure: Failure, job: Job, report: Report) -> 
     """Say why the target may still load on a user's machine. Return None if it cannot."""
     if failure.missing:
         package = failure.missing.partition(".")[0]
-        if _wheel_has(package, report):
+        own_modules = {binary.name.partition(".")[0] for binary in report.facts.binaries}
+        is_wrong_path = package in own_modules and package.startswith("_")
+        if _wheel_has(package, report) or is_wrong_path:
             return None
         return f"it imports {failure.missing}; add that to the requirements, or to test-requires"
 
@@ -205,7 +214,10 @@ def _find_excuse(target: Target, failure: Failure, job: Job, report: Report) -> 
 
     # A traceback's source lines and paths say nothing about the cause.
     printed = failure.output.partition("Fatal Python error")[0] if failure.kind == "crash" else ""
-    text = re.sub(r"\S*/\S*|'[\w.]+'", "", f"{failure.message}\n{printed}")
+    # A package may blame the GPU for any failure, even for a mistake in its own code.
+    first_cause = failure.message.rpartition("\nafter ")[2]
+    message = first_cause if _MISTAKE_IN_CODE.match(first_cause) else failure.message
+    text = re.sub(r"\S*/\S*|'[\w.]+'", "", f"{message}\n{printed}")
     if job.cuda and _NEEDS_GPU.search(text):
         return "it seems to need a GPU; import it in gpu-test"
     if failure.only_opened and failure.kind == "crash":

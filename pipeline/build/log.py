@@ -1,11 +1,13 @@
 """Run a job's commands, and log their output and the time that each stage takes."""
 
+import os
 import shlex
+import signal
 import subprocess
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Thread
 from typing import TextIO
@@ -49,8 +51,10 @@ class Log:
     def stop(self, reason: BuildError) -> None:
         """End the running command from another thread. `run` then raises `reason`."""
         self._stop_reason = reason
-        if self._process and self._process.stdin:
-            self._process.stdin.close()
+        process = self._process
+        if process and process.stdin:
+            process.stdin.close()
+            _end_session(process)
 
     def cancel_stop(self) -> None:
         self._stop_reason = None
@@ -91,6 +95,7 @@ class Log:
             self._output_start = file.tell()
             last_lines = self._copy_output(process.stdout, file)
             exit_code = process.wait()
+        self._process = None
         if self._stop_reason:
             raise self._stop_reason
         if exit_code:
@@ -116,6 +121,14 @@ class Log:
                 if self.on_line:
                     self.on_line(line)
         return last_lines
+
+
+def _end_session(process: subprocess.Popen[str]) -> None:
+    """End all that a command started. Programs such as `timeout` leave its process group."""
+    for path in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # The process has ended.
+            if os.getsid(int(path.name)) == process.pid:
+                os.kill(int(path.name), signal.SIGTERM)
 
 
 def _kill_leftovers_on_exit(process: subprocess.Popen[str]) -> None:

@@ -30,12 +30,27 @@ def watching(job: Job, source: Path, results: Path, log: Log) -> Iterator[None]:
         thread = pool.submit(watcher.run_until, finished)
         try:
             yield
+        except BuildError as error:
+            error.message += _note_about_forced_archs(job, results)
+            raise
         finally:
             finished.set()
             log.on_line = None
     thread.result()
     # The stop may have come just after the engine's last command. The gate then says the same.
     log.cancel_stop()
+
+
+def _note_about_forced_archs(job: Job, results: Path) -> str:
+    """A file can fail to compile for an arch that its project never asks for."""
+    if job.settings.force_archs:
+        for record in CompileRecord.read_all(results):
+            if record.is_nvcc and record.exit_code > 0:
+                return (
+                    f"\nnote:  force-archs compiled {record.name} for {job.archs},"
+                    " which may differ from the project's own archs for that file"
+                )
+    return ""
 
 
 class _Watcher:

@@ -226,7 +226,8 @@ class _Finder:
                 break
         else:
             self.fatal = self._waiting[0]
-        self.fatal.building = target
+        # A target such as `all` is not a file, and would tell the user nothing.
+        self.fatal.building = target if target and "." in target else None
 
 
 def _shorten_lead_in(lines: list[str]) -> list[str]:

@@ -47,6 +47,12 @@ def codes(arguments):
             "sm_80 sm_90 sm_103f compute_103",
         ),
         ("-dlto -arch=sm_75 -dc", "lto_80 lto_90 lto_103 compute_103"),
+        (
+            "-gencode arch=compute_75,code=[sm_75,lto_75]",
+            "sm_80 lto_80 sm_90 lto_90 sm_103 lto_103 compute_103",
+        ),
+        ("-gencode arch=compute_100f,code=sm_100", "sm_100"),
+        ("-arch=sm_75 -gencode arch=compute_100f,code=sm_100", "sm_80 sm_90 sm_103f compute_103"),
         ("-ptx -gencode arch=compute_75,code=compute_75", "compute_75"),
     ],
 )
@@ -56,7 +62,7 @@ def test_the_archs_of_a_forced_command(flags, expected):
 
 def test_arch_flags_in_an_options_file(tmp_path):
     (tmp_path / "flags.rsp").write_text('-DNAME="a b" -gencode arch=compute_75,code=sm_75')
-    arguments = forced(f"--options-file {tmp_path / 'flags.rsp'} -c k.cu")
+    arguments = forced(f"--options-file other.rsp,{tmp_path / 'flags.rsp'} -c k.cu")
     assert codes(arguments) == PLAIN
     assert arguments[-3:] == ["-DNAME=a b", "-c", "k.cu"]
 
@@ -97,3 +103,11 @@ def test_nvcc_compiles_the_archs_that_we_read(tmp_path, flags):
 
     targets = ArchFlags(arguments).targets
     assert (set(targets.cubin), set(targets.ptx)) == (listed("-lelf"), listed("-lptx"))
+
+
+def test_a_forced_command_that_compiles_and_links_with_lto_still_works(tmp_path):
+    (tmp_path / "k.cu").write_text("__global__ void k() {}")
+    arguments = forced("-arch=sm_75 -dlto -rdc=true -fatbin k.cu", Targets(["80", "90"], []))
+    nvcc = supply_toolkit(CudaVersion(13, 0), Stderr()).nvcc
+    subprocess.run([nvcc, *arguments], cwd=tmp_path, check=True)
+    assert codes(arguments) == "sm_80 sm_90"

@@ -54,6 +54,28 @@ def load(tmp_path, monkeypatch):
     return run
 
 
+BLAMES_THE_GPU = """
+try:
+    from ._m import add
+except ImportError as error:
+    raise ImportError("could not load the GPU extension") from error
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "init", "expected"),
+    [
+        ("old_name", "", "", "PyInit__m"),
+        ("_m", "return NULL;", "from ._m import *", "without raising an exception"),
+        ("_m", "", BLAMES_THE_GPU, "cannot import name 'add'"),
+        ("_m", "", "from _m import *", "No module named '_m'"),
+    ],
+)
+def test_a_packages_own_mistake_is_not_excused(load, module, name, body, init, expected):
+    with pytest.raises(BuildError, match=expected):
+        load({"pkg/_m.abi3.so": module(name, body), "pkg/__init__.py": init}, "linux-cuda")
+
+
 @pytest.mark.parametrize(
     ("body", "init", "expected"),
     [

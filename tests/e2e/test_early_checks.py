@@ -55,16 +55,21 @@ def wheel_in_provenance(project):
     return wheel
 
 
-def test_a_file_without_a_promised_arch_stops_a_long_build(project):
+def test_a_file_without_a_promised_arch_stops_a_long_build(project, tmp_path):
+    finished = tmp_path / "finished"
     project.write(PURE | kernels("attention.cu") | {"empty.cu": "int no_kernels;"})
     with_hooks(
-        project, "nvcc -arch=sm_75 -c empty.cu", "nvcc -arch=sm_90 -c attention.cu", "sleep 120"
+        project,
+        "nvcc -arch=sm_75 -c empty.cu",
+        "nvcc -arch=sm_90 -c attention.cu",
+        "timeout 900 sh -c 'sleep 60; touch $0' " + str(finished),
     )
     said = project.run("build", code=1).stderr
     error = said.partition(STOPPED)[2]
     assert "attention.cu cannot run on A100 (8.0)" in error
     assert "force-archs: true" in error
     assert "empty.cu" not in said
+    assert not finished.exists()
 
 
 def test_what_may_still_pass_the_gate_does_not_stop_the_build(project):
@@ -75,6 +80,8 @@ def test_what_may_still_pass_the_gate_does_not_stop_the_build(project):
         "nvcc -arch=sm_90 -c waived.cu",
         "nvcc -arch=sm_75 -c tests/check.cu",
         "mkdir CMakeTmp && cp k.cu CMakeTmp/probe.cu && nvcc -arch=sm_75 -c CMakeTmp/probe.cu",
+        'cd "$(mktemp -d)" && cp "$OLDPWD/k.cu" try.cu'
+        ' && nvcc -arch=sm_75 -Xcompiler=-march=native -c try.cu && rm -r "$PWD"',
         compile_to_library("k.cu", "$PIPELINE_GENCODE"),
         "sleep 16",
         keys='allow: [{rule: arch-missing, kernels: waived, path: "*.so", reason: Hopper only}]',
@@ -120,6 +127,21 @@ def test_cmake_with_its_cuda_option_off_stops_after_configure(project):
     project.set_recipe(CUDA_JOB)
     error = project.run("build", code=1).stderr.partition(STOPPED)[2]
     assert "these options are off: TINY_USE_CUDA [no-device-code]" in error
+
+
+def test_cmake_that_leaves_its_kernels_to_another_build_is_not_stopped(project):
+    cmake = """
+        cmake_minimum_required(VERSION 3.24)
+        project(tiny C)
+        add_library(host SHARED host.c)
+        add_custom_target(kernels ALL COMMAND make DEPENDS host
+            WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
+        """
+    makefile = "all:\n\tsleep 16\n\t" + compile_to_library("k.cu", "$(PIPELINE_GENCODE)")
+    files = {"pyproject.toml": SCIKIT, "CMakeLists.txt": cmake, "host.c": "int host;"}
+    project.write(files | kernels("k.cu") | {"Makefile": makefile, "tiny/__init__.py": ""})
+    project.set_recipe(CUDA_JOB)
+    assert "ignore this if the kernels come from another step" in project.run("build").stderr
 
 
 def test_a_setup_py_with_no_cuda_source_is_reported_before_it_compiles(project):

@@ -24,6 +24,7 @@ _NO_FATBIN_FLAGS = {
     *("-ptx", "--ptx", "-cubin", "--cubin", "-optix-ir", "--optix-ir", "-ltoir", "--ltoir"),
     *("-E", "--preprocess", "-M", "-MM", "--generate-dependencies", "-V", "--version"),
 }
+_ARCH_FLAG_TEXT = re.compile(r"compute_[0-9]|sm_[0-9]|-arch\b|--gpu-architecture")
 _TARGET = re.compile(r"(sm|compute|lto)_([0-9]+[af]?)")
 # CMake learns what `native` means by running this program, which lists the machine's GPUs.
 _CMAKE_GPU_PROBE = "CMakeCUDACompilerABI.cu"
@@ -53,10 +54,10 @@ class ArchFlags:
         self.arguments = arguments
         self.other_arguments: list[str] = []
         self.has_arch_flags = False
-        codes: list[str] = []
-        arch, has_code_flag = "", False
+        gencodes: list[str] = []
+        arch, codes = "", []
 
-        words = iter(_inline_options_files(arguments))
+        words = iter(inline_options_files(arguments, _ARCH_FLAG_TEXT))
         for word in words:
             flag, equals_sign, value = word.partition("=")
             if flag not in (*_GENCODE_FLAGS, *_ARCH_FLAGS, *_CODE_FLAGS):
@@ -66,22 +67,23 @@ class ArchFlags:
             if not equals_sign:
                 value = next(words, "")
             if flag in _GENCODE_FLAGS:
-                codes.append(value.partition("code=")[2])
+                gencodes.append(value)
             elif flag in _CODE_FLAGS:
                 codes.append(value)
-                has_code_flag = True
             else:
                 arch = value
-        if not has_code_flag:
-            # Alone, -arch=sm_90 means a cubin and PTX. `native` and `all` name no arch here.
-            codes += [arch, arch.replace("sm_", "compute_")]
 
-        found = _TARGET.findall(" ".join(codes))
+        found = []
+        for gencode in gencodes:
+            virtual_arch, _, code = gencode.partition("code=")
+            found += _read_targets(virtual_arch, code)
+        # Alone, -arch=sm_90 means a cubin and PTX. `native` and `all` name no arch here.
+        found += _read_targets(arch, " ".join(codes or [arch, arch.replace("sm_", "compute_")]))
         self.targets = Targets(
             cubin=[name for kind, name in found if kind != "compute"],
             ptx=[name for kind, name in found if kind == "compute"],
         )
-        self._has_lto_code = any(kind == "lto" for kind, _ in found)
+        self._kinds = {kind for kind, _ in found}
 
     @property
     def writes_fatbin(self) -> bool:
@@ -95,15 +97,26 @@ class ArchFlags:
             return self.arguments
 
         others = self.other_arguments
-        cubin_kind = "sm"
-        asks_for_lto = self._has_lto_code or not _LTO_FLAGS.isdisjoint(others)
-        if asks_for_lto and not _COMPILE_FLAGS.isdisjoint(others):
-            # In a compile, nvcc does not accept -dlto together with -gencode. `lto_90` replaces it.
+        kinds = [kind for kind in ("sm", "lto") if kind in self._kinds] or ["sm"]
+        # When it compiles, nvcc does not accept -dlto together with -gencode.
+        if list_sources(others) and not _LTO_FLAGS.isdisjoint(others):
             others = [word for word in others if word not in _LTO_FLAGS]
-            cubin_kind = "lto"
-        flags = [f"-gencode=arch=compute_{name},code={cubin_kind}_{name}" for name in targets.cubin]
+            # `lto_90` replaces the flag. A command that also links has to do without LTO.
+            kinds = ["sm"] if _COMPILE_FLAGS.isdisjoint(others) else ["lto"]
+        flags = []
+        for name in targets.cubin:
+            flags += [f"-gencode=arch=compute_{name},code={kind}_{name}" for kind in kinds]
         flags += [f"-gencode=arch=compute_{name},code=compute_{name}" for name in targets.ptx]
         return [*flags, *others]
+
+
+def _read_targets(virtual_arch: str, code: str) -> list[tuple[str, str]]:
+    """List the kind and name of each target. `sm_100` from `compute_100f` is really 100f."""
+    suffix = re.search(r"_[0-9]+([af])", virtual_arch)
+    targets = []
+    for kind, name in _TARGET.findall(code):
+        targets.append((kind, name + suffix[1] if suffix and name.isdecimal() else name))
+    return targets
 
 
 def force_archs(arguments: list[str], wanted: Targets, scratch: Path) -> list[str]:
@@ -156,8 +169,8 @@ def _specialised(name: str, special: set[str]) -> str:
     return name
 
 
-def _inline_options_files(arguments: list[str]) -> list[str]:
-    """Replace each `--options-file FILE` that holds arch flags with the words in the file."""
+def inline_options_files(arguments: list[str], wanted_text: re.Pattern[str]) -> list[str]:
+    """Replace each `--options-file FILE` that holds `wanted_text` with the words in the file."""
     result = []
     words = iter(arguments)
     for word in words:
@@ -165,10 +178,8 @@ def _inline_options_files(arguments: list[str]) -> list[str]:
         if flag not in _OPTIONS_FILE_FLAGS:
             result.append(word)
             continue
-        path = Path(value if equals_sign else next(words, ""))
-        text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
-        if re.search(r"compute_[0-9]|sm_[0-9]|-arch\b|--gpu-architecture", text):
-            result += shlex.split(text)
-        else:
-            result += [flag, str(path)]
+        for name in (value if equals_sign else next(words, "")).split(","):
+            path = Path(name)
+            text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+            result += shlex.split(text) if wanted_text.search(text) else [flag, name]
     return result

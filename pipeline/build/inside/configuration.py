@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -11,6 +12,11 @@ from .setuptools_plugin import SETTINGS_FILE, NoCuda
 # Any of these in the generated build files means that GPU code may be built. `-stamp/` is a sign of
 # CMake's ExternalProject, which configures its projects later.
 _MAY_BUILD_KERNELS = re.compile(rb"nvcc|\.(cu|cubin|fatbin|ptx)\b|-stamp/")
+# A custom command that starts a script or another build could run nvcc without naming it.
+_RUNS_ANOTHER_BUILD = re.compile(
+    rb"(?m)^(\t|\s+(COMMAND|POST_BUILD|PRE_LINK) = ).*"
+    rb"(\b(g?make|cargo|bazel|bash|sh|python[0-9.]*)( |$)|\$\(MAKE\)|--build\b|\.(sh|py)\b)"
+)
 _NATIVE_BACKEND = re.compile(
     r"build-backend\s*=\s*[\"'](scikit_build_core\.build|mesonpy|py_build_cmake)"
 )
@@ -19,11 +25,11 @@ _BACKEND_MAY_COMPILE = re.compile(r"\.cu\b|CUDAExtension|nvcc|skbuild|cmdclass|\
 
 def check_backend_build(folder: Path, package: Path, results: Path) -> None:
     """Check the CMake or meson build in which the project's backend runs a compiler."""
-    tree = _find_build_tree(folder)
+    tree = find_build_tree(folder)
     if tree and _builds_no_kernels(tree):
         # A setup.py that runs CMake can also compile kernels by itself.
         is_whole_build = bool(_NATIVE_BACKEND.search(_read(package / "pyproject.toml")))
-        NoCuda(_describe(tree), is_whole_build).write(results)
+        NoCuda(_describe(tree), is_whole_build and not _runs_another_build(tree)).write(results)
 
 
 def check_cmake_block(tree: Path, package: Path, results: Path) -> None:
@@ -31,7 +37,8 @@ def check_cmake_block(tree: Path, package: Path, results: Path) -> None:
     if _builds_no_kernels(tree):
         text = _read(package / "setup.py") + _read(package / "pyproject.toml")
         backend_may_compile = _BACKEND_MAY_COMPILE.search(text) or _NATIVE_BACKEND.search(text)
-        NoCuda(_describe(tree), not backend_may_compile).write(results)
+        is_certain = not backend_may_compile and not _runs_another_build(tree)
+        NoCuda(_describe(tree), is_certain).write(results)
 
 
 def install_setuptools_plugin(site_packages: Path, package: Path, results: Path) -> None:
@@ -55,7 +62,7 @@ def install_setuptools_plugin(site_packages: Path, package: Path, results: Path)
         path.write_text(text, encoding="utf-8")
 
 
-def _find_build_tree(folder: Path) -> Path | None:
+def find_build_tree(folder: Path) -> Path | None:
     """Return the outermost build tree around `folder`. An inner one builds only a dependency."""
     for parent in reversed([folder, *folder.parents]):
         if (parent / "CMakeFiles").is_dir() or (parent / "meson-private").is_dir():
@@ -63,12 +70,20 @@ def _find_build_tree(folder: Path) -> Path | None:
     return None
 
 
-def _builds_no_kernels(tree: Path) -> bool:
+def _build_files(tree: Path) -> list[Path]:
     files = [tree / "build.ninja", tree / "CMakeFiles" / "rules.ninja"]
     if not files[0].exists():
         targets = _read(tree / "CMakeFiles" / "TargetDirectories.txt").splitlines()
         files = [Path(target, "build.make") for target in targets]
-    files = [path for path in files if path.is_file()]
+    return [path for path in files if path.is_file()]
+
+
+def _runs_another_build(tree: Path) -> bool:
+    return any(_RUNS_ANOTHER_BUILD.search(path.read_bytes()) for path in _build_files(tree))
+
+
+def _builds_no_kernels(tree: Path) -> bool:
+    files = _build_files(tree)
     if not files:
         return False  # It is still configuring, or uses a generator that we cannot read.
     return not any(_MAY_BUILD_KERNELS.search(_without_comments(path)) for path in files)
@@ -81,10 +96,15 @@ def _without_comments(path: Path) -> bytes:
 
 def _describe(tree: Path) -> str:
     if (tree / "meson-private").is_dir():
-        return "meson has configured the project, and no target compiles CUDA"
-    description = "CMake has configured the project, and no target compiles CUDA"
-    cache = _read(tree / "CMakeCache.txt")
-    switches = re.findall(r"(?im)^((?!CMAKE_)\w*CUDA):BOOL=(?:OFF|FALSE|NO|0)$", cache)
+        tool = "meson"
+        options = json.loads(_read(tree / "meson-info" / "intro-buildoptions.json") or "[]")
+        off = [option["name"] for option in options if option["value"] in (False, "disabled")]
+        switches = [name for name in off if re.search("(?i)(cuda|gpu)$", name)]
+    else:
+        tool = "CMake"
+        cache = _read(tree / "CMakeCache.txt")
+        switches = re.findall(r"(?im)^((?!CMAKE_)\w*CUDA):BOOL=(?:OFF|FALSE|NO|0)$", cache)
+    description = f"{tool} has configured the project, and no target compiles CUDA"
     if switches:
         description += f"; these options are off: {', '.join(switches)}"
     return description

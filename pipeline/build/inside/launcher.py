@@ -20,11 +20,11 @@ import zlib
 from enum import Enum
 from io import BufferedWriter
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import NamedTuple
 
 from . import host_files, objects, trace
-from .arch_flags import ArchFlags, Targets, force_archs
+from .arch_flags import ArchFlags, Targets, force_archs, inline_options_files
 from .build_folder import flag_to_hide_build_folder
 from .nvcc_command import (
     NvccCommand,
@@ -48,6 +48,9 @@ KERNELS_FILE = "kernels.json"
 """This file in the scratch folder lists the kernel files that the shards divide."""
 RECORDS_FILE = "units.jsonl"
 """This file in the results folder holds one `CompileRecord` on each line."""
+
+NVCC_STARTED_FILE = "nvcc-started"
+"""This file is in the results folder as soon as nvcc starts on one of the project's files."""
 
 _COMPILE_ONLY_FLAGS = {"-c", "--compile", "-dc", "--device-c"}
 # This also finds the flag in nvcc's -Xcompiler=-O2,-march=native.
@@ -179,6 +182,8 @@ def main() -> int:
         output = nvcc.output or f"{source.stem}.o"
         return subprocess.call(["cc", "-c", "-x", "c", os.devnull, "-o", output])
 
+    if nvcc and not _is_temporary_probe(source, call):
+        Path(settings.results, NVCC_STARTED_FILE).touch()
     if not nvcc and settings.archs and settings.backend_python:
         _check_configuration_once(call)
     with TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
@@ -186,7 +191,8 @@ def main() -> int:
         outcome = _run_nvcc(call, nvcc, temporary) if nvcc else _run_host_compiler(call, temporary)
     if sources:
         object_copy = None
-        if nvcc and outcome.exit_code == 0:
+        may_be_shipped = outcome.exit_code == 0 and not _is_temporary_probe(source, call)
+        if nvcc and may_be_shipped:
             object_copy = _copy_if_archs_differ(nvcc.output or f"{source.stem}.o", call)
         record = CompileRecord(
             name=_name_in_report(source, settings),
@@ -195,11 +201,24 @@ def main() -> int:
             seconds=outcome.seconds,
             cache=outcome.cache,
             backend_python=settings.backend_python,
-            for_native_cpu=outcome.exit_code == 0 and _is_for_native_cpu(arguments, is_nvcc),
+            for_native_cpu=may_be_shipped and _is_for_native_cpu(arguments, is_nvcc),
             object_copy=object_copy,
         )
         record.append_to(Path(settings.results))
     return outcome.exit_code
+
+
+def _is_temporary_probe(source: Path, call: _Call) -> bool:
+    """Return whether a setup.py seems to have written this file only to try a flag."""
+    if not source.is_relative_to(Path(gettempdir()).resolve()):
+        return False
+    our_folders = (Path(call.settings.source).parent, call.scratch)
+    if any(source.is_relative_to(folder.resolve()) for folder in our_folders):
+        return False
+    # A backend's CMake or meson build is in a temporary folder too, with its generated sources.
+    from .configuration import find_build_tree
+
+    return find_build_tree(Path.cwd()) is None
 
 
 def _copy_if_archs_differ(output: str, call: _Call) -> str | None:
@@ -215,7 +234,11 @@ def _copy_if_archs_differ(output: str, call: _Call) -> str | None:
 
 
 def _is_for_native_cpu(arguments: list[str], is_nvcc: bool) -> bool:
-    words = with_nvcc_variables(arguments) if is_nvcc else list(arguments)
+    words = (
+        inline_options_files(with_nvcc_variables(arguments), _CPU_FLAG)
+        if is_nvcc
+        else list(arguments)
+    )
     for position, word in enumerate(words):
         if word.startswith("@") and Path(word[1:]).is_file():
             words[position] = Path(word[1:]).read_text(encoding="utf-8", errors="replace")

@@ -45,8 +45,12 @@ def check_extensions(distribution: Any) -> None:
         return
     extensions = distribution.ext_modules
     if extensions and all(_has_only_host_sources(extension) for extension in extensions):
+        has_own_commands = _has_own_commands(distribution, package)
+        setup_py = package / "setup.py"
+        if has_own_commands and setup_py.exists() and b"nvcc" in setup_py.read_bytes():
+            return  # One of its commands probably runs nvcc.
         description = "setup.py has configured its extensions, and none has a .cu source"
-        NoCuda(description, not _has_own_commands(distribution, package)).write(results)
+        NoCuda(description, not has_own_commands).write(results)
 
 
 def _has_only_host_sources(extension: Any) -> bool:
