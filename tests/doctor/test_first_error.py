@@ -44,7 +44,9 @@ SETUP = """
 def first_error(tmp_path):
     """Run a command that must fail, and return the error that is found in its output."""
     names = ["meson", "ninja", "cmake", "setuptools"]
-    tools = cached_folder("test-tool", names, lambda site: pip_install(site, *names))
+    tools = cached_folder(
+        "test-tool", (names, sys.executable), lambda site: pip_install(site, *names)
+    )
     toolkit = supply_toolkit(CudaVersion.parse("13.0"), QUIET)
     folders = [tools / "cmake/data/bin", tools / "bin", toolkit.nvcc.parent, os.environ["PATH"]]
     env = {"PATH": ":".join(map(str, folders)), "PYTHONPATH": str(tools), "PYTHON": sys.executable}

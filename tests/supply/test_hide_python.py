@@ -26,7 +26,10 @@ def test_a_build_finds_a_native_dep_but_not_its_python(tmp_path):
     (prefix,) = supply_libraries(job, QUIET).paths["CMAKE_PREFIX_PATH"]
     assert list(prefix.glob("conda-meta/python-3*"))
     write(tmp_path, {"CMakeLists.txt": CMAKE_LISTS})
-    tools = cached_folder("cmake-and-ninja", [], lambda to: pip_install(to, "cmake", "ninja"))
+    # The installed scripts name this interpreter, so it is a part of the key.
+    tools = cached_folder(
+        "cmake-and-ninja", sys.executable, lambda to: pip_install(to, "cmake", "ninja")
+    )
     path = f"{Path(sys.executable).parent}:{tools}/bin:{os.environ['PATH']}"
     env = {"PATH": path, "CMAKE_PREFIX_PATH": str(prefix), "PYTHONPATH": str(tools)}
     command = ["cmake", "-GNinja", "-B", "build", f"-DPREFIX={prefix}"]
