@@ -22,7 +22,8 @@ KEY_VARIABLE = "SCCACHE_C_CUSTOM_CACHE_BUSTER"
 # These flags depend on the machine, or name files that the preprocessor does not read.
 _UNCACHEABLE_FLAG = re.compile(
     r"@|-Wa,(?!--noexecstack$)|-Wp,-M|-Xassembler|-Xclang|--?(specs|config|coverage|wrapper)"
-    r"|-mfpu=native|-include-pch|-ivfsoverlay|-mllvm|-f[\w-]*(profile|coverage|plugin|module|list=)"
+    r"|-m(?!arch=|cpu=|tune=)\w+=native"
+    r"|-include-pch|-ivfsoverlay|-mllvm|-f[\w-]*(profile|coverage|plugin|module|list=)"
 )
 _OUTPUT_FLAGS = {"-c", "-P", "-MD", "-MMD", "-MP"}
 _OUTPUT_FLAGS_WITH_VALUE = ("-o", "-MF", "-MT", "-MQ")
