@@ -1,6 +1,5 @@
 """Build a test's requirements that have only an sdist, with the job's build settings."""
 
-import os
 import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -8,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from pipeline.build.inside.environment import merge_settings, prepend_folders
 from pipeline.build.job_tools import JobTools, build_flags, build_variables, gather_tools
 from pipeline.build.log import Log
 from pipeline.build.parallelism import Parallelism
@@ -28,7 +28,6 @@ open(os.path.join(os.path.dirname(__file__), "asked"), "w").close()
 os.write(2, b"this sdist will be built in the next step, with the job's settings\\n")
 os._exit(1)
 """
-_SEARCH_PATHS = {"PATH", "CPATH", "LIBRARY_PATH", "LD_LIBRARY_PATH", "CMAKE_PREFIX_PATH"}
 # Like the job's settings, these variables of the user's change what a compiler makes.
 _COMPILER_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "NVCC_APPEND_FLAGS")
 # The parts of uv's cache that hold downloads. The wheels that uv has built are listed elsewhere.
@@ -91,7 +90,7 @@ def build_environment(
     env = _add_settings(test_env, job, tools, supply)
     env["UV_CACHE_DIR"] = str(folder / "uv")
     if job.torch:
-        _prepend(env, "PYTHONPATH", [folder / "python"])
+        prepend_folders(env, "PYTHONPATH", [str(folder / "python")])
         if not job.uses_installed_torch:
             env["UV_BUILD_CONSTRAINT"] = str(folder / "constraints.txt")
     return env
@@ -100,31 +99,22 @@ def build_environment(
 def _add_settings(
     base: Mapping[str, str], job: Job, tools: JobTools, supply: Supply
 ) -> dict[str, str]:
-    """Merge our variables and the recipe's `env`, as `inside/environment.py` does."""
+    """Merge our variables and the recipe's `env`, in the same way as the project's own build."""
     env = {**base, **supply.env, **build_variables(job, tools.parallelism)}
     flags = build_flags(job, supply)
     if job.cuda and tools.compiler.nvcc_host:
         env["CUDAHOSTCXX"] = str(tools.compiler.nvcc_host)
         flags["NVCC_PREPEND_FLAGS"] = shlex.join(["-ccbin", str(tools.compiler.nvcc_host)])
-    for name, text in flags.items():
-        env[name] = f"{env.get(name, '')} {text}".strip()
 
+    recipe_env = {}
     for name, template in job.settings.env.items():
-        value = expand_placeholders(template, job, *tools.parallelism)
-        if name in flags:
-            env[name] += f" {value}"
-        elif name in _SEARCH_PATHS or name in supply.paths:
-            _prepend(env, name, [value])
-        elif name != "SETUPTOOLS_SCM_PRETEND_VERSION":  # That is the project's own version.
-            env[name] = value
+        if name != "SETUPTOOLS_SCM_PRETEND_VERSION":  # That is the project's own version.
+            recipe_env[name] = expand_placeholders(template, job, *tools.parallelism)
+    paths = {}
     for name, folders in supply.paths.items():
-        _prepend(env, name, folders)
+        paths[name] = [str(folder) for folder in folders]
+    merge_settings(env, flags, recipe_env, paths)
     return env
-
-
-def _prepend(env: dict[str, str], name: str, folders: Sequence[str | Path]) -> None:
-    entries = [*map(str, folders), env.get(name)]
-    env[name] = os.pathsep.join(entry for entry in entries if entry)
 
 
 def _write_torch(folder: Path, job: Job, supply: Supply) -> None:

@@ -29,19 +29,8 @@ def build_environment(spec: Spec, python: PythonSpec) -> dict[str, str]:
     if ours["PIPELINE_FLAVOR"] != "linux-cuda":
         env = {name: value for name, value in env.items() if name not in _TOOLKIT_VARIABLES}
 
-    # The project's flags come first, then ours, then the recipe's. CMake uses a name's last -D.
-    for name, flags in python.flags.items():
-        _append_flags(env, name, flags)
-    for name, value in spec.env.items():
-        if name in python.flags:
-            _append_flags(env, name, value)
-        elif name in _SEARCH_PATHS or name in python.paths:
-            _prepend_folders(env, name, [value])
-        else:
-            env[name] = value
-    for name, folders in python.paths.items():
-        _prepend_folders(env, name, folders)
-    _prepend_folders(env, "PATH", [str(spec.venv / "bin")])
+    merge_settings(env, python.flags, spec.env, python.paths)
+    prepend_folders(env, "PATH", [str(spec.venv / "bin")])
 
     version_file = Path(spec.scratch, "version")
     if version_file.exists():
@@ -49,11 +38,32 @@ def build_environment(spec: Spec, python: PythonSpec) -> dict[str, str]:
     return env
 
 
+def merge_settings(
+    env: dict[str, str],
+    flags: dict[str, str],
+    recipe_env: dict[str, str],
+    paths: dict[str, list[str]],
+) -> None:
+    """Add our flags, the recipe's `env` and our search paths to `env`."""
+    # The project's flags come first, then ours, then the recipe's. CMake uses a name's last -D.
+    for name, text in flags.items():
+        _append_flags(env, name, text)
+    for name, value in recipe_env.items():
+        if name in flags:
+            _append_flags(env, name, value)
+        elif name in _SEARCH_PATHS or name in paths:
+            prepend_folders(env, name, [value])
+        else:
+            env[name] = value
+    for name, folders in paths.items():
+        prepend_folders(env, name, folders)
+
+
 def _append_flags(env: dict[str, str], name: str, flags: str) -> None:
     env[name] = f"{env.get(name, '')} {flags}".strip()
 
 
-def _prepend_folders(env: dict[str, str], name: str, folders: list[str]) -> None:
+def prepend_folders(env: dict[str, str], name: str, folders: list[str]) -> None:
     entries = folders + env.get(name, "").split(":")
     # An empty entry would mean the current folder.
     env[name] = ":".join(entry for entry in entries if entry)
