@@ -1,7 +1,6 @@
 """Finish the file of debug symbols that `repair.strip` makes for a wheel, and say what it lacks."""
 
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from pipeline.build.inside.results import RepairReport, StripOutcome
@@ -10,7 +9,8 @@ from pipeline.plan.axes import Flavor
 from pipeline.plan.job import Job
 from pipeline.progress import Progress
 from pipeline.record import DebugSymbols, file_sha256, symbols_path
-from pipeline.wheel.zip_writer import BLOCK_SIZE, ZipMember, write_zip
+from pipeline.wheel.rewrite import read_blocks
+from pipeline.wheel.zip_writer import ZipMember, write_zip
 
 _SEE_DOCS = "see Stripping in docs/reference/repair.md"
 _WARNINGS = {
@@ -27,17 +27,11 @@ def compress_symbols(archive: Path, wheel: Path, epoch: int) -> None:
     """Compress repair's archive of symbols into the file beside `wheel`, and delete the archive."""
     with zipfile.ZipFile(archive) as source, symbols_path(wheel).open("wb") as target:
         members = [
-            ZipMember(info.filename, info.file_size, _read_blocks(source, info))
+            ZipMember(info.filename, info.file_size, read_blocks(source, info))
             for info in source.infolist()
         ]
         write_zip(target, members, epoch, usable_cores())
     archive.unlink()
-
-
-def _read_blocks(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
-    with archive.open(info) as stream:
-        while block := stream.read(BLOCK_SIZE):
-            yield block
 
 
 def symbols_record(wheel: Path) -> DebugSymbols | None:

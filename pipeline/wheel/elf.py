@@ -95,8 +95,6 @@ def read_elf(path: str, blob: Blob) -> tuple[Binary, DeviceSections] | None:
 
 def read_device_sections(blob: Blob) -> DeviceSections:
     """Find the GPU code in any ELF file, including an object file."""
-    if blob.peek(0, 4) != b"\x7fELF":
-        raise Damaged("it is not an ELF file")
     return _find_device_sections(blob, Elf(blob).named_sections())
 
 

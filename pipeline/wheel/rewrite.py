@@ -114,7 +114,7 @@ def _stamp_members(
         mode = info.external_attr >> 16
         is_executable = bool(mode & 0o111)
         if content is None:
-            yield ZipMember(name, info.file_size, _read_blocks(archive, info), is_executable)
+            yield ZipMember(name, info.file_size, read_blocks(archive, info), is_executable)
         else:
             yield ZipMember(name, len(content), [content], is_executable)
 
@@ -155,7 +155,7 @@ def _stamp_metadata(metadata: bytes, stamp: Stamp) -> bytes:
     return set_fields(metadata, fields)
 
 
-def _read_blocks(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
+def read_blocks(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
     with archive.open(info) as stream:
         while block := stream.read(BLOCK_SIZE):
             yield block

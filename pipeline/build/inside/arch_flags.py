@@ -11,12 +11,17 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-from .nvcc_command import FLAG_VARIABLES, is_compiler_test, list_sources, with_nvcc_variables
+from .nvcc_command import (
+    FLAG_VARIABLES,
+    OPTIONS_FILE_FLAGS,
+    is_compiler_test,
+    list_sources,
+    with_nvcc_variables,
+)
 
 _GENCODE_FLAGS = ("-gencode", "--generate-code")
 _ARCH_FLAGS = ("-arch", "--gpu-architecture")
 _CODE_FLAGS = ("-code", "--gpu-code")
-_OPTIONS_FILE_FLAGS = ("--options-file", "-optf")
 _LTO_FLAGS = {"-dlto", "--dlink-time-opt", "-lto"}
 _COMPILE_FLAGS = {"-c", "--compile", "-dc", "--device-c", "-dw", "--device-w"}
 # With these, nvcc writes the code for just one arch, or no code at all.
@@ -175,7 +180,7 @@ def inline_options_files(arguments: list[str], wanted_text: re.Pattern[str]) -> 
     words = iter(arguments)
     for word in words:
         flag, equals_sign, value = word.partition("=")
-        if flag not in _OPTIONS_FILE_FLAGS:
+        if flag not in OPTIONS_FILE_FLAGS:
             result.append(word)
             continue
         for name in (value if equals_sign else next(words, "")).split(","):

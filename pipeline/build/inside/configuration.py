@@ -26,19 +26,17 @@ _BACKEND_MAY_COMPILE = re.compile(r"\.cu\b|CUDAExtension|nvcc|skbuild|cmdclass|\
 def check_backend_build(folder: Path, package: Path, results: Path) -> None:
     """Check the CMake or meson build in which the project's backend runs a compiler."""
     tree = find_build_tree(folder)
-    if tree and _builds_no_kernels(tree):
+    if tree:
         # A setup.py that runs CMake can also compile kernels by itself.
         is_whole_build = bool(_NATIVE_BACKEND.search(_read(package / "pyproject.toml")))
-        NoCuda(_describe(tree), is_whole_build and not _runs_another_build(tree)).write(results)
+        _report_if_no_kernels(tree, is_whole_build, results)
 
 
 def check_cmake_block(tree: Path, package: Path, results: Path) -> None:
     """Check the build tree of the recipe's `cmake` block. The backend runs after that block."""
-    if _builds_no_kernels(tree):
-        text = _read(package / "setup.py") + _read(package / "pyproject.toml")
-        backend_may_compile = _BACKEND_MAY_COMPILE.search(text) or _NATIVE_BACKEND.search(text)
-        is_certain = not backend_may_compile and not _runs_another_build(tree)
-        NoCuda(_describe(tree), is_certain).write(results)
+    text = _read(package / "setup.py") + _read(package / "pyproject.toml")
+    backend_may_compile = _BACKEND_MAY_COMPILE.search(text) or _NATIVE_BACKEND.search(text)
+    _report_if_no_kernels(tree, not backend_may_compile, results)
 
 
 def install_setuptools_plugin(site_packages: Path, package: Path, results: Path) -> None:
@@ -78,20 +76,19 @@ def _build_files(tree: Path) -> list[Path]:
     return [path for path in files if path.is_file()]
 
 
-def _runs_another_build(tree: Path) -> bool:
-    return any(_RUNS_ANOTHER_BUILD.search(path.read_bytes()) for path in _build_files(tree))
+def _report_if_no_kernels(tree: Path, is_whole_build: bool, results: Path) -> None:
+    texts = [path.read_bytes() for path in _build_files(tree)]
+    if not texts:
+        return  # It is still configuring, or uses a generator that we cannot read.
+    if any(_MAY_BUILD_KERNELS.search(_without_comments(text)) for text in texts):
+        return
+    runs_another_build = any(_RUNS_ANOTHER_BUILD.search(text) for text in texts)
+    NoCuda(_describe(tree), is_whole_build and not runs_another_build).write(results)
 
 
-def _builds_no_kernels(tree: Path) -> bool:
-    files = _build_files(tree)
-    if not files:
-        return False  # It is still configuring, or uses a generator that we cannot read.
-    return not any(_MAY_BUILD_KERNELS.search(_without_comments(path)) for path in files)
-
-
-def _without_comments(path: Path) -> bytes:
+def _without_comments(text: bytes) -> bytes:
     # The rule that reruns CMake lists every file that CMake read, including FindCUDA's scripts.
-    return re.sub(rb"(?m)^#.*|^build .*(RERUN_CMAKE|\.cmake.*: phony).*", b"", path.read_bytes())
+    return re.sub(rb"(?m)^#.*|^build .*(RERUN_CMAKE|\.cmake.*: phony).*", b"", text)
 
 
 def _describe(tree: Path) -> str:

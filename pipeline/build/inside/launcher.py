@@ -182,7 +182,8 @@ def main() -> int:
         output = nvcc.output or f"{source.stem}.o"
         return subprocess.call(["cc", "-c", "-x", "c", os.devnull, "-o", output])
 
-    if nvcc and not _is_temporary_probe(source, call):
+    is_probe = _is_temporary_probe(source, call)
+    if nvcc and not is_probe:
         Path(settings.results, NVCC_STARTED_FILE).touch()
     if not nvcc and settings.archs and settings.backend_python:
         _check_configuration_once(call)
@@ -191,7 +192,7 @@ def main() -> int:
         outcome = _run_nvcc(call, nvcc, temporary) if nvcc else _run_host_compiler(call, temporary)
     if sources:
         object_copy = None
-        may_be_shipped = outcome.exit_code == 0 and not _is_temporary_probe(source, call)
+        may_be_shipped = outcome.exit_code == 0 and not is_probe
         if nvcc and may_be_shipped:
             object_copy = _copy_if_archs_differ(nvcc.output or f"{source.stem}.o", call)
         record = CompileRecord(

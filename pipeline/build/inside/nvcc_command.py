@@ -27,7 +27,7 @@ _OPTIONS_OUTSIDE_KEY = {
     "-t": "-t",
     "--threads": "-t",
 }
-_OPTIONS_FILE_FLAGS = ("--options-file", "-optf")
+OPTIONS_FILE_FLAGS = ("--options-file", "-optf")
 _ONLY_INCLUDE_FLAGS = re.compile(r'\s*((-I|-isystem[ =])("[\w./+@~-]+"|[\w./+@~-]+)(\s+|$))*')
 _CONTROLS_TEMPORARY_FILES = re.compile(
     r"(^|\s)--?(keep|save-temps|objdir-as-tempdir|objtemp|clean|dryrun)"
@@ -179,7 +179,7 @@ def _expand_include_files(arguments: list[str]) -> list[str]:
     """
     expanded: list[str] = []
     for word in arguments:
-        follows_options_flag = bool(expanded) and expanded[-1] in _OPTIONS_FILE_FLAGS
+        follows_options_flag = bool(expanded) and expanded[-1] in OPTIONS_FILE_FLAGS
         if follows_options_flag and Path(word).is_file():
             text = os.fsdecode(Path(word).read_bytes())
             if _ONLY_INCLUDE_FLAGS.fullmatch(text):
