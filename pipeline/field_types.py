@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated
 
-from packaging.utils import parse_wheel_filename
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, ValidationError
 
@@ -32,6 +32,7 @@ def _parsed_by(parse: Callable[[str], object]) -> AfterValidator:
 # These files come from other people's machines, and names become parts of paths and URLs.
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+!-]*$", max_length=255)]
 WheelName = Annotated[Name, _parsed_by(parse_wheel_filename)]
+SdistName = Annotated[Name, _parsed_by(parse_sdist_filename)]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
 VersionText = Annotated[str, _parsed_by(Version)]

@@ -108,6 +108,16 @@ class DebugSymbols(_Stored):
     size: int
 
 
+class SdistRecord(_Stored):
+    """The sdist that a job made beside its wheels."""
+
+    file: field_types.SdistName
+    sha256: field_types.Sha256
+    size: int
+    compiled: dict[str, field_types.Sha256] = {}
+    """The source files that the job's compilers read, by their path from `package-dir`."""
+
+
 class WheelTest(_Stored):
     """A passed run of the recipe's `test` or `gpu-test`."""
 
@@ -133,6 +143,8 @@ class WheelRecord(_Stored):
     size: int
     distribution: field_types.Name
     """The normalised project name."""
+    project: field_types.Name | None = None
+    """The name that the project's backend gave, if the recipe's `distribution` replaced it."""
     version: field_types.VersionText
 
     recipe: str
@@ -155,6 +167,9 @@ class WheelRecord(_Stored):
     """The machine that built it: its OS and, on GitHub, the runner's name and the run's URL."""
     vendored: tuple[Vendored, ...] = ()
     debug_symbols: DebugSymbols | None = None
+    sdist: SdistRecord | None = None
+    needs: dict[field_types.WheelName, field_types.Sha256] = {}
+    """The digest of each wheel of another part that this one was built and tested with."""
     gate: Annotated[dict[str, Any], AfterValidator(_checked_gate_entry)]
     """The wheel's entry in `verify --json`, kept whole as evidence. Read `compatibility`."""
     tests: tuple[WheelTest, ...] = ()

@@ -60,9 +60,11 @@ def keys():
                     other for other in properties if section in sections_in(properties[other])
                 ]
                 heading = ", ".join(f"`{prefix}{other}`" for other in sharing)
-                yield from table(
-                    f"### {heading}", f"{prefix}{name}.", sections[section]["properties"]
-                )
+                own_keys = sections[section]["properties"]
+                if section == "Part":  # It has all the keys of a flavor too.
+                    flavor_keys = sections["FlavorSettings"]["properties"]
+                    own_keys = {key: own_keys[key] for key in own_keys if key not in flavor_keys}
+                yield from table(f"### {heading}", f"{prefix}{name}.", own_keys)
 
     build_keys, other_keys = {}, {}
     for name, key in schema["properties"].items():

@@ -10,7 +10,6 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pipeline.cuda.arch import Arch
 from pipeline.cuda.toolkits import TOOLKITS
 from pipeline.cuda.torch import TORCH_RELEASES, TorchRelease
-from pipeline.plan.axes import Machine
 from pipeline.plan.job import Job
 from pipeline.plan.layers import Layers
 from pipeline.plan.placeholders import expand_placeholders
@@ -106,9 +105,6 @@ def check_job(job: Job, layers: Layers, notes: list[str]) -> None:
     _check_placeholders(job, layers)
     with layers.report_errors_at("expect"):
         check_features(job.settings.expect)
-    if job.settings.stamp in ("local", "label") and layers.file.recipe.release.pypi:
-        fix = "set stamp: build or stamp: none"
-        raise layers.file.error(["release", "pypi"], "PyPI refuses local versions", fix)
 
 
 def _check_toolkit(job: Job, layers: Layers, notes: list[str]) -> None:
@@ -200,29 +196,15 @@ def check_wheel_names_differ(planned: Sequence[tuple[Job, Layers]]) -> None:
     for job, layers in planned:
         stamp = job.settings.stamp
         label = None if stamp == "none" else job.label
-        name_parts = (job.machine, job.settings.version, stamp, label)
+        name_parts = (job.distribution, job.machine, job.settings.version, stamp, label)
         other = job_by_name_parts.setdefault(name_parts, job)
         if other is job:
             continue
         message = f"{other.id} and {job.id} would give wheels with the same file name"
+        if stamp == "none" and job.for_pypi and other.for_pypi:
+            fix = "choose one of them in release.pypi.wheels, or give each its own distribution"
+            raise layers.file.error(["release", "pypi"], message, fix)
         if stamp == "none":
             raise layers.error("stamp", message, "use stamp: local or stamp: build")
         fix = "give the jobs different labels, such as {cuda.tag}torch{torch}"
         raise layers.error("label", message, fix)
-
-
-def list_pypi_warnings(jobs: Sequence[Job]) -> list[str]:
-    """Warn about each machine that has several variants, which pip cannot tell apart on PyPI."""
-    channels_by_machine: dict[Machine, list[str]] = {}
-    for job in jobs:
-        channels_by_machine.setdefault(job.machine, []).append(job.channel)
-
-    warnings = []
-    for machine, channels in channels_by_machine.items():
-        if len(channels) > 1:
-            warnings.append(
-                f"release.pypi uploads {', '.join(channels)} for {machine} under one version, so "
-                "pip will choose one without looking at the GPU; for PyPI, use a recipe with only "
-                "one variant"
-            )
-    return warnings

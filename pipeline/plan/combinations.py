@@ -6,13 +6,15 @@ This module parses the recipe's text into the types of `axes.py`.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Self
 
 from pipeline.cuda.toolkits import CudaVersion
+from pipeline.errors import suggest
 from pipeline.plan.axes import Flavor, Machine, PythonVersion, TorchBuild, TorchVersion
 from pipeline.plan.layers import Layers
 from pipeline.plan.torch_choice import choose_versions, entry_matches, needs_lookup, newest_build
-from pipeline.recipe.model import When
+from pipeline.recipe.document import KeyPath
+from pipeline.recipe.load import RecipeFile
+from pipeline.recipe.when import When
 
 MAX_COMBINATIONS = 4096
 
@@ -27,6 +29,7 @@ class Combination:
     torch: TorchVersion | None
     torch_build: TorchBuild | None = None
     """The build that the indexes have, if the version was looked up there."""
+    part: str | None = None
 
     @property
     def job_id(self) -> str:
@@ -36,6 +39,8 @@ class Combination:
         if self.torch:
             # The id of a nightly job is the same every day, and so is its compile cache.
             parts.append("torchnightly" if self.torch.is_nightly else f"torch{self.torch}")
+        if self.part:
+            parts.append(self.part)
         return "-".join(parts)
 
     @property
@@ -60,23 +65,16 @@ class Combination:
 class Condition:
     """A parsed `when` or `exclude` entry. An empty field matches every value."""
 
+    parts: frozenset[str]
     flavors: frozenset[Flavor]
     machines: frozenset[Machine]
     cudas: frozenset[CudaVersion]
     torches: frozenset[str]
     pythons: frozenset[PythonVersion]
 
-    @classmethod
-    def parse(cls, when: When) -> Self:
-        return cls(
-            flavors=frozenset(map(Flavor, when.flavor)),
-            machines=frozenset(map(Machine, when.machine)),
-            cudas=frozenset(when.cuda),
-            torches=frozenset(when.torch),
-            pythons=frozenset(map(PythonVersion.parse, when.python)),
-        )
-
     def matches(self, combination: Combination, python: PythonVersion | None = None) -> bool:
+        if self.parts and combination.part not in self.parts:
+            return False
         if self.flavors and combination.flavor not in self.flavors:
             return False
         if self.machines and combination.machine_in_recipe not in self.machines:
@@ -91,6 +89,23 @@ class Condition:
         if not self.torches:
             return True
         return torch is not None and any(entry_matches(entry, torch) for entry in self.torches)
+
+
+def parse_condition(when: When, file: RecipeFile, where: KeyPath) -> Condition:
+    """Raise RecipeError if the condition names a part that the recipe does not have."""
+    parts = file.recipe.parts
+    for name in when.part:
+        if name not in parts:
+            fix = suggest(name, parts) if parts else "remove this key"
+            raise file.error([*where, "part"], f"the recipe has no part {name}", fix)
+    return Condition(
+        parts=frozenset(when.part),
+        flavors=frozenset(map(Flavor, when.flavor)),
+        machines=frozenset(map(Machine, when.machine)),
+        cudas=frozenset(when.cuda),
+        torches=frozenset(when.torch),
+        pythons=frozenset(map(PythonVersion.parse, when.python)),
+    )
 
 
 def list_combinations(
@@ -112,8 +127,12 @@ def list_combinations(
         raise layers.error("cuda", message, "list fewer CUDA or torch versions")
 
     # A value that the recipe lists twice gives only one job.
-    platforms = [Combination(flavor, *pair, torch=None) for pair in product(machines, cudas)]
-    platforms = list(dict.fromkeys(platforms))
+    platforms = [
+        Combination(flavor, machine, cuda, torch=None, part=layers.part_name)
+        for machine, cuda in dict.fromkeys(product(machines, cudas))
+    ]
+    if layers.part_keys.pure:
+        return platforms[:1]
     if not settings.torch:
         return platforms
     # A stable-ABI wheel also serves the versions of torch that get no job.

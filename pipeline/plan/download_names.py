@@ -14,7 +14,7 @@ from pipeline.plan.placeholders import expand_placeholders
 def download_label(job: Job) -> str | None:
     """Return the job's `download-label`, filled in. It keeps its capitals, unlike a version."""
     template = job.settings.download_label
-    if not template or job.flavor is Flavor.MACOS:
+    if not template or job.flavor is Flavor.MACOS or job.pure:
         return None
     if job.torch and job.torch.ngc:
         # In an NGC container, these scripts ask for the container's release.
@@ -33,14 +33,14 @@ def download_name(job: Job, wheel_name: str) -> str | None:
 
 def check_download_labels(planned: Sequence[tuple[Job, Layers]]) -> None:
     """Raise RecipeError if a label is invalid or untrue, or if two files would have one name."""
-    job_by_label: dict[tuple[str, str], Job] = {}
+    job_by_label: dict[object, Job] = {}
     for job, layers in planned:
         with layers.report_errors_at("download_label"):
             label = download_label(job)
             if label is None:
                 continue
             _check_label(label, job)
-            other = job_by_label.setdefault((job.machine, label.lower()), job)
+            other = job_by_label.setdefault((job.distribution, job.machine, label.lower()), job)
             if other is not job:
                 raise ValueError(
                     f"{other.id} and {job.id} both have the label {label}; "

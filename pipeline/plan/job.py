@@ -40,6 +40,17 @@ class Job:
     """The torch that the package indexes have for this job, if it was looked up there."""
     newest_torch: tuple[tuple[PythonVersion, TorchBuild], ...] = ()
     """For a stable-ABI job, the second torch that each Python is tested with."""
+    distribution: str | None = None
+    """The normalized name of the wheels. None if the project's backend decides it."""
+    part: str | None = None
+    """The job's entry in the recipe's `parts`."""
+    pure: bool = False
+    """Whether the job builds one `py3-none-any` wheel, which serves every flavor."""
+    needs: tuple[str, ...] = ()
+    """The ids of the other parts' jobs whose wheels this job's build or tests install."""
+    builds_sdist: bool = False
+    for_pypi: bool = False
+    """Whether the recipe sends the job's wheels to PyPI too."""
 
     @property
     def only_torch(self) -> TorchVersion | None:
@@ -117,6 +128,15 @@ class Plan:
     @property
     def recipe(self) -> Recipe:
         return self.file.recipe
+
+    def job(self, job_id: str) -> Job:
+        """Return the recipe's job with this id, selected or not."""
+        return next(job for job in self.all_jobs if job.id == job_id)
+
+    @property
+    def part_distributions(self) -> set[str]:
+        """The names of all the distributions that the recipe's `parts` give."""
+        return {job.distribution for job in self.all_jobs if job.part and job.distribution}
 
     @property
     def has_torch_range(self) -> bool:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import TOOLKITS, CudaVersion
 from pipeline.errors import RecipeError
-from pipeline.plan import checks, tool_checks
+from pipeline.plan import checks, parts, pypi, tool_checks
 from pipeline.plan.axes import INSTALLED_TORCH, Flavor, Machine, PythonVersion, TorchBuild
-from pipeline.plan.combinations import Combination, Condition, list_combinations
+from pipeline.plan.combinations import Combination, Condition, list_combinations, parse_condition
 from pipeline.plan.download_names import check_download_labels
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.layers import Layer, Layers
@@ -47,7 +47,7 @@ _CUDA_FIELDS = (
 @dataclass(frozen=True)
 class _Override:
     condition: Condition
-    layer: Layer
+    layer: Layer[Settings]
 
 
 def make_plan(file: RecipeFile, torch_builds: Sequence[TorchBuild] | None = None) -> Plan:
@@ -58,34 +58,59 @@ def make_plan(file: RecipeFile, torch_builds: Sequence[TorchBuild] | None = None
     checks.check_release_settings(file)
     notes: list[str] = []
     planned: list[tuple[Job, Layers]] = []
-    for flavor in Flavor:
-        field = flavor.replace("-", "_")
-        if field in file.recipe.flavors.model_fields_set:
-            section = getattr(file.recipe.flavors, field)
-            planned += _plan_flavor(file, flavor, section, torch_builds, notes)
-    if not planned:
-        raise file.error(["flavors"], "no job is left to build", "remove an entry from exclude")
+    for part in parts.list_in_build_order(file) or [None]:
+        planned += _plan_part(file, part, torch_builds, notes)
+    planned = parts.with_needs(planned)
+    parts.check_distributions(planned)
     checks.check_wheel_names_differ(planned)
     check_download_labels(planned)
+    pypi.check_jobs(file, planned, notes)
 
     jobs = tuple(job for job, _ in planned)
-    if file.recipe.release.pypi:
-        notes += checks.list_pypi_warnings(jobs)
     return Plan(file, jobs, all_jobs=jobs, notes=tuple(dict.fromkeys(notes)))
 
 
+def _plan_part(
+    file: RecipeFile, part: str | None, torch_builds: Sequence[TorchBuild] | None, notes: list[str]
+) -> list[tuple[Job, Layers]]:
+    """List the jobs of one part, or those of a recipe that has no parts."""
+    sections = {}
+    for flavor in Flavor:
+        field = flavor.replace("-", "_")
+        if field in file.recipe.flavors.model_fields_set:
+            sections[flavor] = getattr(file.recipe.flavors, field)
+    if part and file.recipe.parts[part].pure:
+        # Its one wheel belongs to no flavor, and any Linux machine can build it.
+        machines = [
+            each.machine for each in sections.values() if "machine" in each.model_fields_set
+        ]
+        keys = {"machine": machines[0]} if machines and machines[0] else {}
+        sections = {Flavor.LINUX_CPU: FlavorSettings.model_validate(keys)}
+
+    planned = []
+    for flavor, section in sections.items():
+        layers = Layers(file, Layer(("flavors", str(flavor)), section), part)
+        planned += _plan_flavor(flavor, layers, torch_builds, notes)
+    if not planned:
+        where = ["parts", part] if part else ["flavors"]
+        raise file.error(where, "no job is left to build", "remove an entry from exclude")
+    return planned
+
+
 def _plan_flavor(
-    file: RecipeFile,
     flavor: Flavor,
-    section: FlavorSettings,
+    flavor_layers: Layers,
     torch_builds: Sequence[TorchBuild] | None,
     notes: list[str],
 ) -> list[tuple[Job, Layers]]:
     """List one flavor's jobs, each with the layers that its keys came from. Add to `notes`."""
-    flavor_layers = Layers(file, Layer(("flavors", str(flavor)), section))
     _check_flavor_keys(flavor, flavor_layers)
-    overrides = _parse_overrides(flavor_layers, section)
-    excludes = [Condition.parse(when) for when in file.recipe.exclude + section.exclude]
+    overrides = _parse_overrides(flavor_layers)
+    excludes = []
+    for section in flavor_layers.sections:
+        for index, when in enumerate(section.settings.exclude):
+            where = [*section.where, "exclude", index]
+            excludes.append(parse_condition(when, flavor_layers.file, where))
 
     planned: list[tuple[Job, Layers]] = []
     torch_errors: list[RecipeError] = []
@@ -98,7 +123,7 @@ def _plan_flavor(
         pythons = _list_pythons(combination, settings, excludes)
         if not pythons:
             continue
-        if settings.stable_abi:
+        if settings.stable_abi and not layers.part_keys.pure:
             check_stable_abi(settings, layers)
             # The torch versions come oldest first, and only the first gets a job.
             if any(job.id == combination.id_without_torch for job, _ in planned):
@@ -137,14 +162,14 @@ def _check_flavor_keys(flavor: Flavor, layers: Layers) -> None:
             raise layers.error("machine", "macos is built for arm64 alone", "remove this key")
 
 
-def _parse_overrides(layers: Layers, flavor_section: FlavorSettings) -> list[_Override]:
-    """List the top-level overrides, then the flavor's. Raise RecipeError for an invalid one."""
+def _parse_overrides(layers: Layers) -> list[_Override]:
+    """List the overrides, the top level's first. Raise RecipeError for an invalid one."""
     file = layers.file
     overrides = []
-    for section_path, section in (((), file.recipe), (layers.flavor.where, flavor_section)):
-        for index, entry in enumerate(section.overrides):
-            layer = Layer([*section_path, "overrides", index], entry)
-            override = _Override(Condition.parse(entry.when), layer)
+    for section in layers.sections:
+        for index, entry in enumerate(section.settings.overrides):
+            layer = Layer([*section.where, "overrides", index], entry)
+            override = _Override(parse_condition(entry.when, file, [*layer.where, "when"]), layer)
             _check_override(override, file)
             overrides.append(override)
     return overrides
@@ -189,6 +214,10 @@ def _make_job(
     if combination.flavor is Flavor.MACOS and has_several_flavors:
         settings = settings.model_copy(update={"runner": layers.merge(top_level=False).runner})
 
+    for_pypi = pypi.takes_wheels(layers.file, combination)
+    if for_pypi:
+        settings = pypi.without_local_version(settings, layers.file)
+
     runner = settings.runner.get(combination.machine_in_recipe)
     job = Job(
         id=combination.id_without_torch if settings.stable_abi else combination.job_id,
@@ -204,7 +233,13 @@ def _make_job(
         gpu_runner=_choose_gpu_runner(settings, combination.machine_in_recipe),
         settings=settings,
         torch_build=combination.torch_build,
+        part=combination.part,
+        pure=layers.part_keys.pure,
+        builds_sdist=layers.file.recipe.release.sdist and layers.part_keys.sdist,
+        for_pypi=for_pypi,
     )
+    with layers.report_errors_at("distribution"):
+        job = parts.with_distribution(job)
     with layers.report_errors_at("label"):
         return with_label(job)
 
@@ -245,6 +280,8 @@ def with_label(job: Job) -> Job:
         label = expand_placeholders(job.settings.label, job)
         if job.torch and job.torch.ngc:
             label += f".ngc{job.torch.ngc}"
+    elif job.pure:
+        label = "any"
     else:
         label = job.channel + _DEFAULT_LABEL_SUFFIXES[job.flavor]
     label = re.sub("[-_]", ".", label.lower())

@@ -1,28 +1,30 @@
 """Merge the build keys that apply to a job, and report an error at the line that set a key.
 
-A key can be set at the top of the recipe, in a flavor and in overrides. The most specific place
-wins, except that mappings are merged key by key.
+A key can be set at the top of the recipe, in a flavor, in a part and in overrides. The last of
+these wins, except that mappings are merged key by key.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel
 
 from pipeline.errors import RecipeError, split_message_and_fix
 from pipeline.recipe.document import KeyPath
 from pipeline.recipe.load import RecipeFile
-from pipeline.recipe.model import Settings
+from pipeline.recipe.model import FlavorSettings, Part, Settings
+
+_Keys = TypeVar("_Keys", bound=Settings, covariant=True)
 
 
 @dataclass(frozen=True)
-class Layer:
+class Layer(Generic[_Keys]):
     """One place in a recipe that can set build keys."""
 
     where: KeyPath
-    settings: Settings
+    settings: _Keys
 
 
 @dataclass(frozen=True)
@@ -30,29 +32,41 @@ class Layers:
     """The places in a recipe whose keys apply to one job."""
 
     file: RecipeFile
-    flavor: Layer
-    overrides: tuple[Layer, ...] = ()
+    flavor: Layer[FlavorSettings]
+    part_name: str | None = None
+    overrides: tuple[Layer[Settings], ...] = ()
 
-    def with_overrides(self, overrides: list[Layer]) -> Self:
-        return type(self)(self.file, self.flavor, tuple(overrides))
+    @property
+    def part_keys(self) -> Part:
+        """The job's entry in `parts`. A recipe without parts has one that sets nothing."""
+        return self.file.recipe.parts[self.part_name] if self.part_name else Part()
+
+    @property
+    def sections(self) -> list[Layer[FlavorSettings]]:
+        """The top level, the flavor and the part. Each can have `overrides` and `exclude`."""
+        layers: list[Layer[FlavorSettings]] = [Layer((), self.file.recipe), self.flavor]
+        if self.part_name:
+            layers.append(Layer(("parts", self.part_name), self.part_keys))
+        return layers
+
+    def with_overrides(self, overrides: list[Layer[Settings]]) -> Self:
+        return replace(self, overrides=tuple(overrides))
 
     def merge(self, *, top_level: bool = True) -> Settings:
         """Return the merged keys. With `top_level=False`, skip those at the top of the recipe."""
         merged = Settings()
-        if top_level:
-            merged = _merge(merged, self.file.recipe)
-        for layer in (self.flavor, *self.overrides):
+        sections = self.sections if top_level else self.sections[1:]
+        for layer in (*sections, *self.overrides):
             merged = _merge(merged, layer.settings)
         return merged
 
     def error(self, field: str, message: str, fix: str | None = None) -> RecipeError:
-        """Return an error at the line that last set `field`, or at the flavor if no line did."""
-        layers = [Layer((), self.file.recipe), self.flavor, *self.overrides]
-        for layer in reversed(layers):
+        """Return an error at the line that last set `field`, or else at the part or flavor."""
+        for layer in reversed([*self.sections, *self.overrides]):
             if field in layer.settings.model_fields_set:
                 key = field.replace("_", "-")
                 return self.file.error([*layer.where, key], message, fix)
-        return self.file.error(self.flavor.where, message, fix)
+        return self.file.error(self.sections[-1].where, message, fix)
 
     @contextmanager
     def report_errors_at(self, field: str) -> Iterator[None]:

@@ -29,11 +29,11 @@ from pipeline.recipe.values import (
     Size,
     Text,
     Torch,
-    TorchCondition,
     VariableName,
     VersionText,
     optional,
 )
+from pipeline.recipe.when import When
 from pipeline.recipe.workflow import WorkflowSettings
 
 
@@ -105,6 +105,11 @@ class Settings(Section):
     # The package and its version.
     package_dir: str = optional(
         ".", "The folder that contains `pyproject.toml` or `setup.py`, relative to `source`."
+    )
+    distribution: str | None = optional(
+        None,
+        "The name under which pip installs the wheel, such as `name-cu{cuda.major}`. The import "
+        "name stays. Default: the name that the project's build backend reports.",
     )
     version: VersionText | None = optional(
         None,
@@ -270,28 +275,6 @@ class Settings(Section):
     )
 
 
-class When(Section):
-    """A condition that selects jobs. A job must match every key, and any value of a list."""
-
-    flavor: ListOf[Flavor] = optional((), "Matches the jobs of these flavors.")
-    machine: ListOf[Machine] = optional((), "Matches the jobs for these CPU architectures.")
-    cuda: ListOf[Cuda] = optional((), "Matches the jobs for these CUDA versions.")
-    torch: ListOf[TorchCondition] = optional(
-        (),
-        'Matches the jobs for these PyTorch versions, for a range such as `">=2.12"`, or for '
-        "`nightly`. `2.11` also matches `2.11.0`.",
-    )
-    python: ListOf[Python] = optional(
-        (), "Matches these Python versions. It works in `exclude`, but not in an override's `when`."
-    )
-
-    @model_validator(mode="after")
-    def _check_not_empty(self) -> Self:
-        if not any(dict(self).values()):
-            raise ValueError("this matches every job; name a flavor, machine, cuda or torch")
-        return self
-
-
 class Override(Settings):
     """Build keys that apply only to the jobs that match `when`."""
 
@@ -311,6 +294,31 @@ class FlavorSettings(Settings):
         "Combinations not to build, such as `{machine: aarch64, cuda: 12.6}`. An entry with "
         "`python` removes only those Python versions from the matching jobs.",
     )
+
+
+class Part(FlavorSettings):
+    """The build keys of one of the distributions that a release holds."""
+
+    needs: ListOf[str] = optional(
+        (),
+        "The parts that this one's build or tests install. They are built first, and their new "
+        "wheels are used in place of any from an index.",
+    )
+    pure: Boolean = optional(
+        False,
+        "Whether the part is pure Python, as a meta package is. One job then builds a "
+        "`py3-none-any` wheel for all flavors.",
+    )
+    sdist: Boolean = optional(True, "Whether `release.sdist` applies to this part.")
+
+
+def _check_part_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", text):
+        raise ValueError(
+            f"{text!r} cannot be part of a job's id; "
+            "use small letters and digits, joined by single '-', and start with a letter"
+        )
+    return text
 
 
 class Flavors(Section):
@@ -379,6 +387,12 @@ class Recipe(FlavorSettings):
     ] = Field(
         description="Required. The kinds of wheel to build: `linux-cuda`, `linux-cpu` or `macos`. "
         "Give a list of names, or a mapping from each name to its build keys."
+    )
+    parts: dict[Annotated[str, AfterValidator(_check_part_name)], Part] = optional(
+        {},
+        "Several distributions that are released together, such as a core, a binding and a meta "
+        "package. Each entry has a name of your choice, and build keys that include "
+        "`distribution`.",
     )
     release: ReleaseSettings = optional(ReleaseSettings(), "How releases are named and published.")
     workflow: WorkflowSettings = optional(

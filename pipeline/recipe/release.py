@@ -7,7 +7,8 @@ from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, Field
 
 from pipeline.errors import suggest
-from pipeline.recipe.values import Boolean, Section, optional
+from pipeline.recipe.pypi import PyPIOrSwitch
+from pipeline.recipe.values import Boolean, Section, Url, optional
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _TAG_PLACEHOLDERS = ("name", "version", "date")
@@ -44,14 +45,6 @@ def _check_tag_template(template: str) -> str:
     return template
 
 
-def _normalize_index_url(text: str) -> str:
-    if not re.fullmatch(r"https?://[A-Za-z0-9][\w.:~%+/-]*", text, re.ASCII):
-        raise ValueError(
-            f"{text!r} is not a plain http or https URL; write one such as https://example.org/whl"
-        )
-    return text.rstrip("/")
-
-
 class ReleaseSettings(Section):
     """How releases are named and published."""
 
@@ -66,7 +59,7 @@ class ReleaseSettings(Section):
         "Whether to mark this recipe's newest release as Latest on GitHub. If the tag has no "
         "`{date}`, this is on unless you turn it off.",
     )
-    index_url: Annotated[str, AfterValidator(_normalize_index_url)] | None = optional(
+    index_url: Url | None = optional(
         None,
         "The public URL of your pip index, for the install commands that users see. Default: the "
         "GitHub Pages site, or the folder that you release to.",
@@ -80,10 +73,16 @@ class ReleaseSettings(Section):
         True,
         "Whether the workflow signs a record of how each release was built, with `actions/attest`.",
     )
-    pypi: Boolean = optional(
+    sdist: Boolean = optional(
         False,
-        "Whether the workflow also uploads the wheels to PyPI, with trusted publishing. This needs "
-        "`stamp: build` or `stamp: none`. Prereleases are not uploaded.",
+        "Whether the release also holds the project's sdist. It must contain every source file "
+        "that the wheels' builds compiled.",
+    )
+    pypi: PyPIOrSwitch = optional(
+        None,
+        "Which files also go to PyPI. The workflow uploads them, and so does `pipeline upload`. "
+        "`true` means all of them, and needs `stamp: build` or `stamp: none`. Prereleases are not "
+        "uploaded.",
     )
     require_gpu_test: Boolean = optional(
         False, "Whether to refuse to release a wheel if its `gpu-test` has not run."

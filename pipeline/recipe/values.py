@@ -21,6 +21,8 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    TypeAdapter,
+    ValidationError,
     WithJsonSchema,
     model_validator,
 )
@@ -86,6 +88,14 @@ class Section(BaseModel):
 def optional(default: Any, description: str) -> Any:
     """Declare an optional key. The description must be one line of Markdown with no `|` in it."""
     return Field(default=default, description=description)
+
+
+def parse_boolean(value: object) -> bool | None:
+    """Return the value of `true`, `off` and the like, or None if it is something else."""
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        return None
 
 
 def _to_list(value: object) -> object:
@@ -195,6 +205,14 @@ def parse_size(text: str) -> int:
     return round(float(number) * base ** _POWER_BY_SIZE_PREFIX[prefix])
 
 
+def _normalize_url(text: str) -> str:
+    if not re.fullmatch(r"https?://[A-Za-z0-9][\w.:~%+/-]*", text, re.ASCII):
+        raise ValueError(
+            f"{text!r} is not a plain http or https URL; write one such as https://example.org/whl"
+        )
+    return text.rstrip("/")
+
+
 def _check_variable_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise ValueError(
@@ -236,3 +254,5 @@ VersionText = Annotated[str, parsed_by(_normalize_version), WithJsonSchema(_STRI
 RequirementText = Annotated[str, AfterValidator(_check_requirement)]
 Size = Annotated[int, parsed_by(parse_size), WithJsonSchema(_STRING_OR_NUMBER)]
 VariableName = Annotated[str, AfterValidator(_check_variable_name)]
+Url = Annotated[str, AfterValidator(_normalize_url)]
+"""A URL with no login, query or final slash."""

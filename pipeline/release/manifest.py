@@ -30,6 +30,7 @@ from pipeline.field_types import (
     Date,
     Name,
     Python,
+    SdistName,
     Sha256,
     VersionText,
     WheelName,
@@ -107,6 +108,18 @@ class DownloadCopy(Document):
     size: int
 
 
+class Sdist(Document):
+    """An sdist's entry in a manifest. No index lists it, so that pip never starts a compile."""
+
+    file: SdistName
+    sha256: Sha256
+    size: int = Field(gt=0)
+    job: str
+    """The job that made it."""
+    pypi: bool = False
+    """Whether the recipe sends it to PyPI too."""
+
+
 class Wheel(Document):
     """A wheel's entry in a manifest."""
 
@@ -117,6 +130,14 @@ class Wheel(Document):
     """Where the wheel runs. In JSON, its keys are merged into this entry."""
     distribution: Name
     """The normalized name of the distribution."""
+    project: Name | None = None
+    """The name that the project's backend gave, if the recipe's `distribution` replaced it."""
+    part: str | None = None
+    """The wheel's entry in the recipe's `parts`."""
+    needs: tuple[str, ...] = ()
+    """The jobs of the other parts whose wheels this one was built and tested with."""
+    pypi: bool = False
+    """Whether the recipe sends the wheel to PyPI too."""
     version: VersionText
     job: str
     flavor: str
@@ -134,6 +155,11 @@ class Wheel(Document):
     download: DownloadCopy | None = None
     addition: int = 0
     """The addition that brought this wheel, or 0 if the release had it from the start."""
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether this is a part's pure-Python wheel, such as a meta package."""
+        return bool(self.part) and self.file.endswith("-any.whl")
 
     @property
     def symbols_file(self) -> str:
@@ -196,6 +222,7 @@ class Manifest(Document):
     dirty: bool = False
     source: SourceRecord = SourceRecord()
     wheels: tuple[Wheel, ...] = Field(min_length=1)
+    sdists: tuple[Sdist, ...] = ()
     omitted: tuple[str, ...] = ()
     """The recipe's jobs that this release leaves out."""
     resolved: dict[str, str] = {}
@@ -226,6 +253,13 @@ class Manifest(Document):
     def index_path(self, wheel: Wheel) -> str:
         """Return the path of the wheel's index in the site. Prereleases have separate indexes."""
         return f"pre/{wheel.channel}" if self.prerelease else wheel.channel
+
+    def index_paths(self, wheel: Wheel) -> list[str]:
+        """Return every index that lists the wheel, so that one index installs a whole set."""
+        if not wheel.part:
+            return [self.index_path(wheel)]
+        users = [each for each in self.wheels if wheel.is_pure or wheel.job in each.needs]
+        return list(dict.fromkeys(map(self.index_path, [wheel, *users])))
 
 
 def merge_manifests(manifests: Iterable[Manifest]) -> Manifest:

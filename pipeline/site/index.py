@@ -45,12 +45,12 @@ def _collect_wheel_links(releases: Sequence[Release]) -> dict[tuple[str, str], d
     all_links: dict[tuple[str, str], dict[str, _Link]] = defaultdict(dict)
     for release in releases:
         for wheel in release.manifest.wheels:
-            index_path = release.manifest.index_path(wheel)
-            links = all_links[index_path, wheel.distribution]
-            # A wheel with no stamp can be in several releases. The index marks it as yanked only
-            # if all of those releases have yanked it.
-            if wheel.file not in links or wheel.file not in release.yanked:
-                links[wheel.file] = _wheel_link(release, wheel, index_path)
+            for index_path in release.manifest.index_paths(wheel):
+                links = all_links[index_path, wheel.distribution]
+                # A wheel with no stamp can be in several releases. The index marks it as yanked
+                # only if all of those releases have yanked it.
+                if wheel.file not in links or wheel.file not in release.yanked:
+                    links[wheel.file] = _wheel_link(release, wheel, index_path)
     return all_links
 
 

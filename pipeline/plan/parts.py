@@ -1,0 +1,113 @@
+"""Plan a release that holds several distributions: their names, and what each job needs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+
+from packaging.utils import InvalidName, canonicalize_name
+
+from pipeline.errors import suggest
+from pipeline.plan.job import Job
+from pipeline.plan.layers import Layers
+from pipeline.plan.placeholders import expand_placeholders
+from pipeline.recipe.load import RecipeFile
+
+MAX_PARTS = 32
+
+
+def list_in_build_order(file: RecipeFile) -> list[str | None]:
+    """List the parts, each after those that it needs. Raise RecipeError if that cannot be."""
+    parts = file.recipe.parts
+    if len(parts) > MAX_PARTS:
+        raise file.error(["parts"], f"there are more than {MAX_PARTS} parts", "split the recipe")
+    for name, part in parts.items():
+        for needed in part.needs:
+            if needed not in parts:
+                message = f"the recipe has no part {needed}"
+                raise file.error(["parts", name, "needs"], message, suggest(needed, parts))
+    try:
+        return list(TopologicalSorter({name: parts[name].needs for name in parts}).static_order())
+    except CycleError as error:
+        circle = error.args[1][::-1]
+        message = f"none of these can be built first: {' needs '.join(circle)}"
+        fix = "list only the parts that this one's build or tests install"
+        raise file.error(["parts", circle[0], "needs"], message, fix) from None
+
+
+def with_distribution(job: Job) -> Job:
+    """Return the job with its distribution filled in. Raise ValueError if that is not valid."""
+    template = job.settings.distribution
+    if template is None:
+        if job.part:
+            raise ValueError("each part must name its wheels; add the key distribution")
+        return job
+    if "{cuda" in template and not job.cuda:
+        raise ValueError(f"{job.id} has no CUDA to put into its name; set this key for linux-cuda")
+    if "{torch" in template and not (job.torch and job.torch.release):
+        raise ValueError("a name can have {torch} only if torch lists its versions; remove it")
+    name = expand_placeholders(template, job)
+    try:
+        return replace(job, distribution=canonicalize_name(name, validate=True))
+    except InvalidName:
+        raise ValueError(
+            f"{name!r} is not a package name; use letters and digits, joined by '-', '_' or '.'"
+        ) from None
+
+
+def check_distributions(planned: Sequence[tuple[Job, Layers]]) -> None:
+    """Raise RecipeError if two parts have one name, so that pip could install only one of them."""
+    part_by_name: dict[str | None, str | None] = {}
+    for job, layers in planned:
+        other = part_by_name.setdefault(job.distribution, job.part)
+        if other != job.part:
+            message = f"the parts {other} and {job.part} are both named {job.distribution}"
+            raise layers.error("distribution", message, "give each part its own distribution")
+
+
+def go_together(job: Job, other: Job) -> bool:
+    """Return whether a user may install the wheels of both jobs into one environment."""
+    if job.part == other.part:
+        return False
+    if job.pure or other.pure:
+        return True
+    if job.machine != other.machine:
+        return False
+    if job.cuda and other.cuda and job.cuda.major != other.cuda.major:
+        return False
+    if job.only_torch and other.only_torch:
+        return job.only_torch.minor == other.only_torch.minor
+    return True
+
+
+def nearest_job(job: Job, candidates: Iterable[Job]) -> Job | None:
+    """Return the candidate that goes with the job, and that is most like it."""
+    fitting = [other for other in candidates if go_together(job, other)]
+    # A pure wheel is tested on one machine, so what it needs must run there.
+    fitting = [other for other in fitting if other.pure or other.machine == job.machine]
+
+    def distance(other: Job) -> tuple[bool, bool]:
+        return other.flavor != job.flavor, other.cuda != job.cuda
+
+    return min(fitting, key=distance, default=None)
+
+
+def with_needs(planned: Sequence[tuple[Job, Layers]]) -> list[tuple[Job, Layers]]:
+    """Give each job the ids of the jobs that it needs, directly or not. They come before it."""
+    done: dict[str, Job] = {}
+    for job, layers in planned:
+        needs: list[str] = []
+        for part in layers.part_keys.needs:
+            candidates = [other for other in done.values() if other.part == part]
+            needed = nearest_job(job, candidates)
+            if needed is None or not _has_pythons_for(needed, job):
+                message = f"{job.id} (Python {job.python_list}) has no job of {part} that fits it"
+                fix = f"build {part} for that machine, CUDA and Python, or exclude this job"
+                raise layers.file.error(["parts", job.part or "", "needs"], message, fix)
+            needs += [*needed.needs, needed.id]
+        done[job.id] = replace(job, needs=tuple(dict.fromkeys(needs)))
+    return [(done[job.id], layers) for job, layers in planned]
+
+
+def _has_pythons_for(needed: Job, job: Job) -> bool:
+    # One build may serve later Pythons too, as a py3 or abi3 wheel does. Only the wheel shows that.
+    return needed.pure or min(needed.python).minor <= min(job.python).minor
