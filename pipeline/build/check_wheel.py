@@ -9,6 +9,7 @@ from pathlib import Path
 from pipeline.build.engines.engine import EngineForTests
 from pipeline.build.load_check import check_loading
 from pipeline.build.log import Log
+from pipeline.build.needed_wheels import NeededWheels
 from pipeline.build.wheel_tests import WheelEnvironment, install_wheel
 from pipeline.cache import cache_dir
 from pipeline.cuda.coverage import Verdict
@@ -44,6 +45,7 @@ class WheelChecker:
     """The snapshot that has the recipe's `test-sources`."""
     engine: EngineForTests
     log: Log
+    needed_wheels: NeededWheels
 
     def gate(
         self, wheel: Path, release_date: ReleaseDate, native_cpu_files: tuple[str, ...]
@@ -138,7 +140,15 @@ class WheelChecker:
         self, wheel: Path, job: Job, python: PythonVersion, *, gpu: bool
     ) -> AbstractContextManager[WheelEnvironment]:
         return install_wheel(
-            wheel, job, self.recipe_root, python, self.source, self.engine, self.log, gpu=gpu
+            wheel,
+            job,
+            self.recipe_root,
+            python,
+            self.source,
+            self.engine,
+            self.log,
+            gpu=gpu,
+            needed=self.needed_wheels[python],
         )
 
 

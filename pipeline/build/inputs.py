@@ -6,8 +6,10 @@ from pathlib import Path
 from pipeline.build.cache.folder import job_cache_folder, supply_sccache
 from pipeline.build.engines.engine import Engine
 from pipeline.build.job_tools import gather_tools
+from pipeline.build.needed_wheels import NeededWheels, find_needed_wheels
 from pipeline.build.options import BuildOptions
 from pipeline.build.parallelism import Parallelism
+from pipeline.build.part_pins import OtherParts
 from pipeline.plan.axes import PythonVersion
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.placeholders import expand_placeholders
@@ -37,6 +39,11 @@ class Inputs:
     supplies: dict[PythonVersion, Supply]
     """For each Python, the toolkit, the compiler, the libraries and torch, added together."""
     parallelism: Parallelism
+    needed_wheels: NeededWheels
+
+    def other_parts(self, python: PythonVersion) -> OtherParts:
+        jobs = [job for job in self.plan.all_jobs if job.part != self.job.part]
+        return OtherParts(jobs, self.needed_wheels[python])
 
     @property
     def epoch(self) -> int:
@@ -67,6 +74,7 @@ def gather_inputs(
     options: BuildOptions,
     progress: Progress,
 ) -> Inputs:
+    needed_wheels = find_needed_wheels(plan, job, options.out)
     tools = gather_tools(job, plan.file.root, engine, progress)
     return Inputs(
         plan=plan,
@@ -79,6 +87,7 @@ def gather_inputs(
         compiler=tools.compiler,
         supplies=tools.supplies,
         parallelism=tools.parallelism,
+        needed_wheels=needed_wheels,
         build_tools=supply_build_tools(job),
         sccache=supply_sccache(progress) if options.cache else None,
     )

@@ -13,6 +13,7 @@ from pipeline.build.debug_symbols import symbols_record
 from pipeline.build.inputs import Inputs
 from pipeline.build.inside.launcher import CompileRecord
 from pipeline.build.inside.results import WheelResult
+from pipeline.build.part_pins import backend_name
 from pipeline.build.repair import vendored_records
 from pipeline.plan.axes import Flavor, PythonVersion
 from pipeline.plan.job import Job
@@ -25,16 +26,20 @@ def make_record(
     """Make the record of a stamped wheel. The gate's report and the tests are added later."""
     job = inputs.job
     distribution, stamped_version, _, _ = parse_wheel_filename(wheel.name)
+    project = backend_name(result.file)
+    pythons = tuple(python for python in job.python if python.can_install(wheel.name))
+    needed = {path for python in pythons for path in inputs.needed_wheels[python]}
     return WheelRecord(
         file=wheel.name,
         sha256=file_sha256(wheel),
         size=wheel.stat().st_size,
         distribution=distribution,
+        project=None if project == distribution else project,
         version=str(stamped_version),
         recipe=inputs.plan.recipe.name,
         recipe_sha256=inputs.plan.file.sha256,
         **job_fields(job),
-        pythons=tuple(python for python in job.python if python.can_install(wheel.name)),
+        pythons=pythons,
         date=inputs.release_date.date,
         build=inputs.release_date.build,
         source=inputs.source.record,
@@ -42,6 +47,7 @@ def make_record(
         runner=_describe_runner(),
         vendored=vendored_records(result.repair),
         debug_symbols=symbols_record(wheel),
+        needs={path.name: file_sha256(path) for path in sorted(needed)},
         gate={},
     )
 

@@ -45,6 +45,7 @@ def make_spec(inputs: Inputs, workspace: Workspace) -> Spec:
         version_rules=list(inputs.options.version_rules),
         local_version=inputs.release_date.local_version(job),
         platform_tag=_platform_tag(job),
+        builds_sdist=job.builds_sdist and not inputs.options.shard,
         cubin_archs=[arch.name for arch in job.archs.cubin],
         ptx_archs=[arch.name for arch in job.archs.ptx],
         force_archs=settings.force_archs,

@@ -25,6 +25,8 @@ def remove_stale_wheels(out: Path, recipe: str, job: Job, release_date: ReleaseD
             Path(f"{wheel}{SUFFIX}").unlink()
             symbols_path(wheel).unlink(missing_ok=True)
             download_copy_path(wheel).unlink(missing_ok=True)
+            if record.sdist:
+                wheel.with_name(record.sdist.file).unlink(missing_ok=True)
 
 
 def create_output_folder(out: Path) -> None:
@@ -35,7 +37,7 @@ def create_output_folder(out: Path) -> None:
 
 
 def add_wheel(out: Path, wheel: Path, record: WheelRecord) -> Path:
-    """Copy the wheel, its record and its symbols into the folder. Return the wheel's new path."""
+    """Copy the wheel, its record, symbols and sdist into the folder. Return its new path."""
     create_output_folder(out)
     target = out / record.recipe / record.job / wheel.name
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -46,6 +48,8 @@ def add_wheel(out: Path, wheel: Path, record: WheelRecord) -> Path:
         symbols_path(target).unlink(missing_ok=True)
         if record.debug_symbols:
             shutil.copyfile(symbols_path(wheel), symbols_path(target))
+        if record.sdist:
+            shutil.copyfile(wheel.with_name(record.sdist.file), target.with_name(record.sdist.file))
         write_record(target, record)
         partial.replace(target)
     finally:

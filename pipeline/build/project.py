@@ -1,4 +1,4 @@
-"""Read a project's version and supported Pythons, without running its build backend."""
+"""Read a project's name, version and supported Pythons, without running its build backend."""
 
 import re
 import tomllib
@@ -6,6 +6,7 @@ from email.parser import BytesHeaderParser
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pipeline.errors import UsageError
@@ -23,11 +24,21 @@ _EARLY_TAG = re.compile(r"(?<![\d.])0\.[01]\b")
 
 def static_version(package: Path) -> str | None:
     """Return the version in pyproject.toml or PKG-INFO, or None if only the backend knows it."""
-    version = _read_project_table(package).get("version")  # A patch may have changed it.
+    return _read_static_field(package, "version")
+
+
+def static_name(package: Path) -> str | None:
+    """Return the project's normalized name, or None if only the backend knows it."""
+    name = _read_static_field(package, "name")
+    return canonicalize_name(name) if name else None
+
+
+def _read_static_field(package: Path, field: str) -> str | None:
+    value = _read_project_table(package).get(field)  # A patch may have changed it.
     pkg_info = package / "PKG-INFO"
-    if not version and pkg_info.exists():
-        return BytesHeaderParser().parsebytes(pkg_info.read_bytes())["Version"]
-    return version
+    if not value and pkg_info.exists():
+        return BytesHeaderParser().parsebytes(pkg_info.read_bytes())[field]
+    return value
 
 
 def require_supported_pythons(package: Path, job: Job) -> None:

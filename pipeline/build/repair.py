@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 from pipeline.build.debug_symbols import compress_symbols
 from pipeline.build.inside.repair.rules import RepairRules
 from pipeline.build.inside.results import Package, RepairReport, VendoredLibrary
+from pipeline.build.part_pins import NO_OTHER_PARTS, OtherParts, backend_name, pin_parts
 from pipeline.build.repair_requires import requirements
 from pipeline.cuda.libraries import DRIVER_FILES, NVIDIA_LIBRARIES, TORCH_FILES, NvidiaLibrary
 from pipeline.machine.resources import usable_cores
@@ -75,6 +76,12 @@ def _file_pattern(library: NvidiaLibrary) -> str:
     return rf"lib({library.files})\.so[.\d]*"
 
 
+def name_before_stamp(repaired_name: str, job: Job) -> str:
+    """Give a pure part the platform `any`. The gate refuses that if the wheel has a binary."""
+    start, _, _ = repaired_name.rpartition("-")
+    return f"{start}-any.whl" if job.pure and start.endswith("-none") else repaired_name
+
+
 def stamp_wheel(
     wheel: Path,
     report: RepairReport,
@@ -83,6 +90,7 @@ def stamp_wheel(
     supply: Supply,
     dest: Path,
     epoch: int,
+    parts: OtherParts = NO_OTHER_PARTS,
 ) -> Path:
     """Stamp and compress a repaired wheel into the folder `dest`, and return the new file.
 
@@ -90,11 +98,14 @@ def stamp_wheel(
     """
     metadata = read_metadata_file(wheel)
     declared = get_fields(metadata, "Requires-Dist")
+    version = release_date.version(job, get_fields(metadata, "Version")[0])
+    requires = requirements(declared, report.needs, job, supply.packages)
     stamp = Stamp(
-        version=release_date.version(job, get_fields(metadata, "Version")[0]),
+        version=version,
         build_tag=release_date.build_tag(job),
-        requires=requirements(declared, report.needs, job, supply.packages),
+        requires=pin_parts(requires, backend_name(wheel.name), version, job, parts),
         in_modules=job.settings.repair.module_version,
+        distribution=job.distribution,
     )
     stamped = rewrite_wheel(wheel, dest, stamp, epoch, usable_cores())
     if report.symbols:

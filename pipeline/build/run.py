@@ -25,8 +25,10 @@ from pipeline.build.inside.spec import Shard
 from pipeline.build.log import Log, explaining_failures
 from pipeline.build.make_record import make_record
 from pipeline.build.make_spec import make_spec
+from pipeline.build.needed_wheels import copy_for_build
 from pipeline.build.options import BuildOptions
-from pipeline.build.repair import stamp_wheel
+from pipeline.build.project_sdist import finish_sdist
+from pipeline.build.repair import name_before_stamp, stamp_wheel
 from pipeline.build.root_files import set_aside_root_files
 from pipeline.build.secrets import withheld_as_secrets, without_secrets
 from pipeline.build.watch import watching
@@ -147,15 +149,24 @@ def _build_wheels(inputs: Inputs, workspace: Workspace, log: Log) -> JobResult:
     _require_wheel_for_each_python(job, records, log)
     _warn_if_nothing_was_compiled(job, records, log)
     _warn_of_fallback_version(inputs, records, log)
+    sdist = None
+    if job.builds_sdist:
+        sdist = finish_sdist(inputs, workspace, records.values(), log.progress)
 
     options = inputs.options
     test_engine = open_test_engine(options.engine, job, options.interpreters, log.progress)
-    checker = WheelChecker(job, inputs.plan.file.root, inputs.source, test_engine, log)
+    checker = WheelChecker(
+        job, inputs.plan.file.root, inputs.source, test_engine, log, inputs.needed_wheels
+    )
     reports = {}
     for wheel, record in records.items():
         reports[wheel] = checker.gate(wheel, inputs.release_date, record.toolchain.native_cpu_files)
     for wheel, report in reports.items():
-        evidence = {"tests": checker.all_tests(wheel, report), "gate": report.to_json()}
+        evidence = {
+            "tests": checker.all_tests(wheel, report),
+            "gate": report.to_json(),
+            "sdist": sdist,
+        }
         records[wheel] = records[wheel].model_copy(update=evidence)
 
     wheels = {}
@@ -182,6 +193,7 @@ def _run_engine(inputs: Inputs, workspace: Workspace, log: Log) -> CompileReport
         count = import_shards(options.from_shards, job, inputs.store)
         log.progress.step(f"  {count} shards found; what they lack is compiled here")
 
+    copy_for_build(inputs.needed_wheels, workspace.results)
     workspace.add_steps(make_spec(inputs, workspace))
     with watching(job, inputs.source.folder, workspace.results, log):
         inputs.engine.run(_prepare_launch(inputs, workspace), log)
@@ -222,15 +234,17 @@ def _stamp_wheels(inputs: Inputs, workspace: Workspace, log: Log) -> dict[Path, 
     for path in sorted(workspace.repaired.glob("*.whl")):
         result = WheelResult.read(workspace.results, path)
         # The repair step may have given the wheel another name, for cibuildwheel's sake.
-        repaired = path.rename(path.with_name(result.file))
+        repaired = path.rename(path.with_name(name_before_stamp(result.file, inputs.job)))
+        python = PythonVersion.parse(result.python)
         wheel = stamp_wheel(
             repaired,
             result.repair,
             inputs.job,
             inputs.release_date,
-            inputs.supplies[PythonVersion.parse(result.python)],
+            inputs.supplies[python],
             workspace.finished,
             inputs.epoch,
+            inputs.other_parts(python),
         )
         repaired.unlink()
         warn_of_missing_symbols(inputs.job, result.repair, log.progress)

@@ -9,6 +9,7 @@ from pipeline.build.check_wheel import WheelChecker
 from pipeline.build.engines.choose import open_test_engine, with_installed_torch
 from pipeline.build.failed_jobs import FailedJobsError, forget_failure, note_failure
 from pipeline.build.log import Log, explaining_failures
+from pipeline.build.needed_wheels import find_needed_wheels
 from pipeline.cache import cache_dir
 from pipeline.errors import BuildError, UsageError
 from pipeline.gate.report import Report
@@ -66,7 +67,8 @@ def run_wheel_tests(plan: Plan, options: WheelTestOptions, progress: Progress) -
             path = cache_dir() / "logs" / plan.recipe.name / f"{job.id}.{options.recipe_key}.log"
             log = Log(path, progress, options.verbose, plan.recipe.workflow.secrets)
             engine = open_test_engine(options.engine, job, options.interpreters, progress)
-            checker = WheelChecker(job, plan.file.root, source, engine, log)
+            needed_wheels = find_needed_wheels(plan, job, options.out)
+            checker = WheelChecker(job, plan.file.root, source, engine, log, needed_wheels)
             wheels = {each: _find_wheel(records, job.id, each, options.out) for each in job.python}
             forget_failure(options.out, plan.recipe.name, job)
             try:

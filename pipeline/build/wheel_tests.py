@@ -12,6 +12,7 @@ from pipeline.build import sdists
 from pipeline.build.engines.engine import EngineForTests, Shell
 from pipeline.build.inside.environment import prepend_folders
 from pipeline.build.log import Log
+from pipeline.build.needed_wheels import constraints_text
 from pipeline.cache import cache_dir
 from pipeline.cuda.libraries import is_driver_library
 from pipeline.errors import BuildError, UsageError
@@ -70,6 +71,7 @@ def install_wheel(
     log: Log,
     *,
     gpu: bool,
+    needed: Sequence[Path] = (),
 ) -> Iterator[WheelEnvironment]:
     """Install the wheel in a temporary environment, and copy the `test-sources` from `source`."""
     # This folder is next to uv's cache, so that uv can link files instead of copying them.
@@ -79,7 +81,7 @@ def install_wheel(
     readable = [wheel.resolve(), cuda_home] if cuda_home else [wheel.resolve()]
     with (
         tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as temporary,
-        engine.open_for_tests(job, Path(temporary), readable, log, gpu=gpu) as place,
+        engine.open_for_tests(job, Path(temporary), [*readable, *needed], log, gpu=gpu) as place,
     ):
         shell = place.shell
         venv, folder = Path(temporary, "venv"), Path(temporary, "work")
@@ -99,6 +101,10 @@ def install_wheel(
         test_requires = [expand_placeholders(text, job) for text in job.settings.test_requires]
         torch_arguments = _prepare_torch(job, python, engine, venv, log) if job.torch else []
         install = [*uv, "pip", "install", "--python", venv, *torch_arguments]
+        if needed:
+            constraints = Path(temporary, "other-parts.txt")
+            constraints.write_text(constraints_text(needed), encoding="utf-8")
+            install += ["--constraints", constraints]
         requirements: list[str | Path] = ["--", wheel.resolve(), *test_requires]
         if not sdists.install_without_building(install, requirements, folder, env, shell):
             log.progress.step("    a requirement has only an sdist; building it for this job")

@@ -23,6 +23,8 @@ COMMANDS = {
     "verify": "show where a wheel runs, and why it fails elsewhere",
     "plan": "choose the date, number and commit of the next release",
     "release": "build and publish a dated release",
+    "upload": "send a published release's files to PyPI",
+    "download": "get the published wheels that a part's build needs",
     "dispatch": "start the release workflow on GitHub, and follow it",
     "hold": "keep a branch at a release's commit while the workflow builds",
     "index": "write the pip index of the published releases",

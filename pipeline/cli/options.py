@@ -82,6 +82,35 @@ def add_missing(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_skip_pypi(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--skip-pypi",
+        action="store_true",
+        help="keep these files off PyPI, and do not check its rules; --missing implies this",
+    )
+
+
+def plans_to_release(args: argparse.Namespace) -> list[Plan]:
+    """Return the selected plans. PyPI soon closes a version, so a back-fill stays on the index."""
+    from pipeline.plan.pypi import without_pypi
+
+    plans = selected_plans(args, args.recipes)
+    return [without_pypi(plan) for plan in plans] if args.skip_pypi or args.missing else plans
+
+
+def add_github_output(parser: argparse.ArgumentParser, what: str) -> None:
+    text = f"also append {what} to $GITHUB_OUTPUT"
+    parser.add_argument("--github-output", action="store_true", help=text)
+
+
+def check_github_output(args: argparse.Namespace) -> None:
+    if args.github_output and not os.environ.get("GITHUB_OUTPUT"):
+        raise UsageError(
+            "GITHUB_OUTPUT is not set", "use --github-output only in a step of a GitHub workflow"
+        )
+    require_one_recipe(args, "github-output")
+
+
 def check_missing(args: argparse.Namespace) -> None:
     if args.tag and not args.missing:
         raise UsageError("--tag names the release that --missing adds to", "pass --missing too")

@@ -50,6 +50,12 @@ def append_to_summary(markdown: str) -> None:
             summary.write(f"{markdown}\n")
 
 
+def append_to_outputs(values: Mapping[str, str]) -> None:
+    """Set outputs of this step of a GitHub workflow."""
+    with Path(os.environ["GITHUB_OUTPUT"]).open("a", encoding="utf-8") as stream:
+        stream.writelines(f"{name}={value}\n" for name, value in values.items())
+
+
 class Stderr:
     """The Progress that every command uses. It prints plain lines to stderr."""
 

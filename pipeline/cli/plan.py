@@ -12,9 +12,7 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.cli import options, output
@@ -38,21 +36,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_release_date(parser)
     parser.add_argument("--prerelease", action="store_true", help="plan a prerelease")
     options.add_missing(parser)
-    parser.add_argument(
-        "--github-output", action="store_true", help="also append the result to $GITHUB_OUTPUT"
-    )
+    options.add_skip_pypi(parser)
+    options.add_github_output(parser, "the result")
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.github_output and not os.environ.get("GITHUB_OUTPUT"):
-        raise UsageError(
-            "GITHUB_OUTPUT is not set", "use --github-output only in a step of a GitHub workflow"
-        )
+    options.check_github_output(args)
     if args.missing and args.to is None:
         raise UsageError("--missing needs to know where the releases are", "pass --to")
     options.check_missing(args)
-    options.require_one_recipe(args, "tag", "github-output")
-    plans = options.selected_plans(args, args.recipes)
+    options.require_one_recipe(args, "tag")
+    plans = options.plans_to_release(args)
     return run_for_each_recipe(args, plans, partial(_plan, args))
 
 
@@ -82,9 +76,7 @@ def _plan(args: argparse.Namespace, plan: Plan) -> dict[str, object]:
         if base and (problem := find_signer_change(base, None)):
             raise ReleaseError(problem, "run pipeline release --missing yourself, with --key")
         outputs = fields | {"matrices": json.dumps(planned_matrices(resolution.plan))}
-        with Path(os.environ["GITHUB_OUTPUT"]).open("a", encoding="utf-8") as stream:
-            for name, value in outputs.items():
-                stream.write(f"{name}={_to_text(value)}\n")
+        output.append_to_outputs({name: _to_text(value) for name, value in outputs.items()})
     if not args.json:
         for name, value in fields.items():
             if name != "pins":

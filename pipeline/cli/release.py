@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import shlex
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -40,6 +41,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_out(parser)
     options.add_release_date(parser)
     options.add_missing(parser)
+    options.add_skip_pypi(parser)
+    options.add_github_output(parser, "the tag")
     options.add_build(parser)
     options.add_keep_going(parser)
     add_confirmation(parser)
@@ -69,8 +72,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options.check_missing(args)
+    options.check_github_output(args)
     options.require_one_recipe(args, "tag", "stage", "attestation")
-    plans = options.selected_plans(args, args.recipes)
+    plans = options.plans_to_release(args)
     if args.here:
         plans = options.here(plans)
     return run_for_each_recipe(args, plans, partial(_release, args), args.keep_going)
@@ -84,11 +88,23 @@ def _release(args: argparse.Namespace, plan: Plan) -> dict[str, object]:
 
     if result.contents and result.outcome in (Outcome.PUBLISHED, Outcome.UNCHANGED):
         output.append_to_summary(f"# {result.contents.manifest.tag}\n\n{result.contents.notes}")
+    if args.github_output and result.manifest:
+        output.append_to_outputs({"tag": result.manifest.tag})
     if not args.json:
         _print_text(release_options, result)
         if result.outcome is Outcome.PUBLISHED and not os.environ.get("GITHUB_ACTIONS"):
             remind_to_deploy_index(plan.file.path, plan.recipe, release_options.store)
+            _remind_to_upload(plan, result, args.to)
     return _to_json(release_options, result)
+
+
+def _remind_to_upload(plan: Plan, result: ReleaseResult, store: str) -> None:
+    from pipeline.release.pypi.files import list_files
+
+    if result.manifest and list_files(result.manifest):
+        words = ["pipeline", "upload", str(plan.file.path), "--from", store]
+        command = shlex.join([*words, "--tag", result.manifest.tag])
+        output.Stderr().step(f"to upload its files for PyPI, run: {command}")
 
 
 def _read_options(args: argparse.Namespace, plan: Plan) -> ReleaseOptions:

@@ -27,6 +27,10 @@ def add_store(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_tag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--tag", metavar="TAG", help="the release (default: the newest)")
+
+
 def open_recipe_and_store(args: argparse.Namespace) -> tuple[Recipe, Store]:
     """Load the recipe and open the store, for a command that called `add_store`."""
     from pipeline.recipe.load import load_recipe

@@ -4,6 +4,7 @@ import json
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, unquote
 
 from packaging.requirements import Requirement
@@ -23,6 +24,9 @@ from pipeline.errors import PipelineError, UsageError
 from pipeline.paths import expand_home
 from pipeline.progress import Progress
 from pipeline.wheel.filters import WheelFilter
+
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
 
 _MAX_PAGE_BYTES = 64 << 20
 
@@ -136,12 +140,17 @@ def read_location(url: str, client: Client) -> Iterator[Link]:
         yield from _read_local_files(url)
 
 
-def _read_web_page(url: str, client: Client) -> list[Link]:
+def read_project_page(url: str, client: Client) -> list["DistributionPackage"]:
+    """List every file on a web page of a package index, not only the wheels."""
     import pypi_simple
 
     with client.get(url, pypi_simple.ACCEPT_JSON_PREFERRED) as response:
         page = b"".join(read_blocks(response, _MAX_PAGE_BYTES))
-    links = _parse_page(page, response.url)
+    return _parse_page(page, response.url)
+
+
+def _read_web_page(url: str, client: Client) -> list[Link]:
+    links = _list_wheels(read_project_page(url, client))
     # A page on the web must not make us read files on this machine.
     return [link for link in links if _is_http(link.url)]
 
@@ -154,22 +163,22 @@ def _read_local_files(url: str) -> Iterator[Link]:
         if wheel_link:
             yield wheel_link
         elif file.suffix in (".html", ".htm") and file.is_file():
-            yield from _parse_page(file.read_bytes(), file.as_uri())
+            yield from _list_wheels(_parse_page(file.read_bytes(), file.as_uri()))
 
 
-def _parse_page(page: bytes, url: str) -> list[Link]:
-    """List the wheels on a page of a package index."""
+def _parse_page(page: bytes, url: str) -> list["DistributionPackage"]:
     from pypi_simple import ProjectPage, UnsupportedRepoVersionError
 
     try:
         # A static server gives a JSON page no matching Content-Type, so look at the page itself.
         if page.removeprefix(BOM_UTF8).lstrip().startswith(b"{"):
-            files = ProjectPage.from_json_data(json.loads(page), url).packages
-        else:
-            files = ProjectPage.from_html("", page, url).packages
+            return ProjectPage.from_json_data(json.loads(page), url).packages
+        return ProjectPage.from_html("", page, url).packages
     except (ValueError, UnsupportedRepoVersionError):
         raise NotAnIndexError(f"{url_for_display(url)} is not a package index page") from None
 
+
+def _list_wheels(files: list["DistributionPackage"]) -> list[Link]:
     links = []
     for file in files:
         link = parse_wheel_url(file.url)

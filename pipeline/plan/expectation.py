@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 IMPORT_RULE = "import"
 """The name under which a recipe waives the load check. A build runs that check after the gate."""
+SDIST_RULE = "sdist"
+"""The name under which a recipe waives a compiled file that the sdist lacks."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class JobExpectation:
     exact_stamp: str | None = None
     """The exact local version or build tag. None if the release date is not known."""
     version: str | None = None
+    distribution: str | None = None
+    pure: bool = False
     cuda: CudaVersion | None = None
     torch: TorchVersion | None = None
     excluded_libraries: tuple[str, ...] = ()
@@ -131,6 +135,8 @@ def _make_job_expectation(job: Job, release_date: ReleaseDate | None) -> JobExpe
         stamp=job.settings.stamp,
         exact_stamp=stamped,
         version=job.settings.version,
+        distribution=job.distribution,
+        pure=job.pure,
         cuda=job.cuda,
         torch=job.only_torch,
         excluded_libraries=job.settings.repair.exclude,

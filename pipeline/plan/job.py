@@ -49,8 +49,11 @@ class Job:
     needs: tuple[str, ...] = ()
     """The ids of the other parts' jobs whose wheels this job's build or tests install."""
     builds_sdist: bool = False
+    is_addition: bool = False
+    """Whether the wheels will be added to a release that is already published."""
     for_pypi: bool = False
     """Whether the recipe sends the job's wheels to PyPI too."""
+    sdist_for_pypi: bool = False
 
     @property
     def only_torch(self) -> TorchVersion | None:
@@ -129,9 +132,14 @@ class Plan:
     def recipe(self) -> Recipe:
         return self.file.recipe
 
-    def job(self, job_id: str) -> Job:
-        """Return the recipe's job with this id, selected or not."""
-        return next(job for job in self.all_jobs if job.id == job_id)
+    @property
+    def needed_ids(self) -> set[str]:
+        """The ids of the jobs whose wheels the selected jobs need."""
+        return {needed for job in self.jobs for needed in job.needs}
+
+    @property
+    def uploads_to_pypi(self) -> bool:
+        return any(job.for_pypi or job.sdist_for_pypi for job in self.jobs)
 
     @property
     def part_distributions(self) -> set[str]:

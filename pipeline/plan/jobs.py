@@ -214,6 +214,8 @@ def _make_job(
     if combination.flavor is Flavor.MACOS and has_several_flavors:
         settings = settings.model_copy(update={"runner": layers.merge(top_level=False).runner})
 
+    release = layers.file.recipe.release
+    builds_sdist = release.sdist and layers.part_keys.sdist
     for_pypi = pypi.takes_wheels(layers.file, combination)
     if for_pypi:
         settings = pypi.without_local_version(settings, layers.file)
@@ -235,8 +237,9 @@ def _make_job(
         torch_build=combination.torch_build,
         part=combination.part,
         pure=layers.part_keys.pure,
-        builds_sdist=layers.file.recipe.release.sdist and layers.part_keys.sdist,
+        builds_sdist=builds_sdist,
         for_pypi=for_pypi,
+        sdist_for_pypi=builds_sdist and bool(release.pypi and release.pypi.sdist),
     )
     with layers.report_errors_at("distribution"):
         job = parts.with_distribution(job)

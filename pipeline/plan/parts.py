@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from itertools import product
 
 from packaging.utils import InvalidName, canonicalize_name
 
@@ -111,3 +112,26 @@ def with_needs(planned: Sequence[tuple[Job, Layers]]) -> list[tuple[Job, Layers]
 def _has_pythons_for(needed: Job, job: Job) -> bool:
     # One build may serve later Pythons too, as a py3 or abi3 wheel does. Only the wheel shows that.
     return needed.pure or min(needed.python).minor <= min(job.python).minor
+
+
+def list_companions(job: Job, jobs: Sequence[Job]) -> list[Job]:
+    """List the job and at most one job of each other part, so that they all go together."""
+    by_id = {other.id: other for other in jobs}
+
+    def with_its_needs(each: Job) -> list[Job]:
+        return [*(by_id[needed] for needed in each.needs if needed in by_id), each]
+
+    chosen = {each.part: each for each in with_its_needs(job)}
+
+    def fits(other: Job) -> bool:
+        for new, old in product(with_its_needs(other), chosen.values()):
+            if new.id != old.id and not go_together(new, old):
+                return False
+        return True
+
+    for part in dict.fromkeys(other.part for other in jobs):
+        candidates = [other for other in jobs if other.part == part and fits(other)]
+        nearest = None if part in chosen else nearest_job(job, candidates)
+        if nearest:
+            chosen |= {each.part: each for each in with_its_needs(nearest)}
+    return list(chosen.values())

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from packaging.version import Version
 
 from pipeline.plan.axes import Flavor
 from pipeline.plan.combinations import Combination, parse_condition
-from pipeline.plan.job import Job
+from pipeline.plan.job import Job, Plan
 from pipeline.plan.layers import Layers
 from pipeline.recipe.load import RecipeFile
 from pipeline.recipe.model import Settings
@@ -45,6 +46,12 @@ def without_local_version(settings: Settings, file: RecipeFile) -> Settings:
     return settings.model_copy(update={"stamp": "none"})
 
 
+def without_pypi(plan: Plan) -> Plan:
+    """Return the plan for a release that stays on the index. Its wheels keep their names."""
+    jobs = [replace(job, for_pypi=False, sdist_for_pypi=False) for job in plan.jobs]
+    return replace(plan, jobs=tuple(jobs))
+
+
 def check_jobs(file: RecipeFile, planned: Sequence[tuple[Job, Layers]], notes: list[str]) -> None:
     """Raise RecipeError if PyPI would refuse a job's wheels, or could not serve what they need."""
     pypi = file.recipe.release.pypi
@@ -62,7 +69,7 @@ def check_jobs(file: RecipeFile, planned: Sequence[tuple[Job, Layers]], notes: l
     if pypi.wheels and not chosen:
         fix = f"the jobs are {', '.join(jobs)}"
         raise file.error([*_KEY, "wheels"], "this matches no job", fix)
-    if not chosen and not (pypi.sdist and file.recipe.release.sdist):
+    if not chosen and not any(job.sdist_for_pypi for job in jobs.values()):
         raise file.error(_KEY, "no file would go to PyPI", "set release.sdist, or choose wheels")
     notes += _list_warnings([job for job, _ in chosen])
 

@@ -27,7 +27,8 @@ def select_from_plans(
 ) -> list[Plan]:
     """Keep the jobs that pass all three filters, and the plans that still have a job.
 
-    An empty filter passes all. Each of `ids` may be a pattern, such as `*torch2.11`.
+    An empty filter passes all, and a pure part has every flavor.
+    Each of `ids` may be a pattern, such as `*torch2.11`.
     """
     recipes = ", ".join(str(plan.file.path) for plan in plans)
     all_jobs = [job for plan in plans for job in plan.all_jobs]
@@ -36,7 +37,8 @@ def select_from_plans(
 
     selected = []
     for plan in plans:
-        jobs = [job for job in plan.jobs if _matches(job.flavor, flavors) and _matches(job.id, ids)]
+        jobs = [job for job in plan.jobs if job.pure or _matches(job.flavor, flavors)]
+        jobs = [job for job in jobs if _matches(job.id, ids)]
         selected.append(replace(plan, jobs=tuple(jobs)))
     if not any(plan.jobs for plan in selected):
         raise UsageError("no job has both that flavor and that id", "pass only --flavor or --job")

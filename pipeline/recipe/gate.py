@@ -47,6 +47,7 @@ RULE_NAMES = (
     "version",
     "feature",
     "import",  # the load check of a build, which is not one of the gate's RULES
+    "sdist",  # nor is the check of a job's sdist
 )
 
 

@@ -10,6 +10,7 @@ from pipeline.build.options import BuildOptions
 from pipeline.progress import Progress
 from pipeline.release import preflight
 from pipeline.release.additions import find_signer_change
+from pipeline.release.fetch import fetch_wheels_of_jobs
 from pipeline.release.options import ReleaseOptions
 from pipeline.release.pins import BaseRelease, require_same_source, with_source_of
 from pipeline.release.plan import plan_for_source, plan_missing
@@ -50,6 +51,10 @@ def build_first(
             return resolution
         if not options.stage:
             confirm(f"Build and publish to {options.store.name}?")
+        if resolution.base and plan.needed_ids:
+            fetch_wheels_of_jobs(
+                options.store, resolution.base, plan.needed_ids, options.out, progress
+            )
         build_options = replace(
             build_options,
             version_rules=tuple(resolution.version_rules),

@@ -192,7 +192,7 @@ def _check_part(
 
 
 def _built_digests(manifest: Manifest) -> dict[str, str]:
-    digests = {}
+    digests = {sdist.file: sdist.sha256 for sdist in manifest.sdists}
     for wheel in manifest.wheels:
         digests[wheel.file] = wheel.sha256
         if wheel.debug_symbols:

@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from pipeline.errors import ReleaseError, UsageError
 from pipeline.plan.job import Job, Plan
+from pipeline.plan.pypi import without_pypi
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.record import WheelRecord, download_copy_path, symbols_path
 from pipeline.release import signing
@@ -32,6 +33,7 @@ from pipeline.release.manifest import (
 from pipeline.release.provenance import make_provenance
 from pipeline.release.resolve import is_dirty
 from pipeline.release.sbom import make_sbom
+from pipeline.release.sdists import choose_sdists
 from pipeline.release.stores.store import Asset, Contents, release_identity
 
 
@@ -58,6 +60,8 @@ def make_manifest(
     key: EllipticCurvePrivateKey | None,
 ) -> Manifest:
     """Make the manifest, without the changes since the previous release."""
+    if prerelease:
+        plan = without_pypi(plan)
     recipe = plan.recipe
     jobs = {job.id: job for job in plan.jobs}
     job_order = list(jobs)
@@ -87,6 +91,7 @@ def make_manifest(
         dirty=is_dirty(first.source),
         source=first.source,
         wheels=tuple(entries),
+        sdists=choose_sdists(plan, wheels),
         omitted=tuple(job.id for job in plan.all_jobs if job.id not in jobs),
         resolved=resolved,
         public_key=signing.public_pem(key.public_key()) if key else None,
@@ -147,6 +152,9 @@ def make_contents(
         if copy := wheel.download:
             path = download_copy_path(paths[wheel.file])
             assets.append(Asset(copy.file, copy.size, copy.sha256, path))
+    folders = {record.job: path.parent for path, record in wheels.items()}
+    for sdist in manifest.sdists:
+        assets.append(Asset(sdist.file, sdist.size, sdist.sha256, folders[sdist.job] / sdist.file))
     assets += [metadata[record.file] for record in records]
     assets += [Asset.document(record.file + SBOM_SUFFIX, make_sbom(record)) for record in records]
     assets.append(Asset.document(manifest.document(MANIFEST), manifest.encode()))

@@ -53,6 +53,8 @@ def _stands_for(wheel: Wheel, job: Job, release_date: ReleaseDate) -> bool:
     is_known_installed_torch = job.uses_installed_torch and job.torch and job.torch.release
     if wheel.job == job.id and (wheel.channel == job.channel or not is_known_installed_torch):
         return True
+    if job.distribution not in (None, wheel.distribution):
+        return False
     _, version, build, _ = parse_wheel_filename(wheel.file)
     stamp = (version.local, "".join(map(str, build)) or None)
     own_stamp = (release_date.local_version(job), release_date.build_tag(job))

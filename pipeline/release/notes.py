@@ -82,7 +82,8 @@ def _origin_section(manifest: Manifest) -> list[str]:
 def install_commands(manifest: Manifest, site: str | None, store: str) -> dict[str, list[str]]:
     """Return the commands that install the release, each with the jobs that it installs."""
     jobs_by_command: dict[str, list[str]] = {}
-    for wheel in manifest.wheels:
+    # A meta package belongs to no channel, and installs no compiled code without an extra.
+    for wheel in [each for each in manifest.wheels if not each.is_pure] or manifest.wheels:
         name = wheel.distribution
         # pip merges its indexes. Only a local version keeps it from PyPI's wheel or sdist.
         if site and "+" in wheel.version:

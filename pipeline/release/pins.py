@@ -19,6 +19,7 @@ from pipeline.field_types import Name, Python, VersionText
 from pipeline.plan.axes import PythonVersion, TorchBuild
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import make_plan
+from pipeline.plan.pypi import without_pypi
 from pipeline.progress import Progress
 from pipeline.recipe.load import RecipeFile, load_recipe
 from pipeline.recipe.source import Source
@@ -42,7 +43,7 @@ class BaseRelease(Document):
         manifest = release.manifest
         first = Version(manifest.wheels[0].version)
         projects = {(job.settings.version, job.settings.package_dir) for job in plan.all_jobs}
-        has_one_version = manifest.version or len(projects) == 1
+        has_one_version = manifest.version or plan.recipe.parts or len(projects) == 1
         if not has_one_version:
             _require_same_versions(manifest, plan)
         return cls(
@@ -59,7 +60,10 @@ class BaseRelease(Document):
             changes["version"] = self.version
         if self.has_dated_versions and job.settings.stamp == "label":
             changes["stamp"] = "local"
-        return replace(job, settings=job.settings.model_copy(update=changes))
+        settings = job.settings.model_copy(update=changes)
+        return replace(
+            job, settings=settings, is_addition=True, builds_sdist=False, sdist_for_pypi=False
+        )
 
 
 def _require_same_versions(manifest: Manifest, plan: Plan) -> None:
@@ -83,6 +87,7 @@ class Pins(Document):
     """The jobs to build, each with its Pythons."""
     base: BaseRelease | None = None
     version_rules: tuple[VersionRule, ...] = ()
+    uploads_to_pypi: bool = True
 
 
 def make_pins(plan: Plan, base: Release | None, rules: Sequence[VersionRule]) -> Pins:
@@ -95,6 +100,7 @@ def make_pins(plan: Plan, base: Release | None, rules: Sequence[VersionRule]) ->
         jobs={job.id: job.python for job in plan.jobs},
         base=BaseRelease.describe(base, plan) if base else None,
         version_rules=tuple(rules),
+        uploads_to_pypi=plan.uploads_to_pypi,
     )
 
 
@@ -115,6 +121,8 @@ def load_plan(path: Path, progress: Progress) -> Plan:
     if pins.pypi:
         file = file.with_keys(source=Source(pypi=pins.pypi))
     plan = make_plan(file, pins.torch)
+    if not pins.uploads_to_pypi:
+        plan = without_pypi(plan)
     return narrow(plan, pins.jobs, pins.base)
 
 

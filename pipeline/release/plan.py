@@ -8,6 +8,7 @@ from pipeline.errors import ReleaseError
 from pipeline.plan.job import Plan
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.progress import Progress
+from pipeline.recipe.pypi import PyPISwitchedOn
 from pipeline.record import SourceRecord
 from pipeline.release.manifest import Release
 from pipeline.release.missing import (
@@ -16,6 +17,8 @@ from pipeline.release.missing import (
     without_known_failures,
     without_nightly_torch,
 )
+from pipeline.release.parts.whole_set import require_whole_set
+from pipeline.release.pypi.before_build import check_versions
 from pipeline.release.resolve import Resolution, read_store_state, resolve
 from pipeline.release.stores.store import Store
 from pipeline.release.versions import VersionTags
@@ -64,7 +67,9 @@ def plan_missing(options: PlanOptions, progress: Progress) -> Resolution | None:
         progress.warn(f"{base.manifest.tag} is yanked, so it gets no more wheels")
         return _plan_addition(replace(options, plan=no_jobs), base, progress)
     if base:
-        return _plan_addition(options, base, progress)
+        resolution = _plan_addition(options, base, progress)
+        require_whole_set(resolution.plan, base)
+        return resolution
     if plan.file.follows_upstream:
         return None
     progress.warn(f"no release is of a recipe named {plan.recipe.name}")
@@ -73,6 +78,24 @@ def plan_missing(options: PlanOptions, progress: Progress) -> Resolution | None:
 
 def plan_for_source(options: PlanOptions, source: Source, progress: Progress) -> Resolution:
     """Plan a release of this snapshot. If its version has one already, plan an addition to that."""
+    resolution = _resolve_source(options, source, progress)
+    if resolution.published or not resolution.plan.jobs:
+        return resolution
+    if options.store:
+        require_whole_set(resolution.plan, resolution.base)
+    if not asks_pypi(resolution.plan, options.store, options.prerelease):
+        return resolution
+    rules = check_versions(resolution.plan, resolution.release_date, source.folder, progress)
+    return replace(resolution, version_rules=[*resolution.version_rules, *rules])
+
+
+def asks_pypi(plan: Plan, store: Store | None, prerelease: bool) -> bool:
+    """Return whether PyPI's rules apply. `pypi: true` is only about the workflow's releases."""
+    is_exempt = store and store.folder and isinstance(plan.recipe.release.pypi, PyPISwitchedOn)
+    return plan.uploads_to_pypi and not prerelease and not is_exempt
+
+
+def _resolve_source(options: PlanOptions, source: Source, progress: Progress) -> Resolution:
     plan, record = options.plan, source.record
     if not options.prerelease:
         plan = without_nightly_torch(plan)

@@ -1,22 +1,18 @@
 """Check that the source, this machine and the destination allow a release."""
 
-from collections.abc import Iterable, Sequence
-
-from packaging.version import Version
+from collections.abc import Sequence
 
 from pipeline.errors import ReleaseError, UsageError
 from pipeline.plan.job import Job
 from pipeline.plan.release_date import ReleaseDate, today
 from pipeline.progress import Progress
-from pipeline.record import SourceRecord, WheelRecord
+from pipeline.record import SourceRecord
 from pipeline.release.options import ReleaseOptions
 from pipeline.release.plan import PlanOptions
 from pipeline.release.resolve import is_dirty
 from pipeline.release.signing import load_private_key
 from pipeline.source.checkout import in_git, list_tree
 from pipeline.source.commit import describe_checkout
-
-_PYPI_DEFAULT_SIZE_LIMIT = 100 * 10**6
 
 
 def require_store_without_project(options: ReleaseOptions) -> None:
@@ -99,23 +95,3 @@ def _dirty_tree_error(cause: str) -> ReleaseError:
         "commit the changes (git status lists them), "
         "or pass --allow-dirty, which the release records",
     )
-
-
-def check_pypi(options: ReleaseOptions, records: Iterable[WheelRecord], progress: Progress) -> None:
-    """Raise ReleaseError if the wheels will also go to PyPI, and PyPI would refuse one.
-
-    The workflow uploads to PyPI after the release is published, when it is too late to stop.
-    """
-    if not options.plan.recipe.release.pypi or options.prerelease or options.store.folder:
-        return
-    for record in records:
-        if Version(record.version).local or "-linux_" in record.file:
-            raise ReleaseError(
-                f"PyPI does not accept a local version or a plain linux tag: {record.file}",
-                "set `stamp: none` or `stamp: build`, and build in a manylinux image; "
-                "or turn release.pypi off",
-            )
-        if record.size > _PYPI_DEFAULT_SIZE_LIMIT:
-            progress.warn(
-                f"{record.file} is over 100 MB; PyPI will refuse it unless your limit was raised"
-            )

@@ -75,6 +75,8 @@ def _describe_build(record: WheelRecord) -> _Json:
         "archs": record.archs,
         "toolchain": record.toolchain.model_dump(),
         "runner": record.runner,
+        **({"needs": record.needs} if record.needs else {}),
+        **({"sdist": record.sdist.model_dump(exclude={"compiled"})} if record.sdist else {}),
         "gate": {key: record.gate.get(key) for key in ("ok", "gpus", "findings")},
         "tests": [test.model_dump(exclude_none=True) for test in record.tests],
     }

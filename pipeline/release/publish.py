@@ -24,6 +24,9 @@ from pipeline.release.manifest import SUMS, Manifest, Release, sums_text
 from pipeline.release.missing import missing_jobs, without_nightly_torch
 from pipeline.release.notes import commits_since, render_notes
 from pipeline.release.options import ReleaseOptions
+from pipeline.release.parts.check import check_set
+from pipeline.release.plan import asks_pypi
+from pipeline.release.pypi.files import check_before_publishing
 from pipeline.release.resolve import StoreState, read_store_state
 from pipeline.release.signing import load_private_key
 from pipeline.release.stores.store import Contents
@@ -143,7 +146,9 @@ def _publish_built_wheels(
         if published:
             return _keep_published(options, published)
     history.check_index(manifest, state.releases, progress)
-    preflight.check_pypi(options, wheels.values(), progress)
+    check_set(options, wheels, base, progress)
+    if plan.recipe.release.pypi and asks_pypi(plan, store, manifest.prerelease):
+        check_before_publishing(manifest, plan.recipe.release.pypi, progress)
     _warn_of_missing_gpu_tests(manifest, progress)
 
     # 5. Compare with the earlier releases, so that users do not lose a GPU or a feature.
@@ -272,6 +277,8 @@ def _show_release(manifest: Manifest, destination: str, progress: Progress) -> N
             progress.step(f"  {wheel.download.file}  {format_size(wheel.download.size)}")
         if wheel.debug_symbols:
             progress.step(f"  {wheel.symbols_file}  {format_size(wheel.debug_symbols.size)}")
+    for sdist in manifest.sdists:
+        progress.step(f"  {sdist.file}  {format_size(sdist.size)}")
     if manifest.changes:
         lines = [f"since {manifest.previous}:", *change_lines(manifest.changes)]
         progress.step("\n  ".join(lines))

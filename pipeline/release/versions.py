@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from pipeline.build.inside.version_rules import VersionRule, find_broken_rule
+from pipeline.build.inside.version_rules import VersionRule, find_broken_rule, forbid_versions
 from pipeline.errors import ReleaseError
 from pipeline.plan.job import Plan
 from pipeline.process import try_capture
@@ -67,11 +67,13 @@ class VersionTags:
 
         taken = [each for each in self._releases if not self._has_this_source(self._releases[each])]
         problem = "version {version} is already released from other source, which never changes"
-        rules += _forbid(taken, problem, f"{_RAISE_IT}; or pass --missing to add wheels to it")
+        rules += forbid_versions(
+            taken, problem, f"{_RAISE_IT}; or pass --missing to add wheels to it"
+        )
 
         taken = [tag.version for tag in self._on_other_commits if tag.version not in self._releases]
         problem = "the tag of version {version} is on another commit"
-        return rules + _forbid(taken, problem, f"check out that tag; or {_RAISE_IT}")
+        return rules + forbid_versions(taken, problem, f"check out that tag; or {_RAISE_IT}")
 
     def check(self, version: str) -> None:
         broken = find_broken_rule(self.rules(), version)
@@ -98,11 +100,6 @@ class VersionTags:
         # Once 1.0 is released, a tag 1.0rc1 on the same commit asks for nothing.
         released = [version for version in versions if version in self._releases]
         return [version for version in versions if all(version > each for each in released)]
-
-
-def _forbid(versions: Sequence[Version], problem: str, fix: str) -> list[VersionRule]:
-    specifier = ",".join(dict.fromkeys(f"!={version.public}" for version in versions))
-    return [VersionRule((specifier,), problem, fix)] if versions else []
 
 
 def _list_local_tags(plan: Plan) -> dict[str, str]:

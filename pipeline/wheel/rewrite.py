@@ -1,4 +1,4 @@
-"""Copy a wheel in one pass, and give the copy a new version and new requirements."""
+"""Copy a wheel in one pass, and give the copy a new name, version and requirements."""
 
 import csv
 import hashlib
@@ -37,6 +37,8 @@ class Stamp:
     """The complete new list of Requires-Dist values."""
     in_modules: bool = True
     """Whether to also update `__version__` in the package's Python files."""
+    distribution: str | None = None
+    """The wheel's new name. With None, it keeps its name."""
 
 
 def read_metadata_file(wheel: Path) -> bytes:
@@ -54,7 +56,7 @@ def rewrite_wheel(wheel: Path, dest: Path, stamp: Stamp, epoch: int, threads: in
     name, _, *build, python, abi, platform = wheel.stem.split("-")
     if stamp.build_tag:
         build = [stamp.build_tag]
-    distribution = canonicalize_name(name).replace("-", "_")
+    distribution = canonicalize_name(stamp.distribution or name).replace("-", "_")
     name_and_version = f"{distribution}-{stamp.version}"
     tags = f"{python}-{abi}-{platform}"
     stem = "-".join([name_and_version, *build, tags])
@@ -133,7 +135,7 @@ def _may_define_version(path: str) -> bool:
 
 
 def _rename_top_folder(path: str, name_and_version: str) -> str:
-    """Put the new version into the name of the .dist-info or .data folder."""
+    """Put the new name and version into the name of the .dist-info or .data folder."""
     folder, slash, rest = path.partition("/")
     for suffix in (".dist-info", ".data"):
         if slash and folder.endswith(suffix):
@@ -143,6 +145,8 @@ def _rename_top_folder(path: str, name_and_version: str) -> str:
 
 def _stamp_metadata(metadata: bytes, stamp: Stamp) -> bytes:
     fields = {"Version": [str(stamp.version)]}
+    if stamp.distribution:
+        fields["Name"] = [stamp.distribution]
     old_requires = get_fields(metadata, "Requires-Dist")
     if list(stamp.requires) != old_requires:
         fields["Requires-Dist"] = list(stamp.requires)

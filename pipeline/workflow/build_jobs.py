@@ -23,13 +23,15 @@ from pipeline.workflow.matrices import (
     make_matrices,
 )
 from pipeline.workflow.paths import quoted_recipe
-from pipeline.workflow.runners import JobGroup, timeout_minutes, uses_actions_cache
+from pipeline.workflow.runners import JobGroup, needed_groups, timeout_minutes, uses_actions_cache
 from pipeline.workflow.steps import DIST, OUT_FLAG, READ_ONLY, Block, script
 from pipeline.workflow.yaml_writer import Inline
 
 _MAX_STEP_MINUTES = 360
 _MINUTES_TO_SAVE_THE_CACHE = 20
 _CACHE_DIR = "~/.cache/cuda-wheel-pipeline"
+# A job that has other parts' wheels uploads only its own. `*` keeps the artifact's folders.
+_OWN_FOLDER = DIST + "/*/${{ matrix.id }}"
 # By default, GitHub skips a job if any job that it depends on has failed.
 _EVEN_AFTER_FAILURES = "!cancelled() && needs.plan.result == 'success'"
 _IS_PLANNED = "contains(format(' {0} ', needs.plan.outputs.jobs), format(' {0} ', matrix.id))"
@@ -51,15 +53,19 @@ def build_job(plan: Plan, group: JobGroup) -> Block:
     job_steps.append(_build_step(plan, group, name, flags))
     if cached:
         job_steps.append(_save_cache_step(plan))
-    job_steps.append(_upload_results(plan, "wheels-${{ matrix.id }}", DIST))
+    needs = [needed.name for needed in needed_groups(plan, group.jobs)]
+    wheels = f"{_OWN_FOLDER}/*" if needs else DIST
+    job_steps.append(_upload_results(plan, "wheels-${{ matrix.id }}", wheels))
     job_steps += steps.from_recipe(plan.recipe.workflow.steps.after_build)
 
     conditions = [*_group_conditions(group), _has_entries(group.name)]
     if group.sharded:
+        needs.append(group.shards_name)
+    if needs:
         conditions.insert(0, _EVEN_AFTER_FAILURES)
     return {
         "name": "${{ matrix.id }}",
-        "needs": Inline(["plan", group.shards_name]) if group.sharded else "plan",
+        "needs": Inline(["plan", *needs]) if needs else "plan",
         "if": all_of(*conditions),
         **_matrix_job(plan, group.name, job_steps, hosted=group.hosted, cached=cached),
     }
@@ -79,10 +85,14 @@ def shards_job(plan: Plan, group: JobGroup) -> Block:
         {"if": expression("!cancelled()"), **upload},
     ]
     cached = uses_actions_cache(plan, group)
+    needs = [needed.name for needed in needed_groups(plan, group.jobs)]
+    conditions = [*_group_conditions(group), _has_entries(group.shards_name)]
+    if needs:
+        conditions.insert(0, _EVEN_AFTER_FAILURES)
     return {
         "name": "${{ matrix.id }} shard ${{ matrix.shard }}",
-        "needs": "plan",
-        "if": all_of(*_group_conditions(group), _has_entries(group.shards_name)),
+        "needs": Inline(["plan", *needs]) if needs else "plan",
+        "if": all_of(*conditions),
         "continue-on-error": True,
         **_matrix_job(plan, group.shards_name, job_steps, hosted=group.hosted, cached=cached),
     }
@@ -96,6 +106,8 @@ def gpu_test_job(plan: Plan, jobs: Sequence[Job], build_job_names: Sequence[str]
     in_container = any(job.uses_image_torch for job in jobs)
     flags = _engine_flag(plan, Flavor.LINUX_CUDA) if in_container else ""
     flags += _keep_going_flag(plan)
+    get_needed_wheels = _needed_wheels_steps(plan, jobs)
+    records = f"{_OWN_FOLDER}/*.json" if get_needed_wheels else f"{DIST}/**/*.json"
     job_steps: list[Block] = [
         # The tests of an addition come from an earlier commit.
         steps.checkout(file, history=True, submodules=True),
@@ -106,13 +118,14 @@ def gpu_test_job(plan: Plan, jobs: Sequence[Job], build_job_names: Sequence[str]
             "run": f'pipeline doctor {recipe} --job "$JOB_ID" --gpu-test',
         },
         steps.download(file, {"name": "wheels-${{ matrix.id }}", "path": DIST}),
+        *get_needed_wheels,
         {
             "name": "Test the wheels on the GPU",
             "env": _secrets_env(plan) or None,
             "run": f'exec pipeline test {recipe} --job "$JOB_ID"{flags} --gpu {OUT_FLAG}',
         },
         # Upload only the build records, so that this runner cannot change a wheel by accident.
-        _upload_results(plan, "tests-${{ matrix.id }}", f"{DIST}/**/*.json"),
+        _upload_results(plan, "tests-${{ matrix.id }}", records),
     ]
     conditions = (NOT_PULL_REQUEST, _flavor_condition(Flavor.LINUX_CUDA), _has_entries(GPU_TEST))
     return {
@@ -188,10 +201,30 @@ def _setup_steps(plan: Plan, group: JobGroup, check_gpu: bool = False) -> list[B
             "env": {"GPU": "${{ matrix.gpu }}"} if check_gpu else None,
             "run": doctor,
         },
+        *_needed_wheels_steps(plan, group.jobs),
     ]
     if uses_actions_cache(plan, group):
         setup.append(_restore_cache_step(plan))
     return setup
+
+
+def _needed_wheels_steps(plan: Plan, jobs: Sequence[Job]) -> list[Block]:
+    """Return the steps that get the other parts' wheels: this run's, and any that are published."""
+    parts = dict.fromkeys(group.part for group in needed_groups(plan, jobs))
+    if not parts:
+        return []
+    downloads = []
+    for part in parts:
+        inputs = {"pattern": f"wheels-*-{part}", "merge-multiple": True, "path": DIST}
+        downloads.append(steps.download(plan.file, inputs))
+    command = f"pipeline download {quoted_recipe(plan.file)} --from github"
+    published: Block = {
+        "name": "Get the published wheels that this addition needs",
+        "if": expression("needs.plan.outputs.tag"),
+        "env": steps.TOKEN_ENV | {"TAG": "${{ needs.plan.outputs.tag }}"},
+        "run": f'{command} --tag "$TAG" --job "$JOB_ID" {OUT_FLAG}',
+    }
+    return [*downloads, published]
 
 
 def _restore_cache_step(plan: Plan) -> Block:

@@ -11,6 +11,7 @@ from pipeline.workflow.index_job import index_job
 from pipeline.workflow.paths import recipe_argument
 from pipeline.workflow.plan_job import plan_job
 from pipeline.workflow.publish_job import publish_job
+from pipeline.workflow.pypi_steps import finish_pypi_job
 from pipeline.workflow.required_job import required_job
 from pipeline.workflow.runners import group_jobs
 from pipeline.workflow.steps import Block
@@ -69,6 +70,8 @@ def _workflow_jobs(plan: Plan) -> dict[str, Block]:
 
     for name, job in plan.recipe.workflow.jobs.items():
         taken_names = {"gpu-test", "hold-commit", "publish", "deploy-index", *map(str.lower, jobs)}
+        if plan.recipe.release.pypi:
+            taken_names.add("finish-pypi")
         if name.lower() in taken_names:
             message = "the workflow already has a job of that name"
             raise plan.file.error(("workflow", "jobs", name), message, "choose another name")
@@ -77,6 +80,8 @@ def _workflow_jobs(plan: Plan) -> dict[str, Block]:
 
     jobs["hold-commit"] = hold_job(plan)
     jobs["publish"] = publish_job(plan, [*publish_needs, "hold-commit"])
+    if plan.recipe.release.pypi:
+        jobs["finish-pypi"] = finish_pypi_job(plan)
     if plan.recipe.release.pages:
         jobs["deploy-index"] = index_job(plan)
     return jobs

@@ -66,24 +66,29 @@ def _env(plan: Plan) -> dict[str, str]:
         is_scheduled = schedule_condition(settings, settings.back_fill)
         env["MISSING"] = expression(f"inputs.missing || {is_scheduled} || ''")
         env["SKIP_FAILED"] = expression(f"{is_scheduled} || ''")
+    publishes = f"({publish_condition(settings)})"
+    if plan.recipe.release.pages:
+        publishes += " && !inputs.index-only"
+    # Other runs must not see the releases or PyPI, which would refuse their commit's version.
     if plan.recipe.release.by_version:
-        # Other runs must not see the releases, which would refuse their commit for its version.
-        publishes = f"({publish_condition(settings)})"
-        is_index_only = " && !inputs.index-only" if plan.recipe.release.pages else ""
-        env["PUBLISH"] = expression(f"{publishes}{is_index_only} || ''")
+        env["PUBLISH"] = expression(f"{publishes} || ''")
+    if plan.recipe.release.pypi:
+        env["SKIP_PYPI"] = expression(f"!({publishes}) || ''")
     return env
 
 
 def _plan_script(plan: Plan) -> str:
     store = "${PUBLISH:+--to=github}" if plan.recipe.release.by_version else "--to github"
-    missing_flags = '${MISSING:+--missing} ${TAG:+"--tag=$TAG"}'
+    more_flags = '${MISSING:+--missing} ${TAG:+"--tag=$TAG"}'
     if plan.recipe.workflow.back_fill:
-        missing_flags += " ${SKIP_FAILED:+--skip-failed}"
+        more_flags += " ${SKIP_FAILED:+--skip-failed}"
+    if plan.recipe.release.pypi:
+        more_flags += " ${SKIP_PYPI:+--skip-pypi}"
     return script(
         steps.READ_FLAVORS,
         f"pipeline plan {quoted_recipe(plan.file)} {store} --github-output {steps.FLAVOR_FLAGS} \\",
         '  ${PRERELEASE:+--prerelease} ${BUILD:+"--build=$BUILD"} \\',
-        f"  {missing_flags}",
+        f"  {more_flags}",
     )
 
 
@@ -109,11 +114,16 @@ def _outputs(plan: Plan) -> dict[str, str]:
     names = ["date", "build", "jobs", "matrices", "pins"]
     if plan.recipe.source.git:
         names.append("source_commit")
+    if any(job.needs for job in plan.jobs):
+        names.append("tag")
     outputs = {name: expression(f"steps.plan.outputs.{name}") for name in names}
     # This commit has the recipe. An addition takes only its source from the release's commit.
     outputs["commit"] = "${{ github.sha }}"
     outputs["prerelease"] = "${{ env.PRERELEASE }}"
     outputs["missing"] = "${{ env.MISSING }}"
+    if plan.recipe.release.pypi:
+        is_published = "steps.plan.outputs.published == 'true'"
+        outputs["published_tag"] = all_of(is_published, "steps.plan.outputs.tag || ''")
     if may_keep_going(plan.recipe):
         outputs["keep_going"] = "yes" if plan.recipe.release.keep_going else "${{ env.MISSING }}"
 

@@ -18,6 +18,7 @@ from pipeline.workflow.expressions import (
     publish_condition,
 )
 from pipeline.workflow.paths import quoted_recipe
+from pipeline.workflow.pypi_steps import pypi_steps
 from pipeline.workflow.runners import UBUNTU
 from pipeline.workflow.steps import DIST, OUT_FLAG, TOKEN_ENV, Block, script
 from pipeline.workflow.yaml_writer import Commented, Inline
@@ -42,7 +43,7 @@ def publish_job(plan: Plan, needs: Sequence[str]) -> Block:
         job_steps += _attest_steps(plan)
     job_steps += [_publish_step(plan), _delete_hold_step(plan), _prune_step(plan)]
     if release.pypi:
-        job_steps += _pypi_steps(plan)
+        job_steps += pypi_steps(plan, "steps.release.outputs.tag")
 
     return {
         "needs": Inline(needs),
@@ -130,8 +131,11 @@ def _publish_step(plan: Plan) -> Block:
     if plan.recipe.release.attest:
         env["BUNDLE"] = "${{ steps.attest.outputs.bundle-path }}"
         flags += ' --attestation "$BUNDLE"'
+    if plan.recipe.release.pypi:
+        flags += " --github-output"
     return {
         "name": "Publish the release",
+        "id": "release" if plan.recipe.release.pypi else None,
         "env": env,
         "run": _release_script(plan, flags),
     }
@@ -153,21 +157,3 @@ def _prune_step(plan: Plan) -> Block:
         "env": TOKEN_ENV,
         "run": f"pipeline prune {quoted_recipe(plan.file)} --from github -y",
     }
-
-
-def _pypi_steps(plan: Plan) -> list[Block]:
-    # PyPI refuses new files for an old release, so a back-fill stays on the index.
-    condition = all_of(NOT_DRY_RUN, "!env.PRERELEASE", "!needs.plan.outputs.missing")
-    # The action takes one flat folder, and runs in a container that can see only the workspace.
-    copy_wheels = script(
-        "mkdir pypi-upload",
-        """find "$RUNNER_TEMP/dist" -name '*.whl' -exec cp -t pypi-upload {} +""",
-    )
-    return [
-        {"name": "Gather the wheels for PyPI", "if": condition, "run": copy_wheels},
-        {
-            "if": condition,
-            "uses": pinned_action(plan.file, "pypa/gh-action-pypi-publish"),
-            "with": {"packages-dir": "pypi-upload", "skip-existing": True},
-        },
-    ]

@@ -29,9 +29,10 @@ def timeout_minutes(plan: Plan, hosted: bool) -> int:
 class JobGroup:
     """Jobs of the plan that run as the matrix of one GitHub job.
 
-    A GitHub job's `if` cannot read its matrix, so they must agree on the first three fields.
+    A GitHub job's `if` cannot read its matrix, so they must agree on the first four fields.
     """
 
+    part: str | None
     flavor: Flavor
     hosted: bool
     sharded: bool
@@ -53,18 +54,25 @@ class JobGroup:
 
     @property
     def _base_name(self) -> str:
-        return str(self.flavor) if self.hosted else f"{self.flavor}-self-hosted"
+        name = f"{self.part}-{self.flavor}" if self.part else str(self.flavor)
+        return name if self.hosted else f"{name}-self-hosted"
 
 
 def group_jobs(plan: Plan) -> list[JobGroup]:
-    jobs_by_kind: dict[tuple[Flavor, bool, bool], list[Job]] = {}
+    jobs_by_kind: dict[tuple[str | None, Flavor, bool, bool], list[Job]] = {}
     for job in plan.jobs:
-        kind = (job.flavor, is_hosted(job.runner), job.settings.shards > 1)
+        kind = (job.part, job.flavor, is_hosted(job.runner), job.settings.shards > 1)
         jobs_by_kind.setdefault(kind, []).append(job)
-    return [
-        JobGroup(flavor, hosted, sharded, tuple(jobs))
-        for (flavor, hosted, sharded), jobs in jobs_by_kind.items()
-    ]
+    return [JobGroup(*kind, tuple(jobs)) for kind, jobs in jobs_by_kind.items()]
+
+
+def needed_groups(plan: Plan, jobs: Sequence[Job]) -> list[JobGroup]:
+    """List the groups that build the wheels that these jobs need."""
+    needed_ids = {needed for job in jobs for needed in job.needs}
+    parts = {job.part for job in plan.all_jobs if job.id in needed_ids}
+    # A flavor is needed as a whole, because the jobs for a range of torch change from run to run.
+    flavors = {job.flavor for job in plan.all_jobs if job.id in needed_ids}
+    return [group for group in group_jobs(plan) if group.part in parts and group.flavor in flavors]
 
 
 def uses_actions_cache(plan: Plan, group: JobGroup) -> bool:

@@ -24,7 +24,7 @@ INPUTS = {
     ],
     "actions/upload-pages-artifact": ["name", "path"],
     "astral-sh/setup-uv": ["version", "enable-cache"],
-    "pypa/gh-action-pypi-publish": ["packages-dir", "skip-existing"],
+    "pypa/gh-action-pypi-publish": ["packages-dir", "repository-url", "skip-existing"],
 }
 """Of each action's real inputs, those that workflows may use."""
 OUTPUTS = ("bundle-path", "cache-primary-key", "page_url")
@@ -60,8 +60,10 @@ def setup_uv(inputs):
 
 
 def upload_artifact(inputs):
-    root, _, pattern = inputs["path"].partition("/**/")
-    files = [path for path in Path(root).rglob(pattern or "*") if path.is_file()]
+    # The artifact keeps the folders from the first wildcard on.
+    root, wildcard, rest = inputs["path"].partition("/*")
+    pattern = f"*{rest}" if wildcard else "**/*"
+    files = [path for path in Path(root).glob(pattern) if path.is_file()]
     if not files:
         sys.exit(f"No files were found with the provided path: {inputs['path']}")
     for path in files:

@@ -95,6 +95,7 @@ def wrap_compilers(
         stand_in_archs=spec.stand_in_archs,
         package=spec.package,
         backend_python=backend_python,
+        notes_files_read=spec.builds_sdist,
     )
     Path(spec.scratch, SETTINGS_FILE).write_text(json.dumps(settings._asdict()), encoding="utf-8")
     wrapped_env["PATH"] = ":".join([*wrapper_folders, env["PATH"]])

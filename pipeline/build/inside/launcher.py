@@ -94,6 +94,7 @@ class Settings(NamedTuple):
     package: str = ""
     backend_python: str | None = None
     """The backend is building the wheel for this Python. None while a hook or `cmake` runs."""
+    notes_files_read: bool = False
 
 
 class CacheResult(str, Enum):
@@ -198,6 +199,10 @@ def main() -> int:
         may_be_shipped = outcome.exit_code == 0 and not is_probe
         if nvcc and may_be_shipped:
             object_copy = _copy_if_archs_differ(nvcc.output or f"{source.stem}.o", call)
+        if settings.notes_files_read and may_be_shipped:
+            from .files_read import note_files_read
+
+            note_files_read(compiler, arguments, settings.package, Path(settings.results))
         record = CompileRecord(
             name=_name_in_report(source, settings),
             is_nvcc=is_nvcc,

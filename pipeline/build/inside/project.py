@@ -15,7 +15,7 @@ from build import ProjectBuilder
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from .spec import PythonSpec, Spec
+from .spec import NEEDS_FOLDER, SDIST_FOLDER, PythonSpec, Spec
 from .torch_packages import comes_with_torch
 
 _FREE_THREADED = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
@@ -69,6 +69,13 @@ def build_wheel(spec: Spec, python: PythonSpec, folder: Path) -> Path:
     return Path(_builder(spec).build("wheel", folder, python.config_settings))
 
 
+def build_sdist(spec: Spec, python: PythonSpec) -> None:
+    builder = _builder(spec)
+    if spec.isolation:
+        install(spec, python, builder.get_requires_for_build("sdist", python.config_settings))
+    builder.build("sdist", Path(spec.results, SDIST_FOLDER), python.config_settings)
+
+
 def installed_versions(spec: Spec) -> dict[str, str]:
     """Return the versions of the packages in the environment, without the supplied ones."""
     return _package_versions([str(site_packages(spec))])
@@ -88,6 +95,9 @@ def install(spec: Spec, python: PythonSpec, requirements: Iterable[str]) -> None
     if not missing:
         return
     options = ["--python", str(spec.venv)]
+    other_parts = Path(spec.results, NEEDS_FOLDER, f"{PYTHON_VERSION}.txt")
+    if other_parts.exists():
+        options += ["--constraints", str(other_parts)]
     if kept:
         excludes = Path(spec.scratch, "supplied.txt")
         excludes.write_text("\n".join(kept), encoding="utf-8")

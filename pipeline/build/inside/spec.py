@@ -18,6 +18,12 @@ STAGE = "::pipeline stage:: "
 FOR_SCCACHE = "PIPELINE_FOR_SCCACHE_"
 """The prefix of a remote cache store's variables. sccache gets them, and the project does not."""
 
+SDIST_FOLDER = "sdist"
+"""The build leaves the project's sdist in this folder of the results."""
+
+NEEDS_FOLDER = "needs"
+"""This folder of the results has other parts' wheels, and constraints such as `3.12.txt`."""
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -87,6 +93,7 @@ class Spec:
     version_rules: list[VersionRule]
     local_version: str | None
     platform_tag: str
+    builds_sdist: bool
 
     cubin_archs: list[str]
     """The recipe's archs as nvcc spells them, such as `90` or `90a`. Empty outside a CUDA job."""

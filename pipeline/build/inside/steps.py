@@ -116,6 +116,8 @@ def repair(spec: Spec, wheel: Path, folder: Path) -> None:
 
 def _start_job(spec: Spec, python: PythonSpec) -> None:
     """Do the work that is done once for a job, during its first Python's build."""
+    if spec.builds_sdist:
+        _build_sdist(spec, python)
     if spec.version:
         _save_stamped_version(spec, spec.version)
     if python.project_before_all or spec.before_all:
@@ -127,6 +129,18 @@ def _start_job(spec: Spec, python: PythonSpec) -> None:
         project.make_venv(spec, python)
     kernels = kernels_by_size(spec) if spec.selected_shard else []
     Path(spec.scratch, KERNELS_FILE).write_text(json.dumps(kernels), encoding="utf-8")
+
+
+def _build_sdist(spec: Spec, python: PythonSpec) -> None:
+    """Make the sdist before any hook, so that it has nothing that a hook compiled."""
+    announce_stage("sdist")
+    files = set(_list_source(spec))
+    with _compiler_environment(spec, python):
+        if spec.version:
+            os.environ["PIPELINE_VERSION"] = Version(spec.version).public
+        project.install_requirements(spec, python)
+        project.build_sdist(spec, python)
+    _remove_other_files(spec, files)
 
 
 def _run_hooks(spec: Spec, project_hook: str, recipe_hooks: list[str]) -> None:

@@ -16,7 +16,7 @@ _BUILD_IT = "build it with `pipeline build`, from this recipe and job"
 
 
 def version(subject: Subject) -> Iterator[Finding]:
-    """Check the wheel's version, label and date.
+    """Check the wheel's name, version, label and date.
 
     Otherwise yesterday's wheel, or another flavor's, can stay in dist/ and be published with
     today's wheels.
@@ -25,6 +25,9 @@ def version(subject: Subject) -> Iterator[Finding]:
     wheel = subject.wheel
     if job is None:
         return
+    if job.distribution and wheel.name != job.distribution:
+        message = f"its name is {wheel.name}, but the recipe's distribution is {job.distribution}"
+        yield Finding("version", "error", wheel.file, message, _BUILD_IT)
     if job.version and Version(Version(job.version).public) != Version(wheel.version.public):
         message = f"its version is {wheel.version.public}, but the recipe's is {job.version}"
         yield Finding("version", "error", wheel.file, message, _BUILD_IT)

@@ -154,6 +154,10 @@ def _check_job(subject: Subject) -> Iterator[Finding]:
         message = f"the job is for {job.flavor} on {job.machine}, but the wheel's tag is not"
         yield Finding(RULE, "error", wheel.file, message, fix)
 
+    if job.pure and not wheel.file.endswith("-none-any.whl"):
+        message = "the recipe says that this part is pure, but the wheel's tag is not none-any"
+        yield Finding(RULE, "error", wheel.file, message, "remove pure, or the compiled code")
+
     job_abis = {python.abi for python in job.pythons}
     wheel_abis = {wheel_tag.abi for wheel_tag in wheel.tags}
     is_version_specific = all(abi.startswith("cp") for abi in wheel_abis)

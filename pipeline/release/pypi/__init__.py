@@ -1,0 +1,1 @@
+"""Send the files that a recipe chooses to PyPI, after checking that PyPI will take them."""
