@@ -23,7 +23,8 @@ parts:
     package-dir: torch
     distribution: trio-rmsnorm-torch
     needs: [meta, core]
-    torch: "2.11"
+    torch: ["2.10", "2.11"]
+    exclude: [{cuda: "12.8", torch: "2.11"}, {cuda: "13.0", torch: "2.10"}] # as PyPI has them
     requires: {remove: trio-rmsnorm-cu13, add: "trio-rmsnorm-cu{cuda.major}"}
     expect: {device-code: off} # the kernel is in the core
     test-requires: trio-rmsnorm[torch]

@@ -134,12 +134,21 @@ def make_project(root, git=True, name="demo", **keys):
 
 
 def write_wheel(
-    folder, name, version, tag, text, build_tag=None, padding=0, library=None, requires=()
+    folder,
+    name,
+    version,
+    tag,
+    text,
+    build_tag=None,
+    padding=0,
+    library=None,
+    requires=(),
+    module=None,
 ):
     """Write an installable wheel, whose module sets TEXT to `text`."""
     info = f"{name}-{version}.dist-info"
     files = {
-        f"{name}.py": f"TEXT = {text!r}\n",
+        f"{module or name}.py": f"TEXT = {text!r}\n",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         + "".join(f"Requires-Dist: {each}\n" for each in requires)
         + "Requires-Python: >=3.10\nDescription-Content-Type: text/plain\n\nA test's wheel.\n",
@@ -199,7 +208,8 @@ def write_built_wheel(
     text = f"{job.channel} {release_date}{salt}"
     if job.cuda:
         contents["library"] = device_library(job, archs or [str(job.archs)], str(job.cuda))
-    tag = f"py3-none-{platform}"
+    tag = "py3-none-any" if job.pure else f"py3-none-{platform}"
+    name = (job.distribution or name).replace("-", "_")
     path = write_wheel(folder, name, stamped, tag, text, release_date.build_tag(job), **contents)
     entry = verify_wheel(path).to_json()
     record = WheelRecord(

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import tempfile
 from pathlib import Path
@@ -25,12 +26,13 @@ _NO_SYSTEM_HEADERS = ("-MMD", "--generate-nonsystem-dependencies-with-compile")
 _FLAGS_ALONE = (*_NO_SYSTEM_HEADERS, "-MD", "--generate-dependencies-with-compile", "-MP")
 # nvcc refuses these beside -M.
 _OUTPUT_KINDS = re.compile(r"--?(cubin|ptx|fatbin|optix-ir|ltoir|lib|shared|link)")
-_SYSTEM_FOLDER_FLAG = re.compile(r"-isystem|--system-include|-idirafter|@|--options-file|-optf")
+_SYSTEM_FOLDER_FLAG = re.compile(r"-isystem|--system-include|-idirafter|--options-file|-optf")
 _WORD_IN_RULE = re.compile(r"(?:\\[ #]|\S)+")
 
 
 def note_files_read(compiler: str, arguments: list[str], package: str, results: Path) -> None:
     """Add the inputs of a compile that has just succeeded to the notes."""
+    arguments = _expand_response_files(arguments)
     sources = list_sources(arguments)
     depfile = _read_depfile(arguments) if len(sources) == 1 else None
     for source in sources:
@@ -60,6 +62,16 @@ def parse_make_rules(text: str) -> list[str]:
         for word in _WORD_IN_RULE.findall(prerequisites):
             paths.append(re.sub(r"\\([ #])", r"\1", word).replace("$$", "$"))
     return paths
+
+
+def _expand_response_files(arguments: list[str]) -> list[str]:
+    expanded = []
+    for word in arguments:
+        if word.startswith("@") and Path(word[1:]).is_file():
+            expanded += shlex.split(os.fsdecode(Path(word[1:]).read_bytes()))
+        else:
+            expanded.append(word)
+    return expanded
 
 
 def _path_from(package: str, path: str) -> str:
@@ -99,7 +111,7 @@ def _ask_compiler(compiler: str, arguments: list[str], source: str) -> str:
             next(words, None)
         elif not (is_joined or is_linked or is_output or word in other_sources):
             kept.append(word)
-    # The last -o wins. So the object is safe even if a response file names it.
+    # With an output of its own, this cannot overwrite an object that an options file names.
     with tempfile.TemporaryDirectory() as folder:
         rules = Path(folder, "rules.d")
         result = subprocess.run([compiler, *kept, "-M", "-o", rules], capture_output=True)
