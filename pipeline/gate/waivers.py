@@ -11,7 +11,7 @@ from pipeline.cuda.arch import Arch
 from pipeline.formatting import join_names
 from pipeline.gate.findings import Finding
 from pipeline.gate.names import path_matches
-from pipeline.plan.expectation import IMPORT_RULE, SDIST_RULE, Waiver
+from pipeline.plan.expectation import CMAKE_OPTION_RULE, IMPORT_RULE, SDIST_RULE, Waiver
 from pipeline.wheel.demangle import demangle, plain_name
 
 # A suggested waiver lists at most this many kernels and paths. With more, it omits that key.
@@ -50,7 +50,7 @@ def apply_waivers(
         used.update(accepting)
 
     for waiver in waivers:
-        if waiver not in used and waiver.rule not in (IMPORT_RULE, SDIST_RULE):
+        if waiver not in used and waiver.rule not in (IMPORT_RULE, SDIST_RULE, CMAKE_OPTION_RULE):
             message = f"a waiver accepts nothing in this wheel: {waiver.reason}"
             fix = "remove it, unless another job needs it"
             result.append(Finding(waiver.rule, "note", wheel_name, message, fix))

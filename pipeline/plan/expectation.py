@@ -22,6 +22,8 @@ IMPORT_RULE = "import"
 """The name under which a recipe waives the load check. A build runs that check after the gate."""
 SDIST_RULE = "sdist"
 """The name under which a recipe waives a compiled file that the sdist lacks."""
+CMAKE_OPTION_RULE = "cmake-option"
+"""The name under which a recipe lets a project change a CMake option that the recipe has set."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class JobExpectation:
     torch: TorchVersion | None = None
     excluded_libraries: tuple[str, ...] = ()
     """The patterns in `repair.exclude`. The user's machine must provide these libraries."""
+    lib_dir: str | None = None
+    """The folder of the vendored libraries, if the recipe names one."""
 
 
 @dataclass(frozen=True)
@@ -140,4 +144,5 @@ def _make_job_expectation(job: Job, release_date: ReleaseDate | None) -> JobExpe
         cuda=job.cuda,
         torch=job.only_torch,
         excluded_libraries=job.settings.repair.exclude,
+        lib_dir=job.settings.repair.lib_dir,
     )

@@ -48,6 +48,7 @@ RULE_NAMES = (
     "feature",
     "import",  # the load check of a build, which is not one of the gate's RULES
     "sdist",  # nor is the check of a job's sdist
+    "cmake-option",  # a build checks this too, when CMake has configured
 )
 
 
@@ -174,10 +175,20 @@ class Allow(Section):
         "`driver`.",
     )
 
+    options: ListOf[str] = optional(
+        (),
+        "Limits the waiver to the CMake variables that match these globs: `USE_NCCL`. Only for "
+        "the rule `cmake-option`.",
+    )
+
     @model_validator(mode="after")
     def _check_keys_apply_to_rule(self) -> Self:
         if self.kernels and self.rule != "arch-missing":
             raise ValueError(f"the rule {self.rule} is not about kernels; remove the kernels key")
         if self.archs and self.rule not in ("arch-missing", "driver"):
             raise ValueError(f"the rule {self.rule} is not about archs; remove the archs key")
+        if self.options and self.rule != "cmake-option":
+            raise ValueError(f"the rule {self.rule} is not about options; remove the options key")
+        if self.path and self.rule == "cmake-option":
+            raise ValueError("the rule cmake-option is not about files; limit it with options")
         return self

@@ -259,6 +259,11 @@ class Settings(Section):
         "Files and folders to copy from the source into the folder where the tests run. That "
         "folder is otherwise empty.",
     )
+    clean_test: Boolean = optional(
+        False,
+        "Whether the tests run without this machine's variables, and fail if the wheel loads a "
+        "library from this machine that users may not have.",
+    )
 
     # GitHub Actions runners.
     runner: _RunnerLabels = optional(

@@ -20,7 +20,8 @@ def cpu(gate):
 
 
 def test_recipes_and_the_manual_know_every_rule():
-    assert (*(rule.__name__.replace("_", "-") for rule in RULES), "import") == RULE_NAMES
+    gates_rules = [rule.__name__.replace("_", "-") for rule in RULES]
+    assert (*gates_rules, "import", "cmake-option") == RULE_NAMES
     rows = re.findall(r"(?m)^\| `([a-z-]+)` \|", (ROOT / "docs/reference/rules.md").read_text())
     assert set(RULE_NAMES) <= set(rows)
 
