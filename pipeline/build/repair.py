@@ -50,6 +50,7 @@ def repair_rules(job: Job, supply: Supply) -> RepairRules:
         never_vendored=never_vendored,
         exclude=list(settings.repair.exclude),
         strip=settings.repair.strip,
+        lib_dir=settings.repair.lib_dir,
     )
 
 

@@ -33,7 +33,9 @@ class Loader:
     In the methods, `needed` is a library's name as it appears in `Binary.needed`.
     """
 
-    def __init__(self, binaries: Sequence[Binary]) -> None:
+    def __init__(self, binaries: Sequence[Binary], lib_dir: str | None = None) -> None:
+        """`lib_dir` is the recipe's `repair.lib-dir`."""
+        self._lib_dir = lib_dir
         self._binary_count = len(binaries)
         self.is_large_package = self._binary_count >= LARGE_PACKAGE
         self._by_installed_path = {binary.installed: binary for binary in binaries}
@@ -116,10 +118,14 @@ class Loader:
             self._scope_cache[binary.path] = list(by_path.values())
         return self._scope_cache[binary.path]
 
+    def is_vendored(self, binary: Binary) -> bool:
+        """Return whether the binary is in a folder that repair copies libraries to."""
+        return ".libs/" in binary.path or posixpath.dirname(binary.path) == self._lib_dir
+
     def external_libraries(self, binary: Binary) -> set[str]:
         """Name the libraries from outside the wheel that are loaded together with this binary."""
-        is_vendored = ".libs/" in binary.path
-        if is_vendored or any(user.is_module or user.executable for user in self.users(binary)):
+        users = self.users(binary)
+        if self.is_vendored(binary) or any(user.is_module or user.executable for user in users):
             loaded = self.scope(binary)
         else:
             # No module or program links this library. So the package opens it by its path, and

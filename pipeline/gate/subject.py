@@ -79,7 +79,8 @@ class Subject:
     @cached_property
     def loader(self) -> Loader:
         """The links between `linux_binaries`."""
-        return Loader(self.linux_binaries)
+        job = self.expect.job
+        return Loader(self.linux_binaries, job.lib_dir if job else None)
 
     @cached_property
     def folders(self) -> set[str]:

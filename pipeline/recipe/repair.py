@@ -14,6 +14,18 @@ def _check_package_name(text: str) -> str:
     return text
 
 
+def _normalize_lib_dir(text: str) -> str:
+    # A RUNPATH gives `:` and `$` meanings of their own.
+    parts = text.removesuffix("/").split("/")
+    if not all(re.fullmatch(r"[\w.+-]+", part) and part.strip(".") for part in parts):
+        raise ValueError(
+            f"{text!r} is not a plain path from the top of the wheel; write one such as pkg/lib"
+        )
+    if parts[0].endswith((".data", ".dist-info")):
+        raise ValueError(f"{parts[0]} cannot hold libraries; name a folder inside your package")
+    return "/".join(parts)
+
+
 class Repair(Section):
     """Options for repair, the step that copies needed libraries into the wheel and tags it."""
 
@@ -21,6 +33,11 @@ class Repair(Section):
         (),
         "Libraries that must not be copied into the wheel, as names or globs: `libgomp.so.*`. "
         "The user's machine must provide them.",
+    )
+    lib_dir: Annotated[str, AfterValidator(_normalize_lib_dir)] | None = optional(
+        None,
+        "The folder in the wheel for the copied libraries, such as `pkg/lib`. They then keep "
+        "their own names. Default: `NAME.libs`, with a hash in each name, or `.dylibs` on macOS.",
     )
     platform_tag: Literal["auto", "linux"] = optional(
         "auto",

@@ -145,3 +145,18 @@ def test_a_missing_library_is_named(tmp_path, env):
     shutil.rmtree(tmp_path / "build")
     with pytest.raises(SystemExit, match=r"libcore.dylib needs @rpath/libgone.dylib"):
         repaired(wheel, job_for("macos"), env=env)
+
+
+def test_the_recipe_can_name_the_folder(tmp_path, env):
+    job = job_for("macos", repair={"lib-dir": "pkg/lib"})
+    core = linking(tmp_path / "build", "libomp.dylib")
+    wheel, vendored = repaired(wheel_of(tmp_path, [core]), job, env=env)
+    assert [each.path for each in vendored] == ["pkg/lib/libomp.dylib"]
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    assert links(tmp_path / "site/pkg/libcore.dylib") == ["@loader_path/lib/libomp.dylib"]
+    assert_signed(tmp_path / "site/pkg/lib/libomp.dylib")
+    assert not errors(wheel, job)
+
+    files = {"pkg/libcore.dylib": core, "pkg/lib/libomp.dylib": "not a library"}
+    with pytest.raises(SystemExit, match="another file has that name"):
+        repaired(make_wheel(tmp_path, files, platform="macosx_11_0_arm64"), job, env=env)

@@ -83,7 +83,7 @@ def _check_uses_version(subject: Subject, binary: Binary, claimed: int) -> Findi
         return None
     # Older code still runs on a newer driver. So that is an error only if the recipe's toolkit
     # should have compiled the binary.
-    is_from_recipe = subject.expect.job is not None and ".libs/" not in binary.path
+    is_from_recipe = subject.expect.job is not None and not subject.loader.is_vendored(binary)
     severity: Severity = "error" if compiled_by > claimed or is_from_recipe else "warning"
     message = f"{binary.name} was compiled by CUDA {compiled_by}, in a cu{claimed} wheel"
     return Finding(_RULE, severity, binary.path, message, _USE_ONE_TOOLKIT)

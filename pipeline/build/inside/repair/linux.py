@@ -16,6 +16,7 @@ from ..results import StripOutcome
 from .auditwheel_adapter import find_system_packages, vendored_file_name
 from .dependencies import Dependencies, is_libpython
 from .elf import Elf, patch, read_elf, weaken_unique_symbols
+from .lib_dir import name_taken_error
 from .policy import Platform
 from .rules import RepairedTree, RepairRules
 from .runpath import is_portable, relative_entry
@@ -49,9 +50,17 @@ def repair_linux_tree(
 
     copies = {}
     # Several names can lead to one file, as libblas and liblapack both lead to OpenBLAS.
-    originals = {}
+    originals: dict[Path, Elf] = {}
     for library, elf in dependencies.to_vendor.items():
-        copy = tree / f"{distribution}.libs" / vendored_file_name(elf.path)
+        folder = tree / (rules.lib_dir or f"{distribution}.libs")
+        # A process may have loaded the system's older libstdc++ already. The loader would then
+        # take that one for ours, if both had the same name.
+        if rules.lib_dir and not platform.provides(library):
+            copy = folder / Path(elf.soname or elf.path).name
+            if copy.exists() or originals.get(copy, elf).path != elf.path:
+                raise name_taken_error(tree, copy, elf.path)
+        else:
+            copy = folder / vendored_file_name(elf.path)
         copies[library] = copy
         originals[copy] = elf
 
@@ -117,7 +126,7 @@ class _Patcher:
 
     def vendor_library(self, original: Elf, copy: Path) -> None:
         links = self._plan_links(original)
-        copy.parent.mkdir(exist_ok=True)
+        copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(original.path, copy)
         copy.chmod(0o755)
         self._strip(copy)

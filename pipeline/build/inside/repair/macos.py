@@ -13,6 +13,7 @@ from delocate.tools import (
     set_install_name,
 )
 
+from .lib_dir import name_taken_error
 from .rules import RepairedTree, RepairRules, missing_library_error
 
 _SEARCH_PATH = "DYLD_FALLBACK_LIBRARY_PATH"
@@ -22,9 +23,13 @@ def repair_macos_tree(
     tree: Path, binaries: list[Path], distribution: str, platform: str, rules: RepairRules
 ) -> RepairedTree:
     """Repair the binaries of the wheel that is unpacked in `tree`, and is tagged `platform`."""
-    package = tree / distribution
-    folder = package / ".dylibs" if package.is_dir() else tree / f"{distribution}.dylibs"
+    folder = _vendor_folder(tree, distribution, rules)
+    # delocate overwrites files. That is right only in its own folder, which holds earlier copies.
+    projects_files = set(folder.glob("*")) if rules.lib_dir else set()
     vendored = _vendor_libraries(tree, binaries, folder, rules)
+    for copy, original in vendored.items():
+        if copy in projects_files:
+            raise name_taken_error(tree, copy, original)
     needs: set[str] = set()
     for binary in [*binaries, *vendored]:
         if binary in vendored:
@@ -34,6 +39,13 @@ def repair_macos_tree(
         _remove_absolute_rpaths(str(binary))
         replace_signature(binary, "-")
     return RepairedTree([_platform_tag(platform, rules)], vendored, needs=needs)
+
+
+def _vendor_folder(tree: Path, distribution: str, rules: RepairRules) -> Path:
+    if rules.lib_dir:
+        return tree / rules.lib_dir
+    package = tree / distribution
+    return package / ".dylibs" if package.is_dir() else tree / f"{distribution}.dylibs"
 
 
 def _vendor_libraries(

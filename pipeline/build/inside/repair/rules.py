@@ -29,6 +29,8 @@ class RepairRules:
     """The globs of the recipe's `repair.exclude`."""
     strip: bool = False
     """Whether to move the symbols out of the binaries. Only the Linux repair does that."""
+    lib_dir: str | None = None
+    """The folder in the wheel for vendored libraries, if the recipe names one."""
 
     def provider_folder(self, library: str) -> str | None:
         """Return the folder, relative to site-packages, where another package puts the library."""

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ..results import RepairReport, StripOutcome, VendoredLibrary
+from .lib_dir import check_lib_dir
 from .rules import RepairedTree, RepairRules
 
 # The first bytes of an ELF file, a 64-bit Mach-O file and a universal Mach-O file.
@@ -50,6 +51,8 @@ def _repair_tree(
     binaries = _find_binaries(tree)
     if not binaries:
         return RepairedTree(platforms=[platform])
+    if rules.lib_dir:
+        check_lib_dir(tree, rules.lib_dir, distribution)
     # The build tools hold either delocate or auditwheel, so only one of these can be imported.
     if rules.macos_target:
         from .macos import repair_macos_tree
