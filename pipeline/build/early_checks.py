@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline.build.inside.cmake_verdict import read_doubts
 from pipeline.build.inside.launcher import NVCC_STARTED_FILE, CompileRecord
 from pipeline.build.inside.setuptools_plugin import NoCuda
 from pipeline.gate.object_file import find_missing_archs
 from pipeline.gate.waivers import suggest_waiver
 from pipeline.plan.axes import Flavor
-from pipeline.plan.expectation import expectation_for
+from pipeline.plan.expectation import CMAKE_OPTION_RULE, expectation_for
 from pipeline.plan.job import Job
 
 # What is compiled from these folders is usually not put in the wheel.
@@ -42,6 +43,7 @@ class EarlyChecks:
             self._check_archs(record)
             self._check_cpu(record)
         self._check_configuration()
+        self._check_cmake_options()
 
     def _add(self, problem: Problem) -> None:
         known = self.problems.get(problem.rule)
@@ -104,6 +106,17 @@ class EarlyChecks:
         if not is_certain:
             fix = f"ignore this if the kernels come from another step. Otherwise, {fix}"
         self._add(Problem(rule, f"this is a CUDA job, but {report.description}", fix, is_certain))
+
+    def _check_cmake_options(self) -> None:
+        """Warn of the doubtful options. For a wrong one, CMake itself stops the build."""
+        doubts = read_doubts(self._results)
+        if doubts:
+            fix = (
+                "check that this is what you want. To hide this warning, add to allow:"
+                f" {{rule: {CMAKE_OPTION_RULE}, options: NAME, reason: WHY}}"
+            )
+            message = "\n".join(["CMake may not use the recipe's options:", *doubts])
+            self.problems[CMAKE_OPTION_RULE] = Problem(CMAKE_OPTION_RULE, message, fix, False)
 
     def _may_have_prebuilt_kernels(self) -> bool:
         """Return whether the wheel could get its kernels from a library that is already built."""
