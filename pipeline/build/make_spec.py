@@ -10,6 +10,7 @@ from pipeline.build.cache.folder import (
     server_variables,
 )
 from pipeline.build.cibuildwheel_adapter import read_project_settings
+from pipeline.build.cmake_options import backend_options, block_options
 from pipeline.build.inputs import Inputs
 from pipeline.build.inside.spec import CmakeSpec, PythonSpec, Spec
 from pipeline.build.job_tools import build_flags, build_variables, torch_arch_list
@@ -39,6 +40,8 @@ def make_spec(inputs: Inputs, workspace: Workspace) -> Spec:
         before_all=[_fill_command(hook, repo, package) for hook in settings.before_all],
         before_build=[_fill_command(hook, repo, package) for hook in settings.before_build],
         cmake=_make_cmake_spec(inputs),
+        cmake_block_options=block_options(settings, inputs.expand),
+        cmake_backend_options=backend_options(settings, inputs.expand),
         build_requires=[inputs.expand(text) for text in settings.build_requires],
         isolation=settings.isolation,
         version=settings.version or project.static_version(inputs.package),

@@ -201,3 +201,24 @@ def test_a_version_that_setuptools_scm_made_up_is_reported(project):
     project.set_recipe("source: .\nflavors: linux-cpu\n")
     commit_all(project.root)
     assert "is a fallback of setuptools-scm" in project.run("build").stderr
+
+
+def test_a_backends_cmake_must_end_with_the_recipes_options(project):
+    cmake_lists = """
+        cmake_minimum_required(VERSION 3.20)
+        project(tiny NONE)
+        find_path(HEADER nowhere.h)
+        if(USE_NCCL AND NOT HEADER)
+          set(USE_NCCL OFF)
+        endif()
+        install(FILES tiny.py DESTINATION .)
+        """
+    project.write({"pyproject.toml": SCIKIT, "CMakeLists.txt": cmake_lists, "tiny.py": ""})
+    project.set_recipe(
+        "source: .\nflavors: [linux-cpu]\nconfig-settings: {cmake.define.USE_NCCL: ON}\n"
+    )
+    refusal = project.run("build", code=1).stderr
+    assert "sets USE_NCCL=ON, but CMake ended with USE_NCCL=OFF [cmake-option]" in refusal
+
+    project.edit(project.recipe, "USE_NCCL", "USE_NCLL")
+    assert "sets USE_NCLL=ON, but the project never reads it" in project.run("build").stderr

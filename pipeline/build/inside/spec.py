@@ -86,6 +86,10 @@ class Spec:
     before_all: list[str]
     before_build: list[str]
     cmake: CmakeSpec | None
+    cmake_block_options: dict[str, str]
+    """The values that CMake must end with in the `cmake` block, by variable."""
+    cmake_backend_options: dict[str, str]
+    """The same for a CMake that the project's backend runs."""
     build_requires: list[str]
     isolation: bool
     version: str | None

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sysconfig
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -18,6 +18,7 @@ from build import BuildBackendException
 from packaging.version import Version
 
 from . import cmake, configuration, project
+from .cmake_watch import watching_options
 from .compilers import cache_server, kernels_by_size, wrap_compilers
 from .environment import build_environment
 from .launcher import KERNELS_FILE
@@ -65,7 +66,8 @@ def before_build(spec: Spec) -> None:
                 _run_hooks(spec, python.project_before_build, spec.before_build)
             if spec.cmake:
                 announce_stage(f"cmake for {PYTHON_VERSION}")
-                cmake.run(spec.cmake, Path(spec.source), spec.build_dir, check_configuration)
+                with _watching_cmake(spec, spec.cmake_block_options):
+                    cmake.run(spec.cmake, Path(spec.source), spec.build_dir, check_configuration)
     kept_files.write_text(json.dumps(_files_for_next_python(spec, before_hooks)), encoding="utf-8")
 
 
@@ -78,7 +80,8 @@ def build(spec: Spec, folder: Path) -> None:
             project.site_packages(spec), Path(spec.package), Path(spec.results)
         )
     with _compiler_environment(spec, python, PYTHON_VERSION), _ignoring_failure_in_shard(spec):
-        wheel = project.build_wheel(spec, python, folder)
+        with _watching_cmake(spec, spec.cmake_backend_options):
+            wheel = project.build_wheel(spec, python, folder)
         # A backend tags its wheel as pure if it does not know about a library that ctypes loads.
         # cibuildwheel would reject that wheel before repair could correct the tag.
         if wheel.name.endswith("-any.whl"):
@@ -197,6 +200,13 @@ def _compiler_environment(
             yield
     finally:
         _replace_environ(_INHERITED_ENV)
+
+
+def _watching_cmake(spec: Spec, options: dict[str, str]) -> AbstractContextManager[None]:
+    settings = spec.pythons[PYTHON_VERSION].config_settings
+    other_settings = json.dumps([settings, spec.env, spec.cmake.defines if spec.cmake else {}])
+    folder = Path(spec.scratch, "cmake-options")
+    return watching_options(options, other_settings, folder, Path(spec.results))
 
 
 @contextmanager
