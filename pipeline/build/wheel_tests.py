@@ -1,5 +1,7 @@
 """Install a finished wheel in a new environment, away from the source, to test it there."""
 
+import os
+import re
 import shutil
 import tempfile
 import zipfile
@@ -11,13 +13,14 @@ from pathlib import Path, PurePosixPath
 from pipeline.build import sdists
 from pipeline.build.engines.engine import EngineForTests, Shell
 from pipeline.build.inside.environment import prepend_folders
+from pipeline.build.loaded_libraries import loader_log_variables, require_no_machine_libraries
 from pipeline.build.log import Log
 from pipeline.build.needed_wheels import constraints_text
 from pipeline.cache import cache_dir
 from pipeline.cuda.libraries import is_driver_library
 from pipeline.errors import BuildError, UsageError
 from pipeline.paths import expand_home
-from pipeline.plan.axes import PythonVersion
+from pipeline.plan.axes import Flavor, PythonVersion
 from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand_placeholders
 from pipeline.source.snapshot import Source
@@ -36,6 +39,11 @@ for name in sys.argv[1:]:
 """
 _RUN_COMMAND = 'sh -ec "$1" || { echo "$1 failed with exit code $?"; exit 1; }'
 _MODULE_SUFFIXES = (".py", ".so")
+# `test` has LD_LIBRARY_PATH only for the driver's stubs, and `gpu-test` for the driver.
+_KEPT_IN_CLEAN_TEST = re.compile(
+    r"VIRTUAL_ENV|PIPELINE_FLAVOR|PYTHONDONTWRITEBYTECODE|LD_LIBRARY_PATH|(CUDA|NVIDIA)_VISIBLE_DEVICES"
+    r"|LANG|LC_\w+|TZ|USER|LOGNAME|(?i:(https?|all|no)_proxy)|SSL_CERT_FILE|REQUESTS_CA_BUNDLE"
+)
 
 
 @dataclass(frozen=True)
@@ -118,7 +126,17 @@ def install_wheel(
                 _copy_test_source(source, name, folder)
         modules = _top_level_modules(wheel)
         shell.run([venv / "bin" / "python", "-c", _CHECK_IMPORTS, *modules], folder, env)
-        yield WheelEnvironment(venv, folder, env, shell)
+
+        # An image has none of this machine's variables, and its torch needs the image's own.
+        if job.settings.clean_test and not engine.image:
+            env = _clean_variables(job, env, venv, Path(temporary))
+        if not job.settings.clean_test or job.flavor is Flavor.MACOS:
+            yield WheelEnvironment(venv, folder, env, shell)
+            return
+        logs = Path(temporary, "loader")
+        yield WheelEnvironment(venv, folder, env | loader_log_variables(logs), shell)
+        torch_sites = engine.installed_torch(python).sites if job.uses_installed_torch else ()
+        require_no_machine_libraries(logs, wheel, job, [Path(temporary), *torch_sites])
 
 
 def _own_toolkit(job: Job, recipe_root: Path) -> Path | None:
@@ -136,6 +154,18 @@ def _test_variables(job: Job, venv: Path, inherited: Mapping[str, str]) -> dict[
         "PIPELINE_FLAVOR": job.flavor,
         "PYTHONDONTWRITEBYTECODE": "1",
     }
+
+
+def _clean_variables(job: Job, env: Mapping[str, str], venv: Path, root: Path) -> dict[str, str]:
+    """Drop whatever could lead to a toolkit or a library, such as CUDA_HOME and LD_PRELOAD."""
+    clean = {"PATH": f"{venv / 'bin'}:{os.defpath}"}
+    for name, folder in (("HOME", root / "home"), ("TMPDIR", root / "tmp")):
+        folder.mkdir()
+        clean[name] = str(folder)
+    for name, value in env.items():
+        if name in job.settings.pass_env or _KEPT_IN_CLEAN_TEST.fullmatch(name):
+            clean[name] = value
+    return clean
 
 
 def _prepare_torch(
