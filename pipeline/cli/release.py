@@ -5,6 +5,7 @@ If you run it again, it resumes an unfinished release. It never changes a publis
 examples:
   pipeline release matrix/demo.yml --to site --here
   pipeline release matrix/demo.yml --to github --skip-build --dry-run
+  pipeline release matrix/demo.yml --to github --here --rehearse ../rehearsal
   pipeline release matrix/demo.yml --to github:acme/wheels --key release.key -y
   pipeline release matrix/*.yml --to github --missing --dry-run
 """
@@ -23,6 +24,7 @@ from pipeline.cli import options, output
 from pipeline.cli.confirm import add_confirmation, confirm
 from pipeline.cli.each_recipe import run_for_each_recipe
 from pipeline.cli.store_options import open_store, remind_to_deploy_index
+from pipeline.errors import UsageError
 
 if TYPE_CHECKING:
     from pipeline.plan.job import Plan
@@ -58,6 +60,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--key", metavar="FILE", type=Path, help="sign the provenance with this P-256 PEM key"
     )
     parser.add_argument(
+        "--rehearse",
+        metavar="DIR",
+        type=Path,
+        help="build, check and write all the release's files to this new folder; publish nothing",
+    )
+    parser.add_argument(
         "--stage",
         metavar="DIR",
         type=Path,
@@ -73,7 +81,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options.check_missing(args)
     options.check_github_output(args)
-    options.require_one_recipe(args, "tag", "stage", "attestation")
+    options.require_one_recipe(args, "tag", "stage", "rehearse", "attestation")
+    if args.rehearse and (args.stage or args.dry_run):
+        other = "--stage" if args.stage else "--dry-run"
+        raise UsageError(f"--rehearse cannot be used with {other}", "pass only one of them")
     plans = options.plans_to_release(args)
     if args.here:
         plans = options.here(plans)
@@ -141,7 +152,8 @@ def _read_options(args: argparse.Namespace, plan: Plan) -> ReleaseOptions:
         key=args.key,
         # An empty value means that there is no attestation.
         attestation=Path(args.attestation) if args.attestation else None,
-        stage=args.stage,
+        stage=args.rehearse or args.stage,
+        is_rehearsal=bool(args.rehearse),
         dry_run=args.dry_run,
     )
 
@@ -189,6 +201,9 @@ def _print_text(release_options: ReleaseOptions, result: ReleaseResult) -> None:
             print(f"would publish {subject} to {destination}")
         case Outcome.STAGED:
             print(f"staged {subject} in {release_options.stage}; nothing was published")
+        case Outcome.REHEARSED:
+            print(f"rehearsed {subject} in {release_options.stage}; nothing was published")
+            print("  to publish these wheels, pass --skip-build in place of --rehearse")
         case Outcome.UNCHANGED if release_options.missing:
             print(f"there is nothing to add to {manifest.tag}")
         case Outcome.UNCHANGED:

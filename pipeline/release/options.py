@@ -35,6 +35,8 @@ class ReleaseOptions:
     """The bundle that `actions/attest` made for the staged files."""
     stage: Path | None = None
     """A folder to write the release's documents to, instead of publishing."""
+    is_rehearsal: bool = False
+    """Whether `stage` gets the wheels too, and the store is left as it is even after a failure."""
     dry_run: bool = False
 
     @property

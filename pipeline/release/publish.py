@@ -13,7 +13,7 @@ from pipeline.formatting import format_size
 from pipeline.plan.job import Job
 from pipeline.plan.release_date import ReleaseDate
 from pipeline.progress import Progress
-from pipeline.release import history, preflight
+from pipeline.release import history, preflight, rehearsal
 from pipeline.release.additions import as_addition, find_base, find_signer_change, no_release_error
 from pipeline.release.build_first import build_first, describe_commit
 from pipeline.release.built_wheels import check_built_wheels
@@ -38,6 +38,8 @@ class Outcome(StrEnum):
     """This was a dry run."""
     STAGED = "staged"
     """The documents were written to the `--stage` folder, and nothing was published."""
+    REHEARSED = "rehearsed"
+    """All the files were written to the `--rehearse` folder, and nothing was published."""
     UNCHANGED = "unchanged"
     """The store already has this release."""
     PUBLISHED = "published"
@@ -69,6 +71,8 @@ def release(
     `confirm` asks the user a question, and raises if the answer is no.
     """
     preflight.require_store_without_project(options)
+    if options.stage and options.is_rehearsal:
+        rehearsal.check_folder(options.stage, options.store)
     may_add = options.missing or options.keep_going or options.plan.recipe.release.by_version
     if may_add and not options.dry_run and not options.stage:
         options.store.finish_additions()
@@ -173,6 +177,9 @@ def _publish_built_wheels(
     # 7. Publish. The store makes all the wheels visible at once.
     if options.dry_run:
         outcome = Outcome.PLANNED
+    elif options.stage and options.is_rehearsal:
+        rehearsal.write_files(contents, options.stage)
+        outcome = Outcome.REHEARSED
     elif options.stage:
         _stage(contents, options.stage)
         outcome = Outcome.STAGED
@@ -198,7 +205,7 @@ def _give_up(
 ) -> NoReturn:
     """No job has passed. A version with no release keeps its failures on the one before it."""
     holder = base or next(iter(state.releases_for(options.plan.recipe.name)), None)
-    if holder and not options.dry_run:
+    if holder and not options.dry_run and not options.is_rehearsal:
         update_failures(options, holder.manifest.tag, holder, failures)
     raise ReleaseError(
         f"there is nothing to publish, because every job failed: {', '.join(failures.jobs)}",
@@ -234,7 +241,7 @@ def _with_version_tag(
 def _keep_published(options: ReleaseOptions, published: Release) -> ReleaseResult:
     """Finish a run whose release the store already has."""
     manifest = published.manifest
-    if options.dry_run:
+    if options.dry_run or options.is_rehearsal:
         outcome = Outcome.UNCHANGED
     elif options.stage:
         # List only the wheels. An earlier run made the other files, so we cannot vouch for them.
