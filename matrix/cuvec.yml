@@ -12,3 +12,4 @@ flavors:
     archs: "8.0;8.6;8.9;9.0;10.0;12.0+PTX"
 workflow:
   enabled-by: BUILD_EXAMPLES # without this repository variable, only a manual run builds
+  tags: ["v[0-9]*", '!v*\+cu13.bw.*'] # not the tags of vision's releases

@@ -11,3 +11,4 @@ flavors:
     gpu-test: python -m softsign.selftest cuda
 workflow:
   enabled-by: BUILD_EXAMPLES # without this repository variable, only a manual run builds
+  tags: ["v[0-9]*", '!v*\+cu13.bw.*'] # not the tags of vision's releases

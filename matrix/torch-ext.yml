@@ -14,3 +14,4 @@ flavors:
     gpu-test: python -m pytest tests/test_gpu.py
 workflow:
   enabled-by: BUILD_EXAMPLES # without this repository variable, only a manual run builds
+  tags: ["v[0-9]*", '!v*\+cu13.bw.*'] # not the tags of vision's releases

@@ -14,6 +14,7 @@ from pipeline.recipe.load import load_recipe
 from pipeline.workflow import files
 from pipeline.workflow.checks import MAX_JOBS, list_warnings
 from pipeline.workflow.files import WorkflowFile
+from pipeline.workflow.tag_filter import other_recipes_tag_warnings
 
 _MAX_DIFF_LINES = 40
 
@@ -62,6 +63,8 @@ def gen_matrix(options: GenMatrixOptions, progress: Progress, display: Display) 
         for warning in list_warnings(workflow.plan):
             progress.warn(warning)
     for warning in files.misplaced_warnings(workflows):
+        progress.warn(warning)
+    for warning in other_recipes_tag_warnings(plans):
         progress.warn(warning)
 
     if options.list_jobs:

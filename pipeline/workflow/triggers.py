@@ -3,6 +3,7 @@
 from pipeline.plan.job import Plan
 from pipeline.workflow.expressions import expression, publish_condition, schedule_condition
 from pipeline.workflow.path_filter import path_filter
+from pipeline.workflow.tag_filter import tag_filter
 from pipeline.workflow.yaml_writer import Inline
 
 
@@ -16,10 +17,7 @@ def triggers(plan: Plan) -> dict[str, object]:
     if settings.branches:
         push["branches"] = Inline(settings.branches)
     if settings.tags:
-        # Ignore the tags of our own releases. A release from a laptop pushes its tag with a
-        # person's token, and GitHub starts a run for such a push.
-        own_tags = [f"!{glob}" for glob in recipe.release.own_tag_globs(recipe.name)]
-        push["tags"] = Inline([*settings.tags, *own_tags])
+        push["tags"] = Inline(tag_filter(recipe))
     if push:
         push["paths"] = paths
 
