@@ -9,10 +9,11 @@ cmake:
   defines: {USE_OPENCV: ON, USE_ONEDNN: ON, USE_OPENMP: ON}
   target: vision
   stage: {libvision.*: python/vision}
-repair: {exclude: libgomp.so.1}
+repair: {lib-dir: vision/lib, exclude: libgomp.so.1}
 expect:
   features: {opencv: on, onednn: on, openmp: on}
 test: python -m vision.selftest
+clean-test: true
 flavors:
   linux-cuda:
     cuda: "13.0"
@@ -36,5 +37,7 @@ flavors:
     requires: {add: onnx}
     expect:
       features: {cuda: off, onnx: on}
+release:
+  tag: "v{version}+cu13.bw.{date}"
 workflow:
   enabled-by: BUILD_EXAMPLES # without this repository variable, only a manual run builds

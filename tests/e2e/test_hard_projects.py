@@ -1,5 +1,8 @@
 """The recipes for a large CMake library, a PyTorch extension and Transformer Engine."""
 
+import re
+import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,8 @@ from tests.support.native import dynamic, install, output, requires
 
 TORCH_JOB = "linux-cuda-x86_64-cu130-torch2.11"
 DECODE = """
+import ctypes
+ctypes.CDLL("libstdc++.so.6")  # As numpy does. The wheel's newer copy must load all the same.
 import vision, vision.selftest
 print(vision.decode(vision.selftest.png([[7, 8]])), vision.__version__)
 print(*{line.split()[-1] for line in open("/proc/self/maps") if "/lib" in line})
@@ -24,7 +29,7 @@ def assert_decodes_by_itself(wheel, folder, version):
     assert answer == f"[[7, 8]] {version}"
     opencv = [path for path in loaded.split() if "libopencv" in path]
     assert opencv
-    assert all(Path(path).parent.name == "vision.libs" for path in opencv)
+    assert all(Path(path).parent.match("vision/lib") for path in opencv)
     assert not any(
         path.startswith(str(cache_dir() / "packages/native-deps")) for path in loaded.split()
     )
@@ -34,6 +39,26 @@ def features(record):
     return {name for name, on in record["gate"]["features"].items() if on} - {"openblas"}
 
 
+def assert_laid_out_like_mxnet(wheel, record, folder, *, cuda):
+    """The layout that MXNet's release check asks of its own wheel, as readelf shows it."""
+    zipfile.ZipFile(wheel).extractall(folder)
+    assert wheel.name.startswith(f"vision-{record['version']}-")
+    section = output(shutil.which("readelf"), "--dynamic", folder / "vision/libvision.so")
+    needed = re.findall(r"\(NEEDED\).*\[(.+)\]", section)
+    (runpath,) = re.findall(r"\(RUNPATH\).*\[(.+)\]", section)
+
+    opencv = [name for name in needed if name.startswith("libopencv_")]
+    assert opencv
+    for name in opencv:
+        assert re.fullmatch(r"libopencv_[a-z]+\.so\.\d+", name)
+        assert (folder / "vision/lib" / name).is_file()
+    assert "$ORIGIN/lib" in runpath.split(":")
+    assert ("onnx" in requires(wheel)) == cuda
+    for library in ("cudnn", "nccl"):
+        assert any(name.startswith(f"lib{library}.so") for name in needed) == cuda
+        assert (f"$ORIGIN/../nvidia/{library}/lib" in runpath.split(":")) == cuda
+
+
 def test_vision_for_the_cpu(project, tmp_path):
     project.add_example("vision")
     wheel, record = project.built("--flavor", "linux-cpu")
@@ -41,6 +66,7 @@ def test_vision_for_the_cpu(project, tmp_path):
     assert requires(wheel) == ['onnx; extra == "onnx"']
     assert {"libopencv", "onednn"} <= {each["name"] for each in record["vendored"]}
     assert "libgomp.so.1" in dynamic(wheel, "libvision.so", "needed")
+    assert_laid_out_like_mxnet(wheel, record, tmp_path / "unpacked", cuda=False)
     assert_decodes_by_itself(wheel, tmp_path / "env", "2.0.0+cpu.linux.20261225")
 
 
@@ -57,12 +83,14 @@ def test_vision_for_cuda_and_then_without_nccl(project, tmp_path):
         "nvidia-nccl-cu13>=2.28,<3",
         "onnx",
     }
+    assert_laid_out_like_mxnet(wheel, record, tmp_path / "unpacked", cuda=True)
     assert_decodes_by_itself(wheel, tmp_path / "env", "2.0.0+cu13.bw.20261225")
 
     project.edit(project.recipe, "nccl>=2.28, ", "")
     failed = project.run("build", "--flavor", "linux-cuda", code=1)
-    assert "feature" in failed.stdout + failed.stderr
-    assert "nccl" in failed.stdout + failed.stderr
+    assert "sets USE_NCCL=ON, but CMake ended with USE_NCCL=OFF" in failed.stderr
+    log = cache_dir() / "logs" / project.name / "linux-cuda-x86_64-cu130.log"
+    assert "cmake --build" not in log.read_text()
     assert not project.wheels()
 
 
@@ -105,3 +133,13 @@ def test_transformer_engine(tmp_path):
     assert wheel.name.startswith("transformer_engine_torch-2.11.0-2026122500_cu130torch2_11-cp310")
     cores = [each for each in requires(wheel) if "cu1" in each and each.startswith("transformer")]
     assert cores == ["transformer-engine-cu13==2.11.0"]
+
+
+@pytest.mark.slow
+def test_transformer_engine_for_jax(tmp_path):
+    recipe, job = ROOT / "matrix/transformer-engine-jax.yml", "linux-cuda-x86_64-cu130"
+    pipeline("build", recipe, "--job", job, "--date", "20261225", "--out", tmp_path)
+    (wheel,) = tmp_path.rglob("*.whl")
+    assert wheel.name.startswith("transformer_engine_jax-2.11.0-2026122500_cu130-cp312")
+    assert {"jax[cuda13]==0.8.2", "transformer_engine_cu13==2.11.0"} <= set(requires(wheel))
+    assert "jax" not in requires(wheel)
