@@ -15,6 +15,10 @@ env:
 requires:
   remove: [transformer-engine-cu12, transformer-engine-cu13]
   add: ["transformer-engine-cu{cuda.major}==2.11.0", transformer-engine==2.11.0]
+allow:
+  - rule: undefined-symbol
+    path: transformer_engine/wheel_lib/transformer_engine_torch.*.so
+    reason: the package loads the core's library first, with RTLD_GLOBAL, and the test imports it
 expect: {device-code: off} # the kernels are in the core package, not in this wheel
 test: python -c "import transformer_engine.pytorch"
 flavors:
@@ -26,3 +30,4 @@ flavors:
       aarch64: [self-hosted, linux, arm64, spark]
 workflow:
   enabled-by: BUILD_EXAMPLES # without this repository variable, only a manual run builds
+  tags: ["v[0-9]*", '!v*\+cu13.bw.*'] # not the tags of vision's releases
