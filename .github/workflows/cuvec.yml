@@ -4,7 +4,7 @@ name: cuvec
 "on":
   push:
     branches: [main]
-    tags: ["v[0-9]*", "!cuvec-[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]*", "!wheels-[0-9]*-*"]
+    tags: ["v[0-9]*", "!v*\\+cu13.bw.*", "!cuvec-[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]*", "!wheels-[0-9]*-*"]
     paths: [matrix/cuvec.yml, ".github/workflows/cuvec.yml", "pipeline/**", pyproject.toml]
   pull_request:
     paths: [matrix/cuvec.yml, ".github/workflows/cuvec.yml", "pipeline/**", pyproject.toml]

@@ -4,7 +4,7 @@ name: demo
 "on":
   push:
     branches: [main]
-    tags: ["v[0-9]*", "!demo-[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]*", "!wheels-[0-9]*-*"]
+    tags: ["v[0-9]*", "!v*\\+cu13.bw.*", "!demo-[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]*", "!wheels-[0-9]*-*"]
     paths: [matrix/demo.yml, ".github/workflows/demo.yml", examples/saxpy, "examples/saxpy/**", "pipeline/**", pyproject.toml, "scripts/**"]
   pull_request:
     paths: [matrix/demo.yml, ".github/workflows/demo.yml", examples/saxpy, "examples/saxpy/**", "pipeline/**", pyproject.toml, "scripts/**"]

@@ -4,7 +4,7 @@ name: stable-ext
 "on":
   push:
     branches: [main]
-    tags: ["v[0-9]*", "!stable-ext-[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]*", "!wheels-[0-9]*-*"]
+    tags: ["v[0-9]*", "!v*\\+cu13.bw.*", "!stable-ext-[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]*", "!wheels-[0-9]*-*"]
     paths: [matrix/stable-ext.yml, ".github/workflows/stable-ext.yml", examples/stable-ext, "examples/stable-ext/**", "pipeline/**", pyproject.toml]
   pull_request:
     paths: [matrix/stable-ext.yml, ".github/workflows/stable-ext.yml", examples/stable-ext, "examples/stable-ext/**", "pipeline/**", pyproject.toml]

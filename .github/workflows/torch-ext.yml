@@ -4,7 +4,7 @@ name: torch-ext
 "on":
   push:
     branches: [main]
-    tags: ["v[0-9]*", "!torch-ext-[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]*", "!wheels-[0-9]*-*"]
+    tags: ["v[0-9]*", "!v*\\+cu13.bw.*", "!torch-ext-[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]*", "!wheels-[0-9]*-*"]
     paths: [matrix/torch-ext.yml, ".github/workflows/torch-ext.yml", examples/torch-ext, "examples/torch-ext/**", "pipeline/**", pyproject.toml, "tests/**"]
   pull_request:
     paths: [matrix/torch-ext.yml, ".github/workflows/torch-ext.yml", examples/torch-ext, "examples/torch-ext/**", "pipeline/**", pyproject.toml, "tests/**"]

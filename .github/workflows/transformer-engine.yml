@@ -4,7 +4,7 @@ name: transformer-engine
 "on":
   push:
     branches: [main]
-    tags: ["v[0-9]*", "!transformer-engine-[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]*", "!wheels-[0-9]*-*"]
+    tags: ["v[0-9]*", "!v*\\+cu13.bw.*", "!transformer-engine-[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]*", "!wheels-[0-9]*-*"]
     paths: [matrix/transformer-engine.yml, ".github/workflows/transformer-engine.yml", "pipeline/**", pyproject.toml]
   pull_request:
     paths: [matrix/transformer-engine.yml, ".github/workflows/transformer-engine.yml", "pipeline/**", pyproject.toml]

@@ -4,7 +4,7 @@ name: vision
 "on":
   push:
     branches: [main]
-    tags: ["v[0-9]*", "!vision-[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]*", "!wheels-[0-9]*-*"]
+    tags: ["v[0-9]*", "!v*\\+cu13.bw.[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]*", "!wheels-[0-9]*-*"]
     paths: [matrix/vision.yml, ".github/workflows/vision.yml", examples/vision, "examples/vision/**", "pipeline/**", pyproject.toml]
   pull_request:
     paths: [matrix/vision.yml, ".github/workflows/vision.yml", examples/vision, "examples/vision/**", "pipeline/**", pyproject.toml]
