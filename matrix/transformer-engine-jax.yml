@@ -7,7 +7,8 @@ stamp: build # the binding loads only if its version is exactly the core package
 x-jax: &jax "jax[cuda{cuda.major}]==0.8.2" # the build and the wheel get the same JAX
 isolation: false # the sdist asks for the newest JAX, and for CUDA 12
 build-requires: [*jax, "pybind11[global]", packaging]
-cuda-libs: [cublas, cudnn>=9.12, nccl>=2.27.7] # the oldest that this JAX accepts
+# The core loads cuRAND and NVRTC without requiring them. The two minimums are this JAX's own.
+cuda-libs: [cublas, curand, nvrtc, cudnn>=9.12, nccl>=2.27.7]
 env:
   NVTE_NO_LOCAL_VERSION: "1"
 requires:

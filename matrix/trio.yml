@@ -40,3 +40,4 @@ release:
     index-url: https://test.pypi.org/simple/
 workflow:
   enabled-by: BUILD_EXAMPLES # without this repository variable, only a manual run builds
+  tags: ["v[0-9]*", '!v*\+cu13.bw.*'] # not the tags of vision's releases

@@ -4,7 +4,7 @@ name: trio
 "on":
   push:
     branches: [main]
-    tags: ["v[0-9]*", "!wheels-[0-9]*-*"]
+    tags: ["v[0-9]*", "!v*\\+cu13.bw.*", "!wheels-[0-9]*-*"]
     paths: [matrix/trio.yml, ".github/workflows/trio.yml", examples/trio, "examples/trio/**", "pipeline/**", pyproject.toml]
   pull_request:
     paths: [matrix/trio.yml, ".github/workflows/trio.yml", examples/trio, "examples/trio/**", "pipeline/**", pyproject.toml]

@@ -29,7 +29,8 @@ def run_test(tmp_path):
         job = job_for(test=commands, **{"clean_test": True} | keys)
         python = PythonVersion(sys.version_info.minor)
         engine = Host.open(job, {python: Path(sys.executable)})
-        checker = WheelChecker(job, tmp_path, None, engine, Log(tmp_path / "log", QUIET))
+        log = Log(tmp_path / "log", QUIET)
+        checker = WheelChecker(job, tmp_path, None, engine, log, needed_wheels={python: []})
         return [run.kind for run in checker.test(wheel, python)]
 
     return run_test

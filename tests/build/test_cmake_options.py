@@ -122,6 +122,14 @@ def test_a_backend_cannot_hide_the_refusal(configure, tmp_path):
     assert os.environ["CMAKE_ARGS"] == ""
 
 
+def test_a_project_that_never_got_the_option_is_not_judged(configure, tmp_path):
+    write(configure.root, {"CMakeLists.txt": HEAD})
+    with watching_options({"OTHER": "ON"}, "", tmp_path / "files", tmp_path):
+        subprocess.run("cmake -B build $CMAKE_ARGS", shell=True, cwd=configure.root, check=True)
+    assert (configure.root / "build/CMakeFiles/pipeline-options.txt").exists()
+    assert read_doubts(tmp_path) == []
+
+
 @pytest.mark.parametrize(
     ("asked", "final", "verdict"),
     [

@@ -21,7 +21,7 @@ def cpu(gate):
 
 def test_recipes_and_the_manual_know_every_rule():
     gates_rules = [rule.__name__.replace("_", "-") for rule in RULES]
-    assert (*gates_rules, "import", "cmake-option") == RULE_NAMES
+    assert (*gates_rules, "import", "sdist", "cmake-option") == RULE_NAMES
     rows = re.findall(r"(?m)^\| `([a-z-]+)` \|", (ROOT / "docs/reference/rules.md").read_text())
     assert set(RULE_NAMES) <= set(rows)
 

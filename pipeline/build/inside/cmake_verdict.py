@@ -78,6 +78,10 @@ def _same_text(asked: str, final: str) -> bool:
 
 def judge(name: str, asked: str, finals: list[FinalValue]) -> tuple[Verdict, str]:
     """Return the worst verdict among the option's directories, and a sentence about it."""
+    is_read = any(final.is_read for final in finals)
+    if not is_read and not any(final.value for final in finals):
+        # This CMake was not given the option. It may be building one of the build's requirements.
+        return Verdict.KEPT, ""
     main_project_reads_it = any(final.is_read and final.is_main for final in finals)
     worst, sentence = Verdict.KEPT, ""
     for final in finals:
@@ -89,7 +93,6 @@ def judge(name: str, asked: str, finals: list[FinalValue]) -> tuple[Verdict, str
             place = "" if final.folder == "." else f" in {final.folder}"
             worst = verdict
             sentence = f"the recipe sets {name}={asked}, but CMake ended with {ending}{place}"
-    is_read = any(final.is_read for final in finals)
     if worst is Verdict.KEPT and _ON.fullmatch(asked) and not is_read:
         return Verdict.DOUBTFUL, f"the recipe sets {name}={asked}, but the project never reads it"
     return worst, sentence
