@@ -35,6 +35,7 @@ def test_verify_accepts_a_signed_rehearsal(project, tmp_path):
     assert "signed with the given key" in verdict
 
 
+@pytest.mark.slow
 def test_a_release_that_exists_and_a_failed_job_leave_the_store_alone(project):
     project.publish()
     before = snapshot(project.site)
