@@ -122,10 +122,11 @@ def load_all(targets: list[Target], first: list[str], output: Path, writer: Conn
     for name in first:
         importlib.import_module(name)
     report_open_files(writer)
+    imported_files = record_imported_files()
     for target in targets:
         try:
             if target["name"]:
-                importlib.import_module(target["name"])
+                import_once(target, imported_files)
             else:
                 ctypes.CDLL(str(Path(SITE_PACKAGES, target["installed"])))
         except BaseException as error:
@@ -134,6 +135,31 @@ def load_all(targets: list[Target], first: list[str], output: Path, writer: Conn
             writer.send(("raised", describe(error)))
             return
         writer.send(("loaded", None))
+
+
+def import_once(target: Target, imported_files: set[str]) -> None:
+    """Import a module, unless its package has imported the same file under another name.
+
+    A second import would run the module's init function again, which pybind11 does not survive.
+    """
+    package = target["name"].rpartition(".")[0]
+    if package:
+        importlib.import_module(package)
+    if os.path.realpath(Path(SITE_PACKAGES, target["installed"])) not in imported_files:
+        importlib.import_module(target["name"])
+
+
+def record_imported_files() -> set[str]:
+    """Return a set that gets the file of each extension module whose import succeeds."""
+    files: set[str] = set()
+    original = ExtensionFileLoader.exec_module
+
+    def exec_module(loader: ExtensionFileLoader, module: Any) -> None:
+        original(loader, module)
+        files.add(os.path.realpath(loader.path))
+
+    ExtensionFileLoader.exec_module = exec_module  # type: ignore[method-assign, assignment]
+    return files
 
 
 def describe(error: BaseException) -> Failure:

@@ -163,3 +163,16 @@ def test_the_driver_has_stubs_and_what_this_machine_lacks_is_a_warning(load, mod
     eager, extra = load(files, "linux-cuda", cuda_home="toolkit")
     assert "pkg.eager loads: it seems to need a GPU" in eager
     assert "pkg.extra loads: it imports not_installed" in extra
+
+
+IMPORTS_BY_PATH = """
+from importlib.util import module_from_spec, spec_from_file_location
+spec = spec_from_file_location("binding", __path__[0] + "/wheel_lib/binding.abi3.so")
+spec.loader.exec_module(module_from_spec(spec))
+"""
+
+
+def test_a_module_that_its_package_imports_by_path_is_not_imported_twice(load, module):
+    once = f"static int count; if (count++) {{ {raises('already registered')} }}"
+    files = {"pkg/wheel_lib/binding.abi3.so": module("binding", once)}
+    assert load(files | {"pkg/__init__.py": IMPORTS_BY_PATH}) == []
