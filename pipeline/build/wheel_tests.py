@@ -39,9 +39,8 @@ for name in sys.argv[1:]:
 """
 _RUN_COMMAND = 'sh -ec "$1" || { echo "$1 failed with exit code $?"; exit 1; }'
 _MODULE_SUFFIXES = (".py", ".so")
-# `test` has LD_LIBRARY_PATH only for the driver's stubs, and `gpu-test` for the driver.
 _KEPT_IN_CLEAN_TEST = re.compile(
-    r"VIRTUAL_ENV|PIPELINE_FLAVOR|PYTHONDONTWRITEBYTECODE|LD_LIBRARY_PATH|(CUDA|NVIDIA)_VISIBLE_DEVICES"
+    r"VIRTUAL_ENV|PIPELINE_FLAVOR|PYTHONDONTWRITEBYTECODE|(CUDA|NVIDIA)_VISIBLE_DEVICES"
     r"|LANG|LC_\w+|TZ|USER|LOGNAME|(?i:(https?|all|no)_proxy)|SSL_CERT_FILE|REQUESTS_CA_BUNDLE"
 )
 
@@ -162,6 +161,10 @@ def _clean_variables(job: Job, env: Mapping[str, str], venv: Path, root: Path) -
     for name, folder in (("HOME", root / "home"), ("TMPDIR", root / "tmp")):
         folder.mkdir()
         clean[name] = str(folder)
+    # Some machines find their driver only through this variable. The driver's stubs need it too.
+    for entry in reversed(env.get("LD_LIBRARY_PATH", "").split(":")):
+        if entry and any(is_driver_library(path.name) for path in Path(entry).glob("*.so.1")):
+            prepend_folders(clean, "LD_LIBRARY_PATH", [entry])
     for name, value in env.items():
         if name in job.settings.pass_env or _KEPT_IN_CLEAN_TEST.fullmatch(name):
             clean[name] = value

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,7 @@ from pipeline.build.engines.host import Host
 from pipeline.build.log import Log
 from pipeline.errors import BuildError
 from pipeline.plan.axes import PythonVersion
+from tests.support.builds import write
 from tests.support.native import QUIET, job_for, library, make_wheel
 
 OPENER = """#include <dlfcn.h>
@@ -25,13 +27,17 @@ def run_test(tmp_path):
     files = {"pkg/__init__.py": PACKAGE, "pkg/libcore.so": library(tmp_path / "libcore.so", OPENER)}
     wheel = make_wheel(tmp_path, files)
 
-    def run_test(*commands, **keys):
+    def run_test(*commands, gpu=False, **keys):
+        if gpu:
+            keys |= {"flavor": "linux-cuda", "gpu_test": commands}
         job = job_for(test=commands, **{"clean_test": True} | keys)
         python = PythonVersion(sys.version_info.minor)
         engine = Host.open(job, {python: Path(sys.executable)})
         log = Log(tmp_path / "log", QUIET)
         checker = WheelChecker(job, tmp_path, None, engine, log, needed_wheels={python: []})
-        return [run.kind for run in checker.test(wheel, python)]
+        devices = SimpleNamespace(gpus=["H100"], driver="580")
+        runs = checker.gpu_test(wheel, python, devices) if gpu else checker.test(wheel, python)
+        return [run.kind for run in runs]
 
     return run_test
 
@@ -60,3 +66,9 @@ def test_the_machines_variables_are_gone(run_test, monkeypatch):
     monkeypatch.setenv("DATA", "here")
     command = 'test "$CUDA_HOME$LD_PRELOAD$DATA$(ls -A "$HOME")" = here'
     assert run_test(command, pass_env="DATA") == ["test"]
+
+
+def test_a_gpu_test_keeps_only_the_drivers_folder(run_test, tmp_path, monkeypatch):
+    write(tmp_path, {"toolkit/libcublas.so.13": "", "driver/libcuda.so.1": ""})
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}/toolkit::{tmp_path}/driver")
+    assert run_test(f'test "$LD_LIBRARY_PATH" = {tmp_path}/driver', gpu=True) == ["gpu-test"]
