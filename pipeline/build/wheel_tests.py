@@ -123,19 +123,21 @@ def install_wheel(
         if source:
             for name in job.settings.test_sources:
                 _copy_test_source(source, name, folder)
-        modules = _top_level_modules(wheel)
-        shell.run([venv / "bin" / "python", "-c", _CHECK_IMPORTS, *modules], folder, env)
 
         # An image has none of this machine's variables, and its torch needs the image's own.
         if job.settings.clean_test and not engine.image:
             env = _clean_variables(job, env, venv, Path(temporary))
-        if not job.settings.clean_test or job.flavor is Flavor.MACOS:
-            yield WheelEnvironment(venv, folder, env, shell)
-            return
+        watches_loader = job.settings.clean_test and job.flavor is not Flavor.MACOS
         logs = Path(temporary, "loader")
-        yield WheelEnvironment(venv, folder, env | loader_log_variables(logs), shell)
-        torch_sites = engine.installed_torch(python).sites if job.uses_installed_torch else ()
-        require_no_machine_libraries(logs, wheel, job, [Path(temporary), *torch_sites])
+        if watches_loader:
+            env |= loader_log_variables(logs)
+
+        modules = _top_level_modules(wheel)
+        shell.run([venv / "bin" / "python", "-c", _CHECK_IMPORTS, *modules], folder, env)
+        yield WheelEnvironment(venv, folder, env, shell)
+        if watches_loader:
+            torch_sites = engine.installed_torch(python).sites if job.uses_installed_torch else ()
+            require_no_machine_libraries(logs, wheel, job, [Path(temporary), *torch_sites])
 
 
 def _own_toolkit(job: Job, recipe_root: Path) -> Path | None:

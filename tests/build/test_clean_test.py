@@ -27,7 +27,7 @@ def run_test(tmp_path):
     files = {"pkg/__init__.py": PACKAGE, "pkg/libcore.so": library(tmp_path / "libcore.so", OPENER)}
     wheel = make_wheel(tmp_path, files)
 
-    def run_test(*commands, gpu=False, **keys):
+    def run_test(*commands, wheel=wheel, gpu=False, **keys):
         if gpu:
             keys |= {"flavor": "linux-cuda", "gpu_test": commands}
         job = job_for(test=commands, **{"clean_test": True} | keys)
@@ -72,3 +72,7 @@ def test_a_gpu_test_keeps_only_the_drivers_folder(run_test, tmp_path, monkeypatc
     write(tmp_path, {"toolkit/libcublas.so.13": "", "driver/libcuda.so.1": ""})
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}/toolkit::{tmp_path}/driver")
     assert run_test(f'test "$LD_LIBRARY_PATH" = {tmp_path}/driver', gpu=True) == ["gpu-test"]
+
+
+def test_a_wheel_with_nothing_to_load_or_test_passes(run_test, tmp_path):
+    assert run_test(wheel=make_wheel(tmp_path, {"pkg/__init__.py": ""}, platform="any")) == []
