@@ -5,6 +5,7 @@ new field a default.
 """
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,6 +15,9 @@ from pipeline import field_types
 from pipeline.cache import fingerprint
 from pipeline.compatibility import Compatibility
 from pipeline.errors import UsageError
+from pipeline.plan.expectation import Expectation, expectation_for
+from pipeline.plan.job import Job
+from pipeline.plan.release_date import ReleaseDate
 
 SUFFIX = ".build.json"
 SYMBOLS_SUFFIX = ".debug.zip"
@@ -170,6 +174,8 @@ class WheelRecord(_Stored):
     sdist: SdistRecord | None = None
     needs: dict[field_types.WheelName, field_types.Sha256] = {}
     """The digest of each wheel of another part that this one was built and tested with."""
+    symbols_from_parts: tuple[str, ...] = ()
+    """The wheel's undefined symbols that a library in one of those wheels exports."""
     gate: Annotated[dict[str, Any], AfterValidator(_checked_gate_entry)]
     """The wheel's entry in `verify --json`, kept whole as evidence. Read `compatibility`."""
     tests: tuple[WheelTest, ...] = ()
@@ -177,6 +183,14 @@ class WheelRecord(_Stored):
     @property
     def compatibility(self) -> Compatibility:
         return Compatibility.from_json(self.gate)
+
+    def expectation(self, job: Job) -> Expectation:
+        """Return the job's requirements, with the facts that only the build could see."""
+        return replace(
+            expectation_for(job, ReleaseDate(self.date, self.build)),
+            native_cpu_files=self.toolchain.native_cpu_files,
+            symbols_from_parts=frozenset(self.symbols_from_parts),
+        )
 
     @property
     def passed_gate(self) -> bool:

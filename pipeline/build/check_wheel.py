@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.build.engines.engine import EngineForTests
@@ -22,8 +22,7 @@ from pipeline.machine.gpus import Devices, find_devices
 from pipeline.plan.axes import PythonVersion
 from pipeline.plan.expectation import expectation_for
 from pipeline.plan.job import Job
-from pipeline.plan.release_date import ReleaseDate
-from pipeline.record import WheelTest, file_sha256
+from pipeline.record import WheelRecord, WheelTest, file_sha256
 from pipeline.source.snapshot import Source
 
 
@@ -45,15 +44,12 @@ class WheelChecker:
     """The snapshot that has the recipe's `test-sources`."""
     engine: EngineForTests
     log: Log
-    needed_wheels: NeededWheels
+    needed_wheels: NeededWheels = field(default_factory=dict)
 
-    def gate(
-        self, wheel: Path, release_date: ReleaseDate, native_cpu_files: tuple[str, ...]
-    ) -> Report:
+    def gate(self, wheel: Path, record: WheelRecord) -> Report:
         """Run the gate, including the probes that need the wheel to be installed."""
         self.log.start_stage("gate")
-        expectation = expectation_for(self.job, release_date)
-        expectation = replace(expectation, native_cpu_files=native_cpu_files)
+        expectation = record.expectation(self.job)
         with self._keeping_if_refused(wheel):
             report = verify_wheel(wheel, expectation)
             if report.ok and expectation.probes:
@@ -148,7 +144,7 @@ class WheelChecker:
             self.engine,
             self.log,
             gpu=gpu,
-            needed=self.needed_wheels[python],
+            needed=self.needed_wheels.get(python, ()),
         )
 
 

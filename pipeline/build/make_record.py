@@ -13,6 +13,7 @@ from pipeline.build.debug_symbols import symbols_record
 from pipeline.build.inputs import Inputs
 from pipeline.build.inside.launcher import CompileRecord
 from pipeline.build.inside.results import WheelResult
+from pipeline.build.needed_wheels import find_symbols_from_parts
 from pipeline.build.part_pins import backend_name
 from pipeline.build.repair import vendored_records
 from pipeline.plan.axes import Flavor, PythonVersion
@@ -48,6 +49,7 @@ def make_record(
         vendored=vendored_records(result.repair),
         debug_symbols=symbols_record(wheel),
         needs={path.name: file_sha256(path) for path in sorted(needed)},
+        symbols_from_parts=find_symbols_from_parts(wheel, needed),
         gate={},
     )
 

@@ -1,7 +1,7 @@
 """Find the wheels of the other parts that a job's build and tests install."""
 
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
@@ -10,6 +10,7 @@ from pipeline.build.inside.spec import NEEDS_FOLDER
 from pipeline.errors import BuildError
 from pipeline.plan.axes import PythonVersion
 from pipeline.plan.job import Job, Plan
+from pipeline.wheel.read import read_wheel
 
 NeededWheels = Mapping[PythonVersion, Sequence[Path]]
 """For each of a job's Pythons, one wheel of each job that it needs."""
@@ -63,3 +64,15 @@ def copy_for_build(needed: NeededWheels, results: Path) -> None:
         if copies:
             path = results / NEEDS_FOLDER / f"{python}.txt"
             path.write_text(constraints_text(copies), encoding="utf-8")
+
+
+def find_symbols_from_parts(wheel: Path, needed: Collection[Path]) -> tuple[str, ...]:
+    """List the wheel's undefined symbols that a library in one of the `needed` wheels exports."""
+    if not needed:
+        return ()
+    imports = {symbol for binary in read_wheel(wheel).binaries for symbol in binary.imports}
+    found: set[str] = set()
+    for other in needed:
+        for binary in read_wheel(other).binaries:
+            found |= imports.intersection(binary.exports.split("\n"))
+    return tuple(sorted(found))

@@ -160,7 +160,7 @@ def _build_wheels(inputs: Inputs, workspace: Workspace, log: Log) -> JobResult:
     )
     reports = {}
     for wheel, record in records.items():
-        reports[wheel] = checker.gate(wheel, inputs.release_date, record.toolchain.native_cpu_files)
+        reports[wheel] = checker.gate(wheel, record)
     for wheel, report in reports.items():
         evidence = {
             "tests": checker.all_tests(wheel, report),

@@ -82,6 +82,8 @@ class Expectation:
     job: JobExpectation | None = None
     native_cpu_files: tuple[str, ...] = ()
     """The files that the build compiled with `-march=native`. A wheel's bytes do not show that."""
+    symbols_from_parts: frozenset[str] | None = frozenset()
+    """The symbols that the parts in the job's `needs` export. None if they are not at hand."""
 
     @property
     def probes(self) -> tuple[tuple[str, str], ...]:
@@ -113,6 +115,7 @@ def expectation_for(job: Job, release_date: ReleaseDate | None = None) -> Expect
         evidence=FEATURES | recipe_evidence,
         allow=tuple(_make_waiver(entry) for entry in job.settings.allow),
         alternatives=job.settings.alternatives,
+        symbols_from_parts=None if job.needs else frozenset(),
         job=_make_job_expectation(job, release_date),
     )
 

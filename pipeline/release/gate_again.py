@@ -12,10 +12,8 @@ from pipeline.errors import ReleaseError
 from pipeline.gate import render
 from pipeline.gate.verify import add_probe_results, verify_wheel
 from pipeline.plan.axes import INSTALLED_TORCH, TorchVersion
-from pipeline.plan.expectation import expectation_for
 from pipeline.plan.job import Job, Plan
 from pipeline.plan.jobs import with_label
-from pipeline.plan.release_date import ReleaseDate
 from pipeline.progress import Progress
 from pipeline.record import WheelRecord
 
@@ -46,8 +44,7 @@ def _gate(plan: Plan, job: Job, path: Path, record: WheelRecord) -> WheelRecord:
             raise ReleaseError(f"the build record of {path} has no torch version", fix)
         job = with_label(replace(job, torch=TorchVersion.parse(record.torch)))
 
-    expectation = expectation_for(job, ReleaseDate(record.date, record.build))
-    expectation = replace(expectation, native_cpu_files=record.toolchain.native_cpu_files)
+    expectation = record.expectation(job)
     report = verify_wheel(path, expectation)
     # A probe runs the wheel's code, and a release never does that. Use the recorded results.
     features = record.compatibility.features

@@ -34,7 +34,7 @@ def run_test(tmp_path):
         python = PythonVersion(sys.version_info.minor)
         engine = Host.open(job, {python: Path(sys.executable)})
         log = Log(tmp_path / "log", QUIET)
-        checker = WheelChecker(job, tmp_path, None, engine, log, needed_wheels={python: []})
+        checker = WheelChecker(job, tmp_path, None, engine, log)
         devices = SimpleNamespace(gpus=["H100"], driver="580")
         runs = checker.gpu_test(wheel, python, devices) if gpu else checker.test(wheel, python)
         return [run.kind for run in runs]

@@ -61,6 +61,8 @@ def _find_undefined(subject: Subject, binary: Binary, loaded: list[Binary]) -> l
         linked_from = binary.import_files.get(symbol)
         if linked_from and not loader.libraries_named(linked_from):
             continue  # the linker found it in a library outside the wheel
+        if symbol in (subject.expect.symbols_from_parts or ()):
+            continue  # the load check shows whether the package loads that part first
         if is_always_defined(symbol) or could_define(external_libraries, symbol):
             continue
         if DRIVER_FUNCTION.fullmatch(symbol):
@@ -88,7 +90,10 @@ def _undefined_finding(subject: Subject, binary: Binary, symbols: list[str]) -> 
     message = f"{binary.name} uses {count} that none of its linked libraries defines"
     severity: Severity = "error"
     condition = _how_it_might_still_load(subject, binary, symbols)
-    if condition:
+    if subject.expect.symbols_from_parts is None:
+        severity = "warning"
+        message += "; unchecked: whether a part that it needs exports them"
+    elif condition:
         severity = subject.error_with_recipe
         message += f"; it loads only if {condition}"
     message += f"\nundefined: {_list_symbols(symbols)}"

@@ -49,6 +49,7 @@ jobs:
       PRERELEASE: ${{ inputs.prerelease || github.event.schedule == '17 3 * * *' || (github.event_name == 'push' && github.ref_type == 'branch') || '' }}
       MISSING: ${{ inputs.missing || github.event.schedule == '17 5 * * *' || '' }}
       SKIP_FAILED: ${{ github.event.schedule == '17 5 * * *' || '' }}
+      SKIP_PYPI: ${{ !((github.event_name != 'pull_request') && !inputs.index-only) || '' }}
     outputs:
       date: ${{ steps.plan.outputs.date }}
       build: ${{ steps.plan.outputs.build }}
@@ -58,6 +59,7 @@ jobs:
       commit: ${{ github.sha }}
       prerelease: ${{ env.PRERELEASE }}
       missing: ${{ env.MISSING }}
+      published_tag: ${{ steps.plan.outputs.published == 'true' && steps.plan.outputs.tag || '' }}
       keep_going: ${{ env.MISSING }}
       flavors: ${{ steps.plan.outputs.published != 'true' && steps.plan.outputs.jobs != '' && !inputs.index-only && (github.event_name != 'schedule' || env.MISSING || steps.plan.outputs.changed == 'true') && steps.plan.outputs.flavors || '' }}
     steps:
@@ -90,7 +92,7 @@ jobs:
           read -ra flavors <<< "${FLAVORS//,/ }"
           pipeline plan matrix/everything.yml --to github --github-output "${flavors[@]/#/--flavor=}" \
             ${PRERELEASE:+--prerelease} ${BUILD:+"--build=$BUILD"} \
-            ${MISSING:+--missing} ${TAG:+"--tag=$TAG"} ${SKIP_FAILED:+--skip-failed}
+            ${MISSING:+--missing} ${TAG:+"--tag=$TAG"} ${SKIP_FAILED:+--skip-failed} ${SKIP_PYPI:+--skip-pypi}
       - name: Check that the repository lets this run publish
         if: ${{ (github.event_name != 'pull_request') && steps.plan.outputs.published != 'true' && steps.plan.outputs.jobs != '' && !inputs.index-only && (github.event_name != 'schedule' || env.MISSING || steps.plan.outputs.changed == 'true') }}
         continue-on-error: ${{ inputs.dry-run || false }}
@@ -962,6 +964,7 @@ jobs:
         with:
           subject-checksums: ${{ runner.temp }}/stage/SHA256SUMS
       - name: Publish the release
+        id: release
         env:
           GH_TOKEN: ${{ github.token }}
           BUNDLE: ${{ steps.attest.outputs.bundle-path }}
@@ -969,7 +972,7 @@ jobs:
           read -ra flavors <<< "${FLAVORS//,/ }"
           pipeline release matrix/everything.yml --to github --skip-build --out "$RUNNER_TEMP/dist" -y \
             "${flavors[@]/#/--flavor=}" ${PRERELEASE:+--prerelease} ${ACCEPT_LOSS:+--accept-loss} \
-            ${DRY_RUN:+--dry-run} --attestation "$BUNDLE" ${KEEP_GOING:+--keep-going}
+            ${DRY_RUN:+--dry-run} --attestation "$BUNDLE" --github-output ${KEEP_GOING:+--keep-going}
       - name: Delete the temporary branch
         if: ${{ !inputs.dry-run }}
         env:
@@ -980,15 +983,55 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
         run: pipeline prune matrix/everything.yml --from github -y
-      - name: Gather the wheels for PyPI
-        if: ${{ !inputs.dry-run && !env.PRERELEASE && !needs.plan.outputs.missing }}
-        run: |
-          mkdir pypi-upload
-          find "$RUNNER_TEMP/dist" -name '*.whl' -exec cp -t pypi-upload {} +
-      - if: ${{ !inputs.dry-run && !env.PRERELEASE && !needs.plan.outputs.missing }}
+      - name: Gather the files that PyPI lacks
+        if: ${{ !inputs.dry-run && !needs.plan.outputs.prerelease && !needs.plan.outputs.missing }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+          TAG: ${{ steps.release.outputs.tag }}
+        run: pipeline upload matrix/everything.yml --from github --tag "$TAG" --stage pypi-upload
+      - if: ${{ hashFiles('pypi-upload/first/*') != '' }}
         uses: pypa/gh-action-pypi-publish@dc37677b2e1c63e2034f94d8a5b11f265b73ba33 # v1.14.2
         with:
-          packages-dir: pypi-upload
+          packages-dir: pypi-upload/first
+          skip-existing: true
+
+  finish-pypi:
+    needs: plan
+    if: ${{ needs.plan.outputs.published_tag && (github.event_name != 'pull_request') && !inputs.dry-run && !needs.plan.outputs.prerelease && !needs.plan.outputs.missing && !inputs.index-only }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
+    environment: approved releases
+    permissions:
+      contents: read
+      id-token: write # proves which workflow this is
+    steps:
+      - uses: actions/checkout@1111111111111111111111111111111111111111
+        with:
+          ref: ${{ needs.plan.outputs.commit }}
+          persist-credentials: false
+      - uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
+        with:
+          version: "0.13.15"
+          enable-cache: false
+      - name: Install pipeline
+        run: |
+          export VIRTUAL_ENV="$RUNNER_TEMP/tool/venv" UV_NO_CONFIG=1
+          uv venv --no-project --python 3.12 "$VIRTUAL_ENV"
+          uv pip install --require-hashes -r - <<< "$PIPELINE_TOOL_BACKEND"
+          uv pip install --no-deps --no-build-isolation "$PIPELINE_TOOL"
+          uv pip install --require-hashes -r "$VIRTUAL_ENV"/lib/*/*/pipeline/workflow/locks/dependencies.txt
+          ln -s venv/bin/pipeline "$RUNNER_TEMP/tool/"
+          echo "$RUNNER_TEMP/tool" >> "$GITHUB_PATH"
+      - name: Gather the files that PyPI lacks
+        if: ${{ !inputs.dry-run && !needs.plan.outputs.prerelease && !needs.plan.outputs.missing }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+          TAG: ${{ needs.plan.outputs.published_tag }}
+        run: pipeline upload matrix/everything.yml --from github --tag "$TAG" --stage pypi-upload
+      - if: ${{ hashFiles('pypi-upload/first/*') != '' }}
+        uses: pypa/gh-action-pypi-publish@dc37677b2e1c63e2034f94d8a5b11f265b73ba33 # v1.14.2
+        with:
+          packages-dir: pypi-upload/first
           skip-existing: true
 
   deploy-index:
