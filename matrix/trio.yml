@@ -42,4 +42,3 @@ release:
 workflow:
   enabled-by: BUILD_EXAMPLES # without this repository variable, only a manual run builds
   tags: ["v[0-9]*", '!v*\+cu13.bw.*'] # not the tags of vision's releases
-  tags: ["v[0-9]*", '!v*\+cu13.bw.*'] # not the tags of vision's releases
