@@ -12,10 +12,12 @@ import pytest
 from pipeline.plan.axes import PythonVersion
 from pipeline.supply.packages import run_uv
 from pipeline.supply.pythons import find_python
-from tests.support.act import Runs
+from tests.support.act import PYPI_URL, Runs
 from tests.support.builds import PURE, new_project
 from tests.support.command import commit_all, git, pipeline
 from tests.support.indexes import add_torch
+from tests.support.parts import PARTS, SET
+from tests.support.pypi import settings_for
 
 pytestmark = pytest.mark.full
 
@@ -182,9 +184,9 @@ def test_a_required_job_that_fails_stops_the_release(project):
 
 @pytest.mark.slow
 def test_dry_run_nightly_index_and_pypi(project):
-    runs = runs_of(
-        project, "flavors: linux-cuda\nstamp: build\nrelease: {pypi: on}\nworkflow: {nightly: 3:17}"
-    )
+    release = json.dumps({"pypi": settings_for(PYPI_URL)})
+    recipe = f"flavors: linux-cuda\nstamp: build\nrelease: {release}\nworkflow: {{nightly: 3:17}}"
+    runs = runs_of(project, recipe)
     everything = passed("plan", "linux-cuda", "publish")
     run = runs.start("workflow_dispatch", dry_run=True)
     assert (run.results, run.writes) == (everything, []), run.text
@@ -212,6 +214,42 @@ def test_dry_run_nightly_index_and_pypi(project):
     [uploaded] = (runs.state / "pypi").iterdir()
     assert tag.endswith(".7")
     assert uploaded.read_bytes() == run.published[tag][uploaded.name]
+
+
+@pytest.mark.slow
+def test_a_set_of_parts_is_released_uploaded_and_added_to(project, tmp_path):
+    project.write(SET)
+    pypi = settings_for(PYPI_URL, wheels={"part": ["meta", "core"]})
+    release = {"tag": "v{version}", "sdist": True, "pypi": pypi}
+    recipe = {"tool": ".", "source": "src", "flavors": "linux-cpu", "stamp": "label"}
+    recipe |= {"parts": PARTS, "release": release, "workflow": {"engine": "host"}}
+    project.set_recipe(json.dumps(recipe))
+    runs = Runs(project, tmp_path / "github")
+    runs.commit()
+    runs.fill_caches()
+
+    run = runs.start("workflow_dispatch")
+    builds = [f"{part}-linux-cpu" for part in PARTS]
+    assert run.results == passed("plan", *builds, "hold-commit", "publish", "deploy-index"), (
+        run.text
+    )
+    first, last = re.findall(r"(?m)^uploaded (.*)", run.logs["publish"])
+    assert re.fullmatch(r"duo_core-1.0.tar.gz duo_cpu-1.0-\S+", first)
+    assert last == "duo-1.0-py3-none-any.whl duo-1.0.tar.gz"
+
+    (runs.state / "pypi/duo-1.0.tar.gz").unlink()
+    run = runs.start("workflow_dispatch")
+    assert run.results == passed("plan", "finish-pypi"), run.text
+    assert re.findall(r"(?m)^uploaded (.*)", run.logs["finish-pypi"]) == ["duo-1.0.tar.gz"]
+
+    more_parts = PARTS | {"c": PARTS["b"] | {"package-dir": "c", "distribution": "duo-c"}}
+    project.set_recipe(json.dumps(recipe | {"parts": more_parts}))
+    runs.commit()
+    run = runs.start("workflow_dispatch", missing=True)
+    jobs = ("plan", "c-linux-cpu", "hold-commit", "publish", "deploy-index")
+    assert run.results == passed(*jobs), run.text
+    assert "getting duo_cpu-1.0-" in run.logs["c-linux-cpu"]
+    assert (runs.state / "pages/cpu/duo-c/index.html").exists()
 
 
 @pytest.fixture

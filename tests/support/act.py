@@ -25,8 +25,11 @@ from pipeline.workflow.actions import PINS
 from tests.support import github_schema, stand_in_actions
 from tests.support.command import ROOT, commit_all, git, pipeline
 from tests.support.github import TOKEN, GitHub
+from tests.support.pypi import fake_pypi
 from tests.support.tools import conda_tool
 
+_PYPI_PORT = 8417  # The namespace is empty, so any port is free.
+PYPI_URL = f"http://127.0.0.1:{_PYPI_PORT}"
 # The job's name is in the GPU's, so that a record shows which job wrote it.
 _NVIDIA_SMI = '#!/bin/sh\necho "GPU of $GITHUB_JOB, 12.0, 580.95.05, GPU-0"\n'
 
@@ -184,7 +187,9 @@ def _serve_and_run(act):
     state = Path(os.environ["STAND_IN_STATE"])
     saved = state / "github"
     settings, edits_a_workflow = pickle.loads((state / "settings").read_bytes())
-    with GitHub() as github:
+    with GitHub() as github, fake_pypi(_PYPI_PORT) as pypi:
+        for path in state.glob("pypi/*"):
+            pypi.add(path.name, path.read_bytes())
         vars(github).update(settings, site=state / "pages")
         if edits_a_workflow:
             github.watch = lambda: github.workflow_commits.update(github.branches.values())

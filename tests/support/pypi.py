@@ -52,7 +52,7 @@ class FakePyPI:
 
 
 @contextmanager
-def fake_pypi():
+def fake_pypi(port=0):
     pypi = FakePyPI()
 
     class Handler(BaseHTTPRequestHandler):
@@ -81,7 +81,7 @@ def fake_pypi():
             pypi.add(file.get_filename(), file.get_payload(decode=True))
             return self.answer(200)
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         pypi.url = f"http://127.0.0.1:{server.server_port}"
         try:

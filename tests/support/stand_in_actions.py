@@ -108,6 +108,7 @@ def deploy_pages(inputs):
 
 def gh_action_pypi_publish(inputs):
     copy(inputs["packages-dir"], state("pypi"))
+    print("uploaded", *sorted(path.name for path in Path(inputs["packages-dir"]).iterdir()))
 
 
 upload_pages_artifact = upload_artifact

@@ -216,7 +216,8 @@ def test_writes_are_paced(github):
     assert 0 < client.slept[0] <= 60
 
 
-def test_pypi_is_asked_for_only_what_it_takes(github, project):
+def test_pypi_is_asked_for_only_what_it_takes(github, project, monkeypatch):
+    monkeypatch.setattr("pipeline.release.pypi.server.read_project_page", lambda *_: [])
     project.configure(stamp="build", release={"pypi": True})
     project.build(version="1.0+local")
     with pytest.raises(ReleaseError, match="PyPI"):
