@@ -213,6 +213,11 @@ def download_copy_path(wheel: Path) -> Path:
     return wheel.with_name(wheel.name + DOWNLOAD_SUFFIX)
 
 
+def variants_folder(wheel: Path) -> Path:
+    """Return the folder in which a release keeps the wheel's copies for `release.variants`."""
+    return wheel.with_name(f"{wheel.name}.variants")
+
+
 def write_record(wheel: Path, record: WheelRecord) -> None:
     partial = wheel.with_name(f".{wheel.name}.partial")
     partial.write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8")

@@ -11,6 +11,7 @@ from pipeline.record import (
     download_copy_path,
     read_records,
     symbols_path,
+    variants_folder,
     write_record,
 )
 
@@ -22,6 +23,7 @@ def remove_stale_wheels(out: Path, recipe: str, job: Job, release_date: ReleaseD
         other_release = ReleaseDate(record.date, record.build) != release_date
         if same_python or other_release:
             wheel.unlink()
+            shutil.rmtree(variants_folder(wheel), ignore_errors=True)
             Path(f"{wheel}{SUFFIX}").unlink()
             symbols_path(wheel).unlink(missing_ok=True)
             download_copy_path(wheel).unlink(missing_ok=True)

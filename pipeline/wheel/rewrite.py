@@ -39,6 +39,8 @@ class Stamp:
     """Whether to also update `__version__` in the package's Python files."""
     distribution: str | None = None
     """The wheel's new name. With None, it keeps its name."""
+    more_metadata: tuple[tuple[str, bytes], ...] = ()
+    """The name and the content of each file to add to the .dist-info folder."""
 
 
 def read_metadata_file(wheel: Path) -> bytes:
@@ -119,6 +121,8 @@ def _stamp_members(
             yield ZipMember(name, info.file_size, read_blocks(archive, info), is_executable)
         else:
             yield ZipMember(name, len(content), [content], is_executable)
+    for name, content in stamp.more_metadata:
+        yield ZipMember(f"{name_and_version}.dist-info/{name}", len(content), [content])
 
 
 def _list_files_to_copy(archive: zipfile.ZipFile, dist_info: str) -> list[zipfile.ZipInfo]:
