@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import NoReturn
 
 from packaging.requirements import InvalidRequirement, Requirement
 
@@ -43,6 +44,32 @@ def check_release_settings(file: RecipeFile) -> None:
                 "move it to a second recipe with a dated tag; "
                 "to add the wheels for a new torch on a schedule, set workflow.back-fill",
             )
+
+
+def check_variants(file: RecipeFile, jobs: Sequence[Job]) -> None:
+    """Raise RecipeError if `release.variants` is on, but the GPU alone cannot choose a job."""
+    if not file.recipe.release.variants:
+        return
+
+    def refuse(reason: str, fix: str) -> NoReturn:
+        message = f"variants choose a wheel by GPU and driver, but {reason}"
+        raise file.error(["release", "variants"], message, f"{fix}, or remove this key")
+
+    if file.recipe.parts:
+        refuse("this recipe has parts, which must be chosen together", "release one distribution")
+    if not any(job.cuda for job in jobs):
+        refuse("no job has CUDA", "add the flavor linux-cuda")
+    if len({job.distribution for job in jobs}) > 1:
+        refuse("the jobs have different names", "give all of them one distribution")
+    if len({job.settings.version for job in jobs}) > 1:
+        refuse("the jobs have different versions", "give all of them one version")
+    torches = {job.only_torch for job in jobs if job.only_torch}
+    if len({torch.minor for torch in torches}) > 1 or any(
+        torch.stands_for == "range" for torch in torches
+    ):
+        refuse("the jobs also differ by torch", "name one torch or set stable-abi")
+    if len({job.cuda.major for job in jobs if job.cuda and job.torch}) > 1:
+        refuse("an extension must have the CUDA of your user's torch", "keep one CUDA")
 
 
 def find_missing_torch_build(job: Job) -> MissingTorchBuild | None:

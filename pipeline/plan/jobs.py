@@ -63,6 +63,7 @@ def make_plan(file: RecipeFile, torch_builds: Sequence[TorchBuild] | None = None
     planned = parts.with_needs(planned)
     parts.check_distributions(planned)
     checks.check_wheel_names_differ(planned)
+    checks.check_variants(file, [job for job, _ in planned])
     check_download_labels(planned)
     pypi.check_jobs(file, planned, notes)
 

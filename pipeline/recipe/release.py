@@ -84,6 +84,11 @@ class ReleaseSettings(Section):
         "`true` means all of them, and needs `stamp: build` or `stamp: none`. Prereleases are not "
         "uploaded.",
     )
+    variants: Boolean = optional(
+        False,
+        "Experimental. Whether the release also holds wheel variants, among which uv chooses by "
+        "GPU and driver. They are copies of the wheels, in an index of their own.",
+    )
     require_gpu_test: Boolean = optional(
         False, "Whether to refuse to release a wheel if its `gpu-test` has not run."
     )

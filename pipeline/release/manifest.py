@@ -108,6 +108,18 @@ class DownloadCopy(Document):
     size: int
 
 
+class VariantCopy(Document):
+    """A copy of a wheel for the index of variants. `variants.py` makes and explains them."""
+
+    file: Name
+    sha256: Sha256
+    size: int
+    metadata_sha256: Sha256
+    label: str | None = None
+    """None for the ordinary wheel that pip takes from that index."""
+    properties: dict[str, dict[str, list[str]]] = {}
+
+
 class Sdist(Document):
     """An sdist's entry in a manifest. No index lists it, so that pip never starts a compile."""
 
@@ -153,6 +165,7 @@ class Wheel(Document):
     tests_not_run: tuple[str, ...] = ()
     """Contains `gpu-test` if the recipe has that test and it has not run on a GPU."""
     download: DownloadCopy | None = None
+    variants: tuple[VariantCopy, ...] = ()
     addition: int = 0
     """The addition that brought this wheel, or 0 if the release had it from the start."""
 
