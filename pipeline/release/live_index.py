@@ -6,7 +6,7 @@ A deployment can report success and still not be served. And a CDN keeps old pag
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from pypi_simple import ProjectPage
 
@@ -21,6 +21,7 @@ from pipeline.errors import PipelineError, ReleaseError, UsageError
 from pipeline.progress import Progress
 from pipeline.release.catalog import read_catalog
 from pipeline.release.manifest import CATALOG, MAX_DOCUMENT_BYTES, Release
+from pipeline.release.variants import render_site_lists, variants_index_path
 
 _POLL_SECONDS = 15
 # A private Pages site redirects to these paths of github.com.
@@ -88,13 +89,25 @@ def _find_problems(root: str, recipe: str, releases: Sequence[Release]) -> Itera
     # A CDN keeps each file for its own time, so a new catalog does not prove that a page is new.
     files_by_page = defaultdict(set)
     for release in expected.values():
-        for wheel in release.manifest.wheels:
-            page = f"{release.manifest.index_path(wheel)}/{wheel.distribution}/"
-            files_by_page[page].add(wheel.file)
+        manifest = release.manifest
+        for wheel in manifest.wheels:
+            for index_path in manifest.index_paths(wheel):
+                files_by_page[f"{index_path}/{wheel.distribution}/"].add(wheel.file)
+            for copy in wheel.variants:
+                if copy.file in release.urls:
+                    page = f"{variants_index_path(manifest)}/{wheel.distribution}/"
+                    files_by_page[page].add(copy.file)
     for page, files in files_by_page.items():
         links = ProjectPage.from_html("", _read(root + page) or b"").packages
         for file in sorted(files - {link.filename for link in links}):
             yield f"{page} does not list {file}"
+
+    # Two recipes can have variants in one list. The other recipe's are those that are live.
+    others = [each for each in live_releases if each.manifest.recipe != recipe]
+    lists = render_site_lists([*expected.values(), *others])
+    for path in render_site_lists(expected.values()):
+        if _read(root + quote(path)) != lists[path]:
+            yield f"{path} does not have the variants of its release"
 
 
 def _by_tag(releases: Sequence[Release], recipe: str) -> dict[str, Release]:
