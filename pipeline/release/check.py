@@ -199,6 +199,7 @@ def _built_digests(manifest: Manifest) -> dict[str, str]:
             digests[wheel.symbols_file] = wheel.debug_symbols.sha256
         if wheel.download:
             digests[wheel.download.file] = wheel.download.sha256
+        digests |= {copy.file: copy.sha256 for copy in wheel.variants}
     return digests
 
 

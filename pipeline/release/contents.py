@@ -35,6 +35,7 @@ from pipeline.release.resolve import is_dirty
 from pipeline.release.sbom import make_sbom
 from pipeline.release.sdists import choose_sdists
 from pipeline.release.stores.store import Asset, Contents, release_identity
+from pipeline.release.variants import list_variant_assets
 
 
 def read_metadata(wheels: Wheels) -> dict[str, Asset]:
@@ -155,6 +156,7 @@ def make_contents(
     folders = {record.job: path.parent for path, record in wheels.items()}
     for sdist in manifest.sdists:
         assets.append(Asset(sdist.file, sdist.size, sdist.sha256, folders[sdist.job] / sdist.file))
+    assets += list_variant_assets(manifest, paths)
     assets += [metadata[record.file] for record in records]
     assets += [Asset.document(record.file + SBOM_SUFFIX, make_sbom(record)) for record in records]
     assets.append(Asset.document(manifest.document(MANIFEST), manifest.encode()))

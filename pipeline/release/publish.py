@@ -30,6 +30,7 @@ from pipeline.release.pypi.files import check_before_publishing
 from pipeline.release.resolve import StoreState, read_store_state
 from pipeline.release.signing import load_private_key
 from pipeline.release.stores.store import Contents
+from pipeline.release.variants import add_variants
 from pipeline.release.versions import VersionTags
 
 
@@ -167,6 +168,7 @@ def _publish_built_wheels(
         latest = plan.recipe.release.marks_latest and not later and manifest.may_be_latest
 
     # 6. Make the other files: notes, SBOMs, provenance, signature and checksums.
+    manifest = add_variants(manifest, plan, wheels, base, state.releases, progress)
     notes = render_notes(manifest, commits, options.site_url(), store.name)
     contents = make_contents(manifest, wheels, metadata, notes, key)
     if options.attestation:
@@ -282,6 +284,8 @@ def _show_release(manifest: Manifest, destination: str, progress: Progress) -> N
         progress.step(f"  {wheel.file}  {format_size(wheel.size)}")
         if wheel.download:
             progress.step(f"  {wheel.download.file}  {format_size(wheel.download.size)}")
+        for copy in wheel.variants:
+            progress.step(f"  {copy.file}  {format_size(copy.size)}")
         if wheel.debug_symbols:
             progress.step(f"  {wheel.symbols_file}  {format_size(wheel.debug_symbols.size)}")
     for sdist in manifest.sdists:

@@ -38,8 +38,10 @@ class Inputs:
         """List the local wheels that pass the filter. Raise UsageError if it rejects them all."""
         wheels = []
         for path in self.paths:
-            if include_releases or path not in self.releases:
+            if path not in self.releases:
                 wheels += _wheels_in(path)
+            elif include_releases:
+                wheels += _wheels_in_release(path)
         selected = [wheel for wheel in wheels if wheel_filter.accepts(wheel.name)]
         if wheels and not selected:
             raise _no_match_error(wheel.name for wheel in wheels)
@@ -155,6 +157,14 @@ def _releases_in(path: Path) -> list[Path]:
     """List the releases in a folder that releases are published to. Other paths have none."""
     folder = path if path.name == "releases" else path / "releases"
     return sorted(child for child in folder.glob("*") if _is_release(child))
+
+
+def _wheels_in_release(folder: Path) -> list[Path]:
+    """Leave out the variants, which are copies of the other wheels."""
+    # This import is slow, and checking a wheel does not need it.
+    from pipeline.release.variants import has_variant_label
+
+    return [wheel for wheel in _wheels_in(folder) if not has_variant_label(wheel.name)]
 
 
 def _wheels_in(path: Path) -> list[Path]:

@@ -4,6 +4,7 @@ import base64
 import datetime
 import hashlib
 import json
+import shutil
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -201,8 +202,7 @@ def write_built_wheel(
     **contents,
 ):
     folder = out / plan.recipe.name / job.id
-    for earlier in folder.glob("*"):
-        earlier.unlink()
+    shutil.rmtree(folder, ignore_errors=True)
     stamped = str(release_date.version(job, version))
     platform = "macosx_11_0_arm64" if job.flavor == "macos" else f"manylinux_2_17_{job.machine}"
     text = f"{job.channel} {release_date}{salt}"
