@@ -9,6 +9,7 @@ and checked against this machine, before it is installed.
 
 examples:
   pipeline install saxpy --from site
+  pipeline install 'trio-rmsnorm[torch]' --from site    # with the other parts that it needs
   pipeline install saxpy --from https://example.github.io/saxpy/
   pipeline install 'saxpy<2' --from github:OWNER/REPO --python .venv
   pipeline install flash-attn --from https://github.com/Dao-AILab/flash-attention/releases
@@ -27,13 +28,18 @@ from pipeline.errors import PipelineError
 if TYPE_CHECKING:
     from pipeline.install.command import InstallResult
     from pipeline.install.elsewhere.evidence import Evidence
+    from pipeline.install.pick import Rejection
 
 _MAX_LISTED_WHEELS = 25
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "name", metavar="NAME", help="the package, with optional extras and a version range"
+        "name",
+        metavar="NAME",
+        nargs="?",
+        help="the package or its project, with optional extras and a version range "
+        "(default: the only project in SOURCE)",
     )
     parser.add_argument(
         "--from",
@@ -94,7 +100,8 @@ def run(args: argparse.Namespace) -> int:
         print("\n# or, in a uv project's pyproject.toml:")
         print(result.uv_project_lines)
     else:
-        print(f"installed {wheel.name} {wheel.version} into {result.environment.prefix}")
+        names = ", ".join(f"{member.name} {member.version}" for member in wheel.wheels)
+        print(f"installed {names} into {result.environment.prefix}")
     return 0
 
 
@@ -103,7 +110,7 @@ def _print_no_fit(result: InstallResult, as_json: bool) -> None:
     headline = f"no wheel of {result.requirement} fits"
     lines = [headline]
     for rejection in choice.rejected[:_MAX_LISTED_WHEELS]:
-        lines.append(rejection.candidate.file)
+        lines.append(rejection.candidate.files)
         lines += [f"    {reason}" for reason in rejection.reasons]
     unlisted = len(choice.rejected) - _MAX_LISTED_WHEELS
     if unlisted > 0:
@@ -117,10 +124,11 @@ def _print_no_fit(result: InstallResult, as_json: bool) -> None:
 
 def _to_json(result: InstallResult, installed: bool) -> dict[str, object]:
     wheel = result.choice.candidate
-    rejected = [
-        {"wheel": rejection.candidate.file, "reason": rejection.reason, "fix": rejection.fix}
-        for rejection in result.choice.rejected
+    other_parts = [
+        {"wheel": each.file, "version": str(each.version), "url": each.url, "sha256": each.sha256}
+        for each in (wheel.wheels[1:] if wheel else ())
     ]
+    rejected = [_rejection_to_json(rejection) for rejection in result.choice.rejected]
     return {
         "ok": wheel is not None,
         "wheel": wheel.file if wheel else None,
@@ -128,6 +136,7 @@ def _to_json(result: InstallResult, installed: bool) -> dict[str, object]:
         "release": (wheel.release or None) if wheel else None,
         "url": wheel.url if wheel else None,
         "sha256": wheel.sha256 if wheel else None,
+        "with": other_parts,
         "code": result.verdict,
         "notes": result.choice.notes,
         "command": result.shell_command,
@@ -137,6 +146,12 @@ def _to_json(result: InstallResult, installed: bool) -> dict[str, object]:
         "rejected": rejected,
         "checks": _checks_to_json(result.evidence) if result.evidence else None,
     }
+
+
+def _rejection_to_json(rejection: Rejection) -> dict[str, object]:
+    first, *others = (wheel.file for wheel in rejection.candidate.wheels)
+    entry: dict[str, object] = {"wheel": first, "reason": rejection.reason, "fix": rejection.fix}
+    return entry | {"with": others} if others else entry
 
 
 def _checks_to_json(evidence: Evidence) -> dict[str, object]:
