@@ -53,6 +53,25 @@ class Candidate:
     is_for_later_torches: bool = False
     """Whether its manifest binds it to no one torch. Other projects' wheels have no manifest."""
 
+    part: str | None = None
+    """The wheel's entry in its recipe's `parts`. The next four fields matter only for a part."""
+    job: str = ""
+    machine: str = ""
+    needs: tuple[str, ...] = ()
+    is_pure: bool = False
+    members: tuple["Candidate", ...] = ()
+    """If this stands for a set of parts, their wheels. See `sets.py`."""
+
+    @property
+    def wheels(self) -> tuple["Candidate", ...]:
+        """The wheels to install. The first is the one that was asked for."""
+        return self.members or (self,)
+
+    @cached_property
+    def files(self) -> str:
+        """The file names of all those wheels, for a message."""
+        return " + ".join(wheel.file for wheel in self.wheels)
+
     @cached_property
     def public_version(self) -> Version:
         """The version without its local part: 1.0 for 1.0+cu130."""
@@ -161,6 +180,11 @@ def make_candidate(release: Release, wheel: Wheel) -> Candidate:
         prerelease=manifest.prerelease,
         yanked=release.yanked.get(wheel.file),
         is_for_later_torches=wheel.compatibility.torch is None,
+        part=wheel.part,
+        job=wheel.job,
+        machine=wheel.machine,
+        needs=wheel.needs,
+        is_pure=wheel.is_pure,
     )
 
 

@@ -11,6 +11,7 @@ from pipeline.download.links import parse_wheel_url
 from pipeline.errors import UsageError, suggest
 from pipeline.install.candidate import Candidate, list_candidates
 from pipeline.install.elsewhere.listing import Listing, Offer, read_label
+from pipeline.install.siblings import find_distributions, list_projects
 from pipeline.install.wheel_source import WheelSource
 from pipeline.progress import Progress
 from pipeline.release.stores.destination import is_github
@@ -84,7 +85,9 @@ def open_github(place: GitHubPlace, project: str, progress: Progress) -> WheelSo
 
     client = Client(place.address, progress)
     store = GitHubStore(client, progress)
-    candidates = list_candidates(store.releases())
+    releases = store.releases()
+    candidates = list_candidates(releases)
+    projects = list_projects(releases)
     entries = store.entries_made_by_others()
 
     name = store.name
@@ -106,7 +109,7 @@ def open_github(place: GitHubPlace, project: str, progress: Progress) -> WheelSo
     for entry in entries:
         offers += _list_offers(entry)
     if place.file:
-        candidates = [wheel for wheel in candidates if wheel.file == place.file]
+        candidates = _with_other_parts(place.file, candidates)
         offers = [offer for offer in offers if offer.link.file == place.file]
 
     def download_candidate(candidate: Candidate, path: Path) -> None:
@@ -115,11 +118,20 @@ def open_github(place: GitHubPlace, project: str, progress: Progress) -> WheelSo
     def download_offer(offer: Offer, path: Path) -> None:
         store.download(offer.release, offer.link.file, path)
 
-    if not offers or any(wheel.name == project for wheel in candidates):
-        return WheelSource(name, candidates, download_candidate, bool(tag), _LOGIN_NOTE)
+    wanted = find_distributions(project, projects)
+    if not offers or any(wheel.name in wanted or not project for wheel in candidates):
+        return WheelSource(name, candidates, projects, download_candidate, bool(tag), _LOGIN_NOTE)
     return Listing(
         name, offers, download_offer, is_one_release_or_channel=bool(tag), login_note=_LOGIN_NOTE
     )
+
+
+def _with_other_parts(file: str, candidates: list[Candidate]) -> list[Candidate]:
+    """Keep the wheel with this name. If it is a part, keep the other parts, which it may need."""
+    named = [wheel for wheel in candidates if wheel.file == file]
+    if not named or not named[0].part:
+        return named
+    return named + [wheel for wheel in candidates if wheel.part not in (None, named[0].part)]
 
 
 def _list_offers(entry: Any) -> list[Offer]:

@@ -1,4 +1,4 @@
-"""Write and run the pip or uv commands that install one exact wheel and keep the user's torch."""
+"""Write and run the pip or uv commands that install exact wheels and keep the user's torch."""
 
 import json
 import os
@@ -22,13 +22,16 @@ _TOKEN_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN")
 
 def install_wheel(
     candidate: Candidate,
-    path: Path,
+    paths: Sequence[Path],
     environment: Environment,
     extras: Collection[str],
     progress: Progress,
     more_arguments: Sequence[str] = (),
 ) -> None:
-    """Install the wheel at `path` with the environment's pip, or else with our own uv."""
+    """Install with the environment's pip, or else with our own uv.
+
+    `paths` has a file for each of the candidate's `wheels`.
+    """
     uv = "uv"
     variables: Mapping[str, str] = {}
     if not environment.has_pip:
@@ -38,7 +41,8 @@ def install_wheel(
 
         uv = find_uv_bin()
         variables = uv_variables()
-    commands = install_commands(candidate, path.as_uri(), environment, extras, more_arguments, uv)
+    urls = [path.as_uri() for path in paths]
+    commands = install_commands(candidate, urls, environment, extras, more_arguments, uv)
     for command in commands:
         _run_installer(command, variables, progress)
 
@@ -49,40 +53,62 @@ def exact_requirement(candidate: Candidate, url: str, extras: Collection[str] = 
     return f"{candidate.name}{extras_text} @ {url}#sha256={candidate.sha256}"
 
 
+def exact_requirements(
+    candidate: Candidate, urls: Sequence[str], extras: Collection[str] = ()
+) -> list[str]:
+    """Name each of the candidate's `wheels`. The extras are those of the first."""
+    requirements = [exact_requirement(candidate, urls[0], extras)]
+    for wheel, url in zip(candidate.wheels[1:], urls[1:], strict=True):
+        requirements.append(exact_requirement(wheel, url))
+    return requirements
+
+
 def install_commands(
     candidate: Candidate,
-    url: str,
+    urls: Sequence[str],
     environment: Environment,
     extras: Collection[str] = (),
     more_arguments: Sequence[str] = (),
     uv: str = "uv",
 ) -> list[list[str]]:
-    """List the commands that install the wheel.
+    """List the commands that install the wheel, or all wheels of a set.
 
     They use pip if the environment has it, because uv does not see a torch that the environment
     inherits from outside.
     """
     python = str(environment.interpreter)
-    requirements = [exact_requirement(candidate, url, extras)]
+    requirements = exact_requirements(candidate, urls, extras)
     requirements += _torch_pins(candidate, environment.target, extras)
     requirements += more_arguments
     # An installed package with the same version may be another variant. pip and uv would keep it.
-    installed = environment.installed.get(candidate.name)
-    must_reinstall = installed is not None and installed.version == candidate.version
+    to_reinstall = {}
+    for wheel, url in zip(candidate.wheels, urls, strict=True):
+        installed = environment.installed.get(wheel.name)
+        if installed and installed.version == wheel.version:
+            to_reinstall[wheel.name] = exact_requirement(wheel, url)
 
     if not environment.has_pip:
-        flags = ["--reinstall-package", candidate.name] if must_reinstall else []
+        flags = []
+        for name in to_reinstall:
+            flags += ["--reinstall-package", name]
         return [[uv, "pip", "install", "--python", python, *flags, *requirements]]
 
     pip = [python, "-m", "pip", "install"]
     commands = [[*pip, *requirements]]
-    if must_reinstall:
-        commands.append([*pip, "--force-reinstall", "--no-deps", exact_requirement(candidate, url)])
+    if to_reinstall:
+        commands.append([*pip, "--force-reinstall", "--no-deps", *to_reinstall.values()])
     return commands
 
 
+def uninstall_command(names: Sequence[str], environment: Environment) -> list[str]:
+    python = str(environment.interpreter)
+    if environment.has_pip:
+        return [python, "-m", "pip", "uninstall", "-y", *names]
+    return ["uv", "pip", "uninstall", "--python", python, *names]
+
+
 def uv_project_lines(
-    candidate: Candidate, url: str, target: Target, extras: Collection[str] = ()
+    candidate: Candidate, urls: Sequence[str], target: Target, extras: Collection[str] = ()
 ) -> str:
     """Return the lines to add to the pyproject.toml of a uv project that depends on the package."""
     # json.dumps also writes valid TOML strings and lists.
@@ -91,13 +117,19 @@ def uv_project_lines(
     if pins:
         lines += ["[tool.uv]", f"constraint-dependencies = {json.dumps(pins)}", ""]
 
+    lines.append("[tool.uv.sources]")
+    if candidate.members:
+        lines.append("# List each of these in `dependencies` too, or uv ignores its line.")
+    for wheel, url in zip(candidate.wheels, urls, strict=True):
+        lines.append(f"{wheel.name} = {{ {_uv_location(url)} }}")
+    return "\n".join(lines)
+
+
+def _uv_location(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme == "file":
-        location = f"path = {json.dumps(url2pathname(parts.path), ensure_ascii=False)}"
-    else:
-        location = f"url = {json.dumps(url, ensure_ascii=False)}"
-    lines += ["[tool.uv.sources]", f"{candidate.name} = {{ {location} }}"]
-    return "\n".join(lines)
+        return f"path = {json.dumps(url2pathname(parts.path), ensure_ascii=False)}"
+    return f"url = {json.dumps(url, ensure_ascii=False)}"
 
 
 def _torch_pins(candidate: Candidate, target: Target, extras: Collection[str]) -> list[str]:

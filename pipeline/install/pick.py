@@ -19,6 +19,7 @@ from pipeline.install.survey import Survey, Surveyor
 from pipeline.machine.gpus import one_per_capability
 from pipeline.machine.target import Target
 
+NO_CUDA_WHEEL = "this is a CPU wheel, because there is no CUDA wheel"
 NO_GPU_VISIBLE = (
     "this is the CPU wheel, because no NVIDIA GPU is visible; "
     "to install for a machine with a GPU, give --gpu and --driver"
@@ -101,6 +102,8 @@ def decide(survey: Survey) -> Decision:
     target = survey.target
     if best.cuda:
         notes = list(_cuda_wheel_notes(best, best.cuda, target))
+    elif best.is_pure:
+        notes = []
     else:
         notes = list(_cpu_wheel_notes(target, survey.has_cuda_wheels))
     notes += _note_older_wheel_with_cubins(best, runners_up, target)
@@ -121,7 +124,7 @@ def reject(candidate: Candidate, obstacles: Sequence[Obstacle]) -> Rejection:
 
 def _cpu_wheel_notes(target: Target, has_cuda_wheels: bool) -> Iterator[str]:
     if target.gpus:
-        yield f"this is a CPU wheel, because there is no CUDA wheel for {target.platform}"
+        yield f"{NO_CUDA_WHEEL} for {target.platform}"
     elif has_cuda_wheels and target.system == "Linux" and not target.cpu_wanted:
         yield NO_GPU_VISIBLE
 

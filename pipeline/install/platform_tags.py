@@ -62,6 +62,9 @@ def matching_platform_tags(candidate: Candidate, target: Target) -> list[Platfor
 
 def min_system_version(candidate: Candidate, target: Target) -> Version | None:
     """Return the oldest glibc or macOS that the wheel needs on the target's platform."""
+    if candidate.members:
+        needed = (min_system_version(member, target) for member in candidate.members)
+        return max(filter(None, needed), default=None)
     tags = matching_platform_tags(candidate, target)
     versions = [tag.min_system_version for tag in tags if tag.min_system_version]
     # A tag such as `linux_x86_64` names no glibc, but the wheel's symbols still need one.

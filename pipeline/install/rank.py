@@ -60,7 +60,7 @@ def rank_wheel(candidate: Candidate, target: Target) -> Rank:
         torch=Version(candidate.torch_minor or "0"),
         driver_score=_driver_score(candidate, target),
         cuda=candidate.cuda or (),
-        file=candidate.file,
+        file=candidate.files,
     )
 
 

@@ -20,6 +20,7 @@ from pipeline.errors import PipelineError, UsageError
 from pipeline.install.candidate import Candidate, list_candidates, make_candidate
 from pipeline.install.elsewhere.listing import LOGIN_NOTE, Listing, read_listing
 from pipeline.install.github_source import open_github, parse_github_place
+from pipeline.install.siblings import list_projects
 from pipeline.install.wheel_source import WheelSource
 from pipeline.paths import expand_home
 from pipeline.progress import Progress
@@ -35,6 +36,7 @@ from pipeline.release.manifest import (
     merge_manifests,
     read_document_if_exists,
 )
+from pipeline.release.variants import variants_index_path
 
 _SOURCE_FIX = (
     "give a folder of wheels, the URL of an index or of a page of links, "
@@ -127,7 +129,9 @@ class _SiteReader:
             candidates = self._candidates_under(subfolder, releases, root)
             if candidates or not subfolder:
                 is_whole_site = subfolder in ("", "releases/")
-                return self._make_source(candidates, is_one_release_or_channel=not is_whole_site)
+                return self._make_source(
+                    candidates, releases, is_one_release_or_channel=not is_whole_site
+                )
         return None
 
     def _open_single_release(self) -> WheelSource | None:
@@ -145,15 +149,25 @@ class _SiteReader:
             return None
         manifest = merge_manifests(manifests)
         urls = {wheel.file: self._url + quote(wheel.file) for wheel in manifest.wheels}
-        candidates = list_candidates([Release(manifest=manifest, urls=urls)])
-        return self._make_source(candidates, is_one_release_or_channel=True)
+        releases = [Release(manifest=manifest, urls=urls)]
+        return self._make_source(
+            list_candidates(releases), releases, is_one_release_or_channel=True
+        )
 
     def _make_source(
-        self, candidates: list[Candidate], is_one_release_or_channel: bool
+        self,
+        candidates: list[Candidate],
+        releases: Sequence[Release],
+        is_one_release_or_channel: bool,
     ) -> WheelSource:
         login_note = LOGIN_NOTE if self._has_login else None
         return WheelSource(
-            self.name, candidates, self._download, is_one_release_or_channel, login_note
+            self.name,
+            candidates,
+            list_projects(releases),
+            self._download,
+            is_one_release_or_channel,
+            login_note,
         )
 
     def _candidates_under(
@@ -216,6 +230,15 @@ def _is_someone_elses(data: bytes) -> bool:
 
 def _is_under(subfolder: str, manifest: Manifest, wheel: Wheel) -> bool:
     """Return whether this folder of the site holds the wheel's index or the wheel's release."""
-    index_folder = f"{manifest.index_path(wheel)}/{wheel.distribution}/"
-    release_folder = f"releases/{manifest.tag}/"
-    return index_folder.startswith(subfolder) or release_folder.startswith(subfolder)
+    if f"releases/{manifest.tag}/".startswith(subfolder):
+        return True
+    index_paths = manifest.index_paths(wheel)
+    if wheel.variants:
+        index_paths.append(variants_index_path(manifest))
+    for index_path in index_paths:
+        if f"{index_path}/{wheel.distribution}/".startswith(subfolder):
+            return True
+        # The page of one part also leads to the others, which it may need.
+        if wheel.part and subfolder.startswith(f"{index_path}/"):
+            return True
+    return False

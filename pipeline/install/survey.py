@@ -4,19 +4,19 @@ The front page asks about thousands of targets, which differ in a few fields. So
 once for each value of the fields that it reads, and its results are reused.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from operator import attrgetter
 
 from pipeline.install.candidate import Candidate
-from pipeline.install.fit import CHECKS
+from pipeline.install.fit import CHECKS, run_check
 from pipeline.install.fit.obstacle import Obstacle
 from pipeline.install.fit.policy import can_use_cuda, check_policy
 from pipeline.install.rank import rank_wheel
 from pipeline.machine.target import Target
 
-_Check = Callable[[Candidate, Target], Iterator[Obstacle]]
+_Check = Callable[[Candidate, Target], Iterable[Obstacle]]
 _READ_FIELDS = {check: attrgetter(*fields) for check, fields in CHECKS.items()}
 
 
@@ -53,7 +53,9 @@ class Surveyor:
         policy = partial(check_policy, expects_cuda=expects_cuda, prereleases=prereleases)
         results = [self._run(policy, target, (expects_cuda, prereleases, target.from_form))]
         for check, read_fields in _READ_FIELDS.items():
-            results.append(self._run(check, target, (check, read_fields(target))))
+            results.append(
+                self._run(partial(run_check, check), target, (check, read_fields(target)))
+            )
         distances = list(map(sum, zip(*(result.distances for result in results), strict=True)))
         return Survey(self, target, prereleases, has_cuda_wheels, results, distances)
 

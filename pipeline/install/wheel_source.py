@@ -7,6 +7,7 @@ from pathlib import Path
 from pipeline.download.client import file_url_to_path
 from pipeline.errors import PipelineError
 from pipeline.install.candidate import Candidate
+from pipeline.install.siblings import Projects
 from pipeline.progress import Progress
 from pipeline.record import file_sha256
 
@@ -18,6 +19,8 @@ class WheelSource:
     name: str
     candidates: list[Candidate]
     """The wheels, each with an absolute URL."""
+    projects: Projects
+    """The projects of the whole site, even if `--from` names only one release or channel."""
     download: Callable[[Candidate, Path], None]
     is_one_release_or_channel: bool = False
     """True if `--from` names one release or channel. Prereleases in it then need no `--pre`."""

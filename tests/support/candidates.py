@@ -54,6 +54,7 @@ def wheel(
     toolkit = CudaVersion.parse(cuda) if cuda else None
     channel = toolkit.tag if toolkit else "cpu"
     requires = tuple(requires)
+    module = changes.get("project", name).replace("-", "_")
     container = ngc_release(Version(torch)) if torch else None
     if container:
         requires += (f"torch=={torch}",) if requires_torch else ()
@@ -63,7 +64,7 @@ def wheel(
         requires += (f"torch=={torch}.*",)
         channel += f"torch{torch}"
 
-    data = _zip_wheel(name, version, label, f"{python}-{platform}", requires)
+    data = _zip_wheel(name, module, version, label, f"{python}-{platform}", requires)
     digest = hashlib.sha256(data).hexdigest()
     _BYTES_BY_DIGEST[digest] = data
 
@@ -73,7 +74,7 @@ def wheel(
         flavor = "linux-cuda"
     else:
         flavor = "linux-cpu"
-    machine = re.search(r"(x86_64|aarch64|arm64)$", platform)[0]
+    machine = re.search(r"(x86_64|aarch64|arm64)$", X86 if platform == "any" else platform)[0]
     entry = {
         "file": file,
         "sha256": digest,
@@ -119,7 +120,7 @@ def _device_code_keys(toolkit, archs_text):
     }
 
 
-def _zip_wheel(name, version, label, tag, requires):
+def _zip_wheel(name, module, version, label, tag, requires):
     info = f"{name}-{version}.dist-info"
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
     for requirement in requires:
@@ -127,7 +128,7 @@ def _zip_wheel(name, version, label, tag, requires):
     for extra in re.findall(r"extra == '(.+)'", metadata):
         metadata += f"Provides-Extra: {extra}\n"
     files = {
-        f"{name}/__init__.py": f"VARIANT = {label!r}\n",
+        f"{module}/__init__.py": f"VARIANT = {label!r}\n",
         f"{info}/METADATA": metadata,
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n",
     }

@@ -73,6 +73,32 @@ def stable(label, cuda, torch="2.10"):
     return wheel(label, cuda, "9.0", requires=[f"torch>={torch}"], min_torch="2.10")
 
 
+def sibling(cuda, archs, **more):
+    name = f"saxpy_cu{cuda[:2]}" if cuda else "saxpy_cpu"
+    return wheel(name[6:], cuda, archs, **{"name": name, "project": "saxpy"} | more)
+
+
+SIBLINGS = (sibling("13.0", "9.0;10.0"), sibling("12.8", "7.0;9.0"), sibling(None, None))
+
+
+def parts(date, torch=True, requires_core=True):
+    """Return a meta package, a core for each CUDA, and a binding for each core."""
+    extras = {"cu12": "trio-cu12", "cu13": "trio-cu13", "torch": "trio-torch"}
+    requires = [f"{name}==1.0; extra == '{extra}'" for extra, name in extras.items()]
+    meta = {"name": "trio", "part": "meta", "job": "meta", "platform": "any"}
+    wheels = [wheel(f"any.{date}", requires=requires, **meta)]
+    for cuda, archs, minor in (("12.8", "8.0;9.0", "2.10"), ("13.0", "9.0;10.0", "2.11")):
+        name, label = f"trio_cu{cuda[:2]}", f"cu{cuda.replace('.', '')}.{date}"
+        core = wheel(label, cuda, archs, name=name, project="trio-core", part="core", job=name)
+        keys = {"name": "trio_torch", "part": "torch", "job": label, "needs": ("meta", name)}
+        requires = [f"{core.distribution}=={core.version}"] if requires_core else []
+        binding = wheel(
+            label, cuda, None, torch=minor if torch else None, requires=requires, **keys
+        )
+        wheels += [core, binding]
+    return wheels
+
+
 SITES = {
     "an extension": RELEASES[:-1],
     "one CUDA wheel": one_release(wheel("cu130", "13.0", "9.0")),
