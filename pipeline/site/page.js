@@ -142,12 +142,21 @@ function fixItem([steps, changes], choice) {
   return item;
 }
 
+function partLine([file, url]) {
+  const link = element("a", file);
+  link.href = absoluteUrl(url);
+  return element("span", "with ", link);
+}
+
 function showAnswer(choice) {
   const { wheel, summary, notes, fixes } = lookUpAnswer(choice);
-  const [file, url, pipCommand, uvProjectLines] = wheel ?? ["", "", "", ""];
-  const fillInUrl = (text) => text.split("{url}").join(absoluteUrl(url));
+  const [file, url, pipCommand, uvProjectLines, toolArgument, otherParts] =
+    wheel ?? ["", "", "", "", project.toolArgument, []];
+  const urls = [url, ...otherParts.map(([, partUrl]) => partUrl)].map(absoluteUrl);
+  const fillInUrl = (text) => text.replace(/\{url(\d+)\}/g, (_, number) => urls[number]);
   byId("wheel").textContent = file;
-  byId("wheel").href = absoluteUrl(url);
+  byId("wheel").href = urls[0];
+  byId("parts").replaceChildren(...otherParts.map(partLine));
   byId("answer").className = wheel ? "found" : "missing";
   byId("summary").textContent = summary;
   byId("notes").replaceChildren(...notes.map((text) => element("li", text)));
@@ -158,7 +167,7 @@ function showAnswer(choice) {
 
   // The site may be served from a URL that was not known when the page was written.
   const pre = choice.releases === "pre" ? " --pre" : "";
-  byId("tool").textContent = `pipeline install ${project.name} --from '${absoluteUrl(".")}'${pre}`;
+  byId("tool").textContent = `pipeline install ${toolArgument} --from '${absoluteUrl(".")}'${pre}`;
 }
 
 async function copyCommand(button) {

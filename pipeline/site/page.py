@@ -1,24 +1,26 @@
 """Render the site's front page, which says which wheel to install, and each release's page.
 
-The "Install" section is a form. `page_questions` defines it, `page_answers` answers it, and
-`page_json` passes both to page.js. `page_releases` renders a release. `page_facts` decides what
-they say about a wheel.
+The "Install" section is a form. `page_packages` lists its packages, `page_questions` defines it,
+`page_answers` answers it, and `page_json` passes both to page.js. `page_releases` renders a
+release. `page_facts` decides what they say about a wheel.
 """
 
 import shlex
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 
-from pipeline.install.candidate import Candidate, list_candidates
+from pipeline.formatting import join_names
 from pipeline.release.manifest import CATALOG, Release
+from pipeline.release.variants import list_copies, uv_command, variants_index_path
 from pipeline.site.index import list_index_paths
 from pipeline.site.page_answers import answer_project
 from pipeline.site.page_html import Html, link, tag
 from pipeline.site.page_json import encode_projects
+from pipeline.site.page_packages import Offering, list_offering
 from pipeline.site.page_releases import render_release, render_release_line
 from pipeline.site.page_yanks import render_yanks
 
@@ -28,19 +30,18 @@ _MAX_NAMES_IN_HEADING = 3
 
 def render_page(releases: Sequence[Release], base_url: str | None = None) -> str:
     """Return the page. `releases` are newest first, and `base_url` is the site's URL, if known."""
-    projects: dict[str, list[Candidate]] = defaultdict(list)
-    for candidate in list_candidates(releases):
-        projects[candidate.name].append(candidate)
+    offering = list_offering(releases)
+    projects = [package.label for package in offering.packages if not package.extras]
     if not projects:
         return _document("Wheels", _header("Wheels", "Nothing has been released yet."))
 
     names = ", ".join(projects)
     if len(projects) > _MAX_NAMES_IN_HEADING:
         names = f"{len(projects)} packages"
-    answers = encode_projects(answer_project(wheels) for wheels in projects.values())
+    answers = encode_projects(answer_project(package, offering) for package in offering.packages)
     sections = (
         render_yanks(releases),
-        _install_section(projects, base_url),
+        _install_section(offering, releases, base_url),
         _releases_section(releases),
     )
     return _document(
@@ -97,9 +98,10 @@ def _header(heading: str, text: str) -> Html:
     return tag("header", tag("h1", heading), tag("p", text))
 
 
-def _install_section(project_names: Iterable[str], base_url: str | None) -> Html:
-    other_ways = _other_ways_to_install(project_names, base_url)
-    return tag("section", tag("h2", "Install"), _chooser(), other_ways)
+def _install_section(offering: Offering, releases: Sequence[Release], base_url: str | None) -> Html:
+    other_ways = _other_ways_to_install(offering, base_url)
+    variants = _install_with_variants(releases, base_url)
+    return tag("section", tag("h2", "Install"), _chooser(), other_ways, variants)
 
 
 def _chooser() -> Html:
@@ -114,7 +116,13 @@ def _chooser() -> Html:
     answer = tag(
         "div",
         tag("ul", id="corrections"),
-        tag("p", tag("a", id="wheel"), tag("b", "No wheel fits", id="no-fit"), summary),
+        tag(
+            "p",
+            tag("a", id="wheel"),
+            tag("span", id="parts"),
+            tag("b", "No wheel fits", id="no-fit"),
+            summary,
+        ),
         tag("ul", id="notes"),
         tag("ul", id="fixes"),
         commands,
@@ -127,22 +135,44 @@ def _chooser() -> Html:
     return tag("div", form, answer, id="chooser", class_="card", hidden="")
 
 
-def _other_ways_to_install(project_names: Iterable[str], base_url: str | None) -> Html:
+def _other_ways_to_install(offering: Offering, base_url: str | None) -> Html:
     without_javascript = tag(
         "p",
         "Find your GPU in the table of the latest release below, then give that wheel's link to ",
         tag("code", "pip install"),
         ".",
     )
-    url = base_url or "URL"
-    commands = [shlex.join(["pipeline", "install", name, "--from", url]) for name in project_names]
+    warnings = [
+        tag("p", f"Install only one of {join_names(names, most=8)}. They have the same files.")
+        for names in offering.projects.values()
+        if len(names) > 1
+    ]
+    url = shlex.quote(base_url or "URL")
+    commands = [
+        f"pipeline install {each.tool_argument()} --from {url}" for each in offering.packages
+    ]
     return tag(
         "div",
-        tag("noscript", without_javascript),
+        tag("noscript", without_javascript, *warnings),
         tag("p", "If you have cuda-wheel-pipeline, this command chooses the wheel for you:"),
         _command_box("tool", "\n".join(commands)),
         class_="aside",
     )
+
+
+def _install_with_variants(releases: Sequence[Release], base_url: str | None) -> Html | None:
+    """Return None unless a release that is no prerelease has wheel variants."""
+    commands = []
+    for release in releases:
+        manifest = release.manifest
+        if list_copies(manifest) and release.unyanked_wheels and not manifest.prerelease:
+            index_url = f"{(base_url or 'URL').rstrip('/')}/{variants_index_path(manifest)}/"
+            commands.append(uv_command(manifest.wheels[0].distribution, index_url))
+    if not commands:
+        return None
+    text = tag("p", "Experimental: with wheel variants, uv chooses by your GPU and driver:")
+    box = _command_box("variants", "\n".join(dict.fromkeys(commands)))
+    return tag("div", text, box, class_="aside")
 
 
 def _command_box(element_id: str, text: str = "") -> Html:

@@ -5,21 +5,29 @@ The page's script only looks these answers up, so the page and the command canno
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, product
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from packaging.version import Version
 
+from pipeline.formatting import join_names
 from pipeline.install.candidate import Candidate
+from pipeline.install.choose import describe_empty_meta_package
 from pipeline.install.fit import fit_key
 from pipeline.install.fit.obstacle import ObstacleKind
 from pipeline.install.fixes import Fix
-from pipeline.install.installer import exact_requirement, uv_project_lines
+from pipeline.install.installer import exact_requirements, uv_project_lines
 from pipeline.install.pick import decide, reject
+from pipeline.install.platform_tags import Platform
+from pipeline.install.siblings import find_siblings
 from pipeline.install.survey import Survey, Surveyor
+from pipeline.install.versions import newest_patch
 from pipeline.machine.target import Target
+from pipeline.plan.axes import PythonVersion
 from pipeline.release.pip_command import pip_install_command
 from pipeline.site.page_facts import SEPARATOR, chosen_wheel_facts
+from pipeline.site.page_packages import Offering, Package
 from pipeline.site.page_questions import (
     LINUX_ARM,
     LINUX_X86,
@@ -31,8 +39,6 @@ from pipeline.site.page_questions import (
     make_form,
 )
 
-# page.js replaces this with the wheel's absolute URL, which only the browser knows.
-_URL_PLACEHOLDER = "{url}"
 # The page does not know the visitor's exact torch version, so its lines for uv cannot pin torch.
 _WITHOUT_TORCH = Target("Linux", "x86_64", None, Version("3"))
 
@@ -41,7 +47,20 @@ class OfferedWheel(NamedTuple):
     file: str
     url: str
     pip_command: str
+    """page.js replaces `{url0}`, `{url1}` and so on with absolute URLs, which only it knows."""
     uv_project_lines: str
+    tool_argument: str
+    other_parts: tuple[tuple[str, str], ...]
+    """The file name and the URL of each other wheel of a set."""
+
+
+class _Offer(NamedTuple):
+    wheel: OfferedWheel
+    notes: tuple[str, ...]
+    """The warnings that hold on every machine."""
+
+
+_Surveyors = Mapping[tuple[Platform, PythonVersion], Surveyor]
 
 
 class OfferedFix(NamedTuple):
@@ -66,6 +85,7 @@ class ProjectAnswers:
     """The form for one project, with all of its answers."""
 
     name: str
+    tool_argument: str
     form: Form
     initial: Selection
     """The options that are selected when the page opens."""
@@ -73,12 +93,13 @@ class ProjectAnswers:
     """A row for each item of `form.hardware()`, with an answer for each of `form.software()`."""
 
 
-def answer_project(all_candidates: Sequence[Candidate]) -> ProjectAnswers:
+def answer_project(package: Package, offering: Offering) -> ProjectAnswers:
     """Make the form for one project's wheels, and answer every combination of its options."""
-    candidates = _drop_superseded(all_candidates)
+    surveyors = _make_surveyors(package, offering)
+    sets = chain.from_iterable(each.candidates for each in dict.fromkeys(surveyors.values()))
+    offers = {candidate: _offer(candidate, package, offering) for candidate in sets}
+    candidates = list(dict.fromkeys(chain.from_iterable(each.wheels for each in offers)))
     form = make_form(candidates)
-    surveyor = Surveyor(candidates)
-    offers = {candidate: _offer(candidate) for candidate in candidates}
 
     answers: dict[Selection, Answer] = {}
     rows: dict[Hashable, tuple[Answer, ...]] = {}
@@ -87,10 +108,34 @@ def answer_project(all_candidates: Sequence[Candidate]) -> ProjectAnswers:
         hardware = _simplest_equivalent(form, candidates, *chosen)
         if hardware not in rows:
             selections = [Selection(*hardware, *software) for software in form.software()]
-            rows[hardware] = tuple(_answer(each, form, surveyor, offers) for each in selections)
+            rows[hardware] = tuple(_answer(each, form, surveyors, offers) for each in selections)
             answers.update(zip(selections, rows[hardware], strict=True))
         table.append(rows[hardware])
-    return ProjectAnswers(candidates[0].name, form, _choose_initial(form, answers), table)
+    initial = _choose_initial(form, answers)
+    return ProjectAnswers(package.label, package.tool_argument(), form, initial, table)
+
+
+def _make_surveyors(package: Package, offering: Offering) -> _Surveyors:
+    """Return a surveyor for each platform and Python. Mostly, it is the same one for all."""
+    finder = offering.set_finder
+    has_parts = any(wheel.part for wheel in package.wheels)
+    sets_differ = has_parts and finder.depends_on_machine()
+    widest_form = make_form(
+        _drop_superseded([*package.wheels, *(finder.parts if has_parts else ())])
+    )
+    platforms = [option.meaning for option in widest_form.platform.options]
+    pythons = [option.meaning for option in widest_form.python.options]
+
+    surveyors = {}
+    surveyor = None
+    for platform, python in product(platforms, pythons):
+        if sets_differ or not surveyor:
+            version = newest_patch(python)
+            target = Target(platform.system, platform.machine, None, version, python.free_threaded)
+            sets = finder.list_sets(package.wheels, package.extras, target)
+            surveyor = Surveyor(_drop_superseded(sets))
+        surveyors[platform, python] = surveyor
+    return surveyors
 
 
 def _drop_superseded(candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -99,7 +144,7 @@ def _drop_superseded(candidates: Sequence[Candidate]) -> list[Candidate]:
     This keeps the work small for a store that holds a year of nightly releases.
     """
     oldest_first = sorted(
-        candidates, key=lambda wheel: (wheel.public_version, wheel.date, wheel.build, wheel.file)
+        candidates, key=lambda wheel: (wheel.public_version, wheel.date, wheel.build, wheel.files)
     )
     newest: dict[Hashable, Candidate] = {}
     for candidate in oldest_first:
@@ -125,26 +170,43 @@ def _simplest_equivalent(
     return platform, gpu, form.driver.option_for(max(met)) if met else oldest_driver
 
 
-def _offer(wheel: Candidate) -> OfferedWheel:
-    requirement = exact_requirement(wheel, _URL_PLACEHOLDER)
-    return OfferedWheel(
+def _offer(wheel: Candidate, package: Package, offering: Offering) -> _Offer:
+    urls = [f"{{url{number}}}" for number in range(len(wheel.wheels))]
+    requirements = exact_requirements(wheel, urls, package.extras)
+    offered = OfferedWheel(
         file=wheel.file,
         url=wheel.url,
-        pip_command=pip_install_command(wheel.name, [requirement], wheel.compatibility),
-        uv_project_lines=uv_project_lines(wheel, _URL_PLACEHOLDER, _WITHOUT_TORCH),
+        pip_command=pip_install_command(wheel.name, requirements, wheel.compatibility),
+        uv_project_lines=uv_project_lines(wheel, urls, _WITHOUT_TORCH, package.extras),
+        tool_argument=package.tool_argument(wheel),
+        other_parts=tuple((other.file, other.url) for other in wheel.wheels[1:]),
     )
+    notes = []
+    for member in wheel.wheels:
+        if siblings := find_siblings(member.name, offering.projects):
+            notes.append(
+                f"do not install {member.name} beside {join_names(siblings)}, because they "
+                f"overwrite each other's files; first run: pip uninstall {' '.join(siblings)}"
+            )
+    if wheel.is_pure and (extras := offering.set_finder.list_extras(wheel)):
+        notes.append(describe_empty_meta_package(wheel.name, extras))
+    return _Offer(offered, tuple(notes))
 
 
 def _answer(
-    selection: Selection, form: Form, surveyor: Surveyor, offers: Mapping[Candidate, OfferedWheel]
+    selection: Selection, form: Form, surveyors: _Surveyors, offers: Mapping[Candidate, _Offer]
 ) -> Answer:
+    surveyor = surveyors[selection.platform.meaning, selection.python.meaning]
+    if not surveyor.candidates:
+        return Answer(None, "No release has all the wheels that this package needs.")
     target = selection.to_target()
     survey = surveyor.survey(target, prereleases=selection.releases.meaning)
     decision = decide(survey)
     wheel = decision.candidate
     if wheel:
         summary = SEPARATOR.join(chosen_wheel_facts(wheel, target))
-        return Answer(offers[wheel], summary, decision.notes)
+        offer = offers[wheel]
+        return Answer(offer.wheel, summary, decision.notes + offer.notes)
     fixes = tuple(_offer_fix(fix, form, selection) for fix in decision.fixes)
     summary, *reasons = _explain_no_fit(survey)
     return Answer(None, summary, tuple(reasons), fixes)

@@ -18,6 +18,7 @@ from pipeline.release.manifest import Wheel
 
 SEPARATOR = " · "
 
+_PURE = "pure Python"
 _DEVICE_CODE = {
     Verdict.NATIVE: "compiled for this GPU",
     Verdict.JIT: "PTX for this GPU",
@@ -28,6 +29,8 @@ _DEVICE_CODE = {
 def listed_wheel_facts(wheel: Wheel) -> list[str]:
     """List the facts that are shown under every wheel in the "Releases" section."""
     compatibility = wheel.compatibility
+    if wheel.is_pure:
+        return [_PURE]
     facts = [describe_variant(wheel), *platform_and_driver(wheel)]
     if compatibility.glibc:
         facts.append(f"glibc {compatibility.glibc}+")
@@ -55,6 +58,8 @@ def chosen_wheel_facts(candidate: Candidate, target: Target) -> list[str]:
 
 def describe_variant(wheel: Wheel) -> str:
     """Return a name such as `CUDA 13.0, torch 2.11` or `CPU`."""
+    if wheel.is_pure:
+        return _PURE
     variant = f"CUDA {wheel.cuda}" if wheel.cuda else "CPU"
     torch = wheel.compatibility.torch
     if not torch:
@@ -77,6 +82,8 @@ def platform_and_driver(wheel: Wheel) -> list[str]:
 
 
 def _describe_device_code(candidate: Candidate, target: Target) -> str:
+    if candidate.is_pure:
+        return _PURE
     verdict = worst_verdict(candidate, target)
     if verdict in _DEVICE_CODE:
         return _DEVICE_CODE[verdict]

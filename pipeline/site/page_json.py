@@ -32,6 +32,7 @@ def _encode_project(project: ProjectAnswers) -> dict[str, object]:
     form = project.form
     return {
         "name": project.name,
+        "toolArgument": project.tool_argument,
         "questions": [_encode_question(question, project.initial) for question in form.questions],
         "aarch64Gpus": [each.value for each in form.gpu.options if is_aarch64_only(each.meaning)],
         "table": table[0],

@@ -60,6 +60,7 @@ def render_release(release: Release, is_current: bool, is_open: bool) -> Html:
         *render_gpu_table(release.manifest.wheels),
         *_changes(release.manifest),
         *_wheel_list(release),
+        *_sdist_list(release),
         *_provenance(release),
     )
     summary = tag("summary", tag("h3", release.manifest.tag), *_labels(release, is_current))
@@ -124,6 +125,16 @@ def _wheel_item(release: Release, wheel: Wheel) -> Html:
     return tag("li", *parts, tag("small", notice, class_="loss"), class_="gone")
 
 
+def _sdist_list(release: Release) -> list[Html]:
+    items = []
+    for sdist in release.manifest.sdists:
+        url = release.urls.get(sdist.file)
+        if url:
+            size = tag("span", format_size(sdist.size), class_="size")
+            items.append(tag("li", link(f"{url}#sha256={sdist.sha256}", sdist.file), size))
+    return [tag("h4", "Source"), tag("ul", *items, class_="wheels")] if items else []
+
+
 def _changes(manifest: Manifest) -> list[Html]:
     if not manifest.previous:
         return []
@@ -136,6 +147,8 @@ def _changes(manifest: Manifest) -> list[Html]:
 
 
 def _name_wheel(wheel: Wheel) -> str:
+    if wheel.is_pure:
+        return wheel.distribution
     return f"{wheel.distribution} for {describe_variant(wheel)}, {describe_platform(wheel)}"
 
 
