@@ -10,6 +10,7 @@ from pipeline.cuda.drivers import PACKAGE_FLOORS, cuda_major_need, format_driver
 from pipeline.doctor.check import Check, Status
 from pipeline.doctor.cuda_packages import cuda_major, reported_packages, split_project_parts
 from pipeline.doctor.facts import Facts
+from pipeline.formatting import join_names
 from pipeline.machine.environment import Environment, Package
 
 # Older versions of cuDNN have slow depthwise convolutions on GPUs with compute capability 12.x.
@@ -20,6 +21,7 @@ def check_packages(facts: Facts) -> list[Check]:
     environment = facts.environment
     problems = [
         *_check_mixed_cuda_versions(environment),
+        *_check_shared_files(environment),
         *_check_split_projects(environment),
         *_check_hidden_packages(environment),
     ]
@@ -81,6 +83,27 @@ def _shorten(names: list[str]) -> str:
     if len(names) > 3:
         text += f" and {len(names) - 3} more"
     return text
+
+
+def _check_shared_files(environment: Environment) -> Iterator[Check]:
+    """Report compiled packages that own the same files, as `x-cpu` and `x-cu13` do."""
+    owners = defaultdict(list)
+    for name, package in sorted(environment.installed.items()):
+        if not package.pure:
+            for file in package.main_files:
+                owners[package.folder, file].append(name)
+    example_by_owners: dict[tuple[str, ...], str] = {}
+    for (_, file), names in owners.items():
+        if len(set(names)) > 1:
+            example_by_owners.setdefault(tuple(names), file)
+
+    for sharing, file in example_by_owners.items():
+        majors = [cuda_major(environment.installed[name]) for name in sharing]
+        if None not in majors and len(set(majors)) > 1:
+            continue  # The check for mixed CUDA versions reports these.
+        message = f"{join_names(sharing)} overwrite each other's files, such as {file}"
+        fix = f"pip uninstall {' '.join(sharing)}; then install only one of them"
+        yield Check("packages", Status.WARNING, message, fix)
 
 
 def _check_split_projects(environment: Environment) -> Iterator[Check]:

@@ -43,6 +43,8 @@ class Package:
     """The requirements in the package's metadata, as text."""
     pure: bool = True
     """True if the package is known to contain no compiled code."""
+    main_files: tuple[str, ...] = ()
+    """Its compiled files and top-level modules, by their paths in `folder`."""
 
     @cached_property
     def requirements(self) -> tuple[Requirement, ...]:
@@ -164,6 +166,7 @@ def _parse_packages(entries: Iterable[dict[str, Any]]) -> tuple[Package, ...]:
             folder=Path(entry["folder"]).resolve(),
             requires=tuple(entry["requires"]),
             pure=entry["pure"],
+            main_files=tuple(entry["main_files"]),
         )
         packages.append(package)
     return tuple(packages)

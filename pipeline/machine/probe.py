@@ -38,6 +38,7 @@ def describe_packages() -> list[dict[str, object]]:
                 "folder": str(distribution.locate_file("")),
                 "requires": distribution.requires or [],
                 "pure": is_pure(distribution),
+                "main_files": list_main_files(distribution),
             }
         )
     return packages
@@ -55,6 +56,18 @@ def is_pure(distribution: Distribution) -> bool:
         if ".so." in path or path.endswith((".so", ".dylib", ".pth")):
             return False
     return True
+
+
+def list_main_files(distribution: Distribution) -> list[str]:
+    """List the compiled files, and the Python files that `import NAME` runs first."""
+    files = []
+    for line in (distribution.read_text("RECORD") or "").splitlines():
+        path = line.rsplit(",", 2)[0]
+        is_top_module = path.endswith(".py") and path.partition("/")[2] in ("", "__init__.py")
+        # The packages of one namespace, such as NVIDIA's, may each have an empty __init__.py.
+        if path.endswith((".so", ".dylib")) or (is_top_module and not line.endswith(",0")):
+            files.append(path)
+    return files
 
 
 def describe_torch() -> dict[str, object] | None:

@@ -278,7 +278,7 @@ def render_variant_lists(copies: Iterable[VariantCopy]) -> dict[str, bytes]:
 
 def render_site_lists(releases: Iterable[Release]) -> dict[str, bytes]:
     """Return the lists by their paths in the site. Each also has the variants of additions."""
-    copies_by_folder = defaultdict(list)
+    copies_by_folder: dict[str, list[VariantCopy]] = defaultdict(list)
     for release in releases:
         index_path = variants_index_path(release.manifest)
         for wheel in release.manifest.wheels:
