@@ -86,3 +86,19 @@ def test_a_logs_exit_codes(tmp_path):
     assert "need CUDA 12.8" in found
     assert "absent" in pipeline("doctor", "--log", tmp_path / "absent", code=2).stderr
     assert "is a folder" in pipeline("doctor", "--log", tmp_path, code=2).stderr
+
+
+def test_two_siblings_are_found_by_their_files_and_a_namespace_is_not(tmp_path):
+    site = make_environment(tmp_path / "env")
+    for name in ("x-cpu", "x-cu13"):
+        files = {"x/__init__.py": "import x.core", f"x/{name}.so": ""}
+        add_package(site, name, "1.0", files=files)
+    for name in ("a", "b"):
+        add_package(site, name, "1.0", files={f"space/{name}.so": ""})
+        with (site / f"{name}-1.0.dist-info/RECORD").open("a") as record:
+            record.write("space/__init__.py,sha256=47DEQpj8,0\n")
+    env = fake_gpus(tmp_path / "bin", H100)
+    report = json.loads(pipeline("doctor", "--python", tmp_path / "env", "--json", env=env).stdout)
+    [check] = [each for each in report["checks"] if each["name"] == "packages"]
+    assert check["status"] == "warning"
+    assert check["message"].startswith("x-cpu and x-cu13 overwrite each other's files")

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from pipeline.cli.main import main
+from pipeline.release.manifest import MANIFEST, PROVENANCE
+from pipeline.release.stores.store import Asset, Contents
 from tests.support.candidates import publish, release, serving, wheel, wheel_bytes
 from tests.support.command import pipeline
 from tests.support.elsewhere import named_wheel
@@ -25,7 +27,8 @@ from tests.support.machines import (
     fake_tool,
     make_environment,
 )
-from tests.support.releases import make_project
+from tests.support.releases import make_project, store_of
+from tests.support.sites import parts, sibling
 
 HERE = {"platform": f"manylinux_2_17_{platform.machine()}"}
 BIN = Path(sys.executable).parent
@@ -273,3 +276,27 @@ def test_a_private_repository_needs_a_token_which_is_never_shown(user, tmp_path)
     assert "cu130" in user.run(user.python, "-c", "import my_lib; print(my_lib.TEXT)")
     assert READ_TOKEN not in printed.stdout + printed.stderr + done.stdout + done.stderr
     assert "TOKEN" in refused.stderr
+
+
+@pytest.mark.parametrize("user", ["uv", pytest.param("pip", marks=pytest.mark.slow)], indirect=True)
+def test_the_command_in_the_warning_about_a_sibling_mends_the_environment(user, tmp_path):
+    wheels = sibling("13.0", "9.0", **HERE), sibling("12.8", "9.0", **HERE)
+    site = publish(tmp_path / "it's here", release("20261225", *wheels))
+    user.install(site, name="saxpy-cu12")
+    [note] = json.loads(user.install(site, "--json").stdout)["notes"]
+    assert user.versions() == ["saxpy_cu12-1.0+cu12", "saxpy_cu13-1.0+cu13"]
+    user.run("sh", "-ec", note.partition("run: ")[2])
+    assert (user.versions(), user.has()) == (["saxpy_cu13-1.0+cu13"], "cu13")
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the wheels are for x86_64")
+@pytest.mark.parametrize("user", ["pip", pytest.param("uv", marks=pytest.mark.slow)], indirect=True)
+def test_a_whole_set_comes_from_a_private_repository(user):
+    manifest = release("20261225", *parts("1", torch=False)).manifest
+    assets = [Asset.document(each.file, wheel_bytes(each)) for each in manifest.wheels]
+    assets += [Asset.document(MANIFEST, manifest.encode()), Asset.document(PROVENANCE, b"{}")]
+    with GitHub(private=True) as github:
+        store_of(github).publish(Contents(manifest, tuple(assets), "", "set"), latest=False)
+        options = {"name": "trio[torch]", "env": github.env | {"GITHUB_TOKEN": READ_TOKEN}}
+        user.install("github:acme/demo", "--gpu", "A100", **options)
+    assert user.versions() == ["trio-1.0+any.1", "trio_cu12-1.0+cu128.1", "trio_torch-1.0+cu128.1"]

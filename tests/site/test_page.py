@@ -5,10 +5,10 @@ from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 from urllib.request import url2pathname
 
-from pipeline.release.manifest import PROVENANCE
+from pipeline.release.manifest import PROVENANCE, Sdist
 from pipeline.site.page import render_page, render_release_page
-from tests.support.candidates import publish
-from tests.support.sites import HOSTILE_TEXT, RELEASES
+from tests.support.candidates import publish, wheel
+from tests.support.sites import HOSTILE_TEXT, RELEASES, SIBLINGS, one_release
 
 
 class Page(HTMLParser):
@@ -67,3 +67,15 @@ def test_every_wheel_is_two_links_from_the_front_page_until_its_release_is_delet
 
     publish(site, RELEASES[0])
     assert [path.name for path in site.glob("details/*")] == ["demo-20261227.html"]
+
+
+def test_a_releases_page_links_its_sdist():
+    sdist = Sdist(file="saxpy-1.0.tar.gz", sha256="a" * 64, size=2000, job="linux-cpu-x86_64")
+    [shown] = one_release(wheel("cpu"), sdists=[sdist])
+    shown = shown.model_copy(update={"urls": shown.urls | {sdist.file: f"r/{sdist.file}"}})
+    assert f"../r/{sdist.file}#sha256={sdist.sha256}" in Page(render_release_page(shown)).links
+
+
+def test_without_javascript_it_warns_of_siblings():
+    text = Page(render_page(one_release(*SIBLINGS))).text
+    assert "Install only one of saxpy-cpu, saxpy-cu12 and saxpy-cu13." in text

@@ -11,15 +11,25 @@ import pytest
 from pipeline.install.candidate import list_candidates
 from pipeline.install.fit import find_obstacles
 from pipeline.install.pick import pick
+from pipeline.install.sets import SetFinder
 from pipeline.site.page import render_page
-from tests.support.candidates import wheel
-from tests.support.sites import SITES, corrected, follow, one_release, random_site, target_from_form
+from tests.support.candidates import MAC, X86, wheel
+from tests.support.sites import (
+    SITES,
+    corrected,
+    follow,
+    one_release,
+    parts,
+    random_site,
+    sibling,
+    target_from_form,
+)
 
 
-def read_answers(releases):
+def read_answers(releases, label=None):
     """Return the keys of the questions, and the answer for each tuple of their values."""
     data = re.search(r'id="answers">(.*?)</script>', render_page(releases))[1]
-    (project,) = json.loads(data)
+    (project,) = (each for each in json.loads(data) if label in (None, each["name"]))
     options = [[value for value, _ in each["options"]] for each in project["questions"]]
     numbers = [number for row in project["table"] for number in project["rows"][row]]
     answers = [[project["parts"][part] for part in project["answers"][each]] for each in numbers]
@@ -105,3 +115,48 @@ def test_a_site_where_everything_is_yanked_says_so_and_says_to_wait():
     assert not offered
     assert reason == "The closest CPU wheel, 1.0+cpu, was yanked: wrong sums."
     assert fixes == [[["wait for the next release"], ""]]
+
+
+def check_package(releases, label, names, extras=()):
+    """Compare each answer with `install`, and check each of its wheels alone."""
+    keys, answers = read_answers(releases, label)
+    candidates = list_candidates(releases)
+    by_file = {each.file: each for each in candidates}
+    wheels = [each for each in candidates if each.name in names]
+    offered_sets = set()
+    for values, (offered, _, _, fixes) in answers.items():
+        form = dict(zip(keys, values, strict=True))
+        target = target_from_form(form)
+        chosen = pick(SetFinder(candidates).list_sets(wheels, extras, target), target).candidate
+        assert bool(offered) == bool(chosen), form
+        if offered:
+            files = [offered[0], *(file for file, _ in offered[5])]
+            assert " + ".join(files) == chosen.files
+            assert not any(find_obstacles(by_file[file], target) for file in files), form
+            offered_sets.add((offered[4], *(by_file[file].name for file in files)))
+        for _, changes in fixes:
+            fixed = corrected(form) | dict(parse_qsl(changes))
+            assert not changes or answers[tuple(fixed.values())][0], form
+    return offered_sets
+
+
+@pytest.mark.slow
+def test_every_wheel_of_each_offered_set_fits():
+    assert check_package(one_release(*parts("1")), "trio[torch]", ["trio"], ["torch"]) == {
+        ("'trio[torch]'", "trio", "trio-torch", "trio-cu12"),
+        ("'trio[torch]'", "trio", "trio-torch", "trio-cu13"),
+    }
+
+
+def test_a_part_that_only_linux_needs_is_offered_only_there():
+    requires = ["core==1.0; sys_platform == 'linux'"]
+    meta = wheel("any", name="meta", part="meta", job="meta", platform="any", requires=requires)
+    cores = [wheel("cpu", name="core", part="core", platform=each) for each in (X86, MAC)]
+    offered = check_package(one_release(meta, *cores), "meta", ["meta"])
+    assert offered == {("meta", "meta", "core"), ("meta", "meta")}
+
+
+def test_where_a_sibling_has_the_projects_name_the_command_names_the_chosen_one():
+    releases = one_release(wheel("cpu"), sibling("13.0", "9.0"))
+    offered = check_package(releases, "saxpy", ["saxpy", "saxpy-cu13"])
+    assert offered == {("saxpy", "saxpy"), ("saxpy-cu13", "saxpy-cu13")}

@@ -1,5 +1,6 @@
 """Use the front page in Chromium, as a visitor would."""
 
+import hashlib
 import json
 import random
 import shlex
@@ -16,7 +17,15 @@ from tests.support.candidates import ARM, publish, release, serving, wheel
 from tests.support.chromium import open_chromium
 from tests.support.command import pipeline
 from tests.support.machines import add_torch, make_environment
-from tests.support.sites import HOSTILE_TEXT, RELEASES, SITES, one_release, target_from_form
+from tests.support.sites import (
+    HOSTILE_TEXT,
+    RELEASES,
+    SIBLINGS,
+    SITES,
+    one_release,
+    parts,
+    target_from_form,
+)
 
 pytestmark = pytest.mark.full
 
@@ -303,3 +312,31 @@ def test_it_fits_a_phone(visit, scheme, javascript):
     assert page.is_visible(".release[open] .gpus")
     red = page.evaluate("parseInt(getComputedStyle(document.body).backgroundColor.slice(4))")
     assert (red < 50) == (scheme == "dark")
+
+
+def test_siblings_are_one_package_and_the_page_warns_of_the_others(visit):
+    page = visit(one_release(*SIBLINGS))
+    assert page.inner_text("h1") == "saxpy"
+    assert not page.is_visible("[name=package]")
+    assert page.inner_text("#pip").startswith("pip install 'saxpy-cu13 @ ")
+    choose(page, gpu="7.0")
+    assert page.inner_text("#pip").startswith("pip install 'saxpy-cu12 @ ")
+    assert page.inner_text("#notes").endswith("pip uninstall saxpy-cpu saxpy-cu13")
+    assert page.inner_text("#tool").startswith("pipeline install saxpy --from ")
+
+
+def test_the_command_for_a_set_links_every_wheel_of_it(visit):
+    page = visit(one_release(*parts("1")), "#package=trio[torch]&gpu=8.0&torch=2.10%2Bcu128")
+    requirements = [word for word in shlex.split(page.inner_text("#pip")) if " @ " in word]
+    names, urls = zip(*(each.split(" @ ") for each in requirements), strict=True)
+    assert names == ("trio[torch]", "trio-torch", "trio-cu12")
+    for url in urls:
+        assert url.endswith(hashlib.sha256(page.request.get(url).body()).hexdigest())
+    assert page.locator("#parts a").count() == 2
+    assert shlex.split(page.inner_text("#tool"))[2] == "trio[torch]"
+    sources = tomllib.loads(page.text_content("#uv"))["tool"]["uv"]["sources"]
+    assert [each["url"] for each in sources.values()] == [url.partition("#")[0] for url in urls]
+
+    choose(page, gpu="7.5")
+    assert "trio-cu12 1.0+cu128.1, which has no code for T4" in page.inner_text("#summary")
+    follow_first_fix(page)
