@@ -278,7 +278,8 @@ def test_a_private_repository_needs_a_token_which_is_never_shown(user, tmp_path)
     assert "TOKEN" in refused.stderr
 
 
-@pytest.mark.parametrize("user", ["uv", pytest.param("pip", marks=pytest.mark.slow)], indirect=True)
+@pytest.mark.slow
+@pytest.mark.parametrize("user", ["uv", "pip"], indirect=True)
 def test_the_command_in_the_warning_about_a_sibling_mends_the_environment(user, tmp_path):
     wheels = sibling("13.0", "9.0", **HERE), sibling("12.8", "9.0", **HERE)
     site = publish(tmp_path / "it's here", release("20261225", *wheels))

@@ -278,3 +278,24 @@ def test_the_plan_refuses_jobs_that_a_gpu_cannot_tell_apart(tmp_path, keys, reas
     project = make_project(tmp_path, git=False, **KEYS | flavors | keys)
     with pytest.raises(RecipeError, match=reason):
         project.plan()
+
+
+@pytest.mark.slow
+def test_each_machine_type_gets_its_own_label_and_its_own_wheel_for_pip(tmp_path):
+    arm = {"when": {"machine": "aarch64"}, "archs": "12.1"}
+    cuda = {"machine": ["x86_64", "aarch64"], "archs": "9.0", "overrides": [arm]}
+    flavors = {"linux-cuda": cuda, "linux-cpu": {}, "macos": {}}
+    project = make_project(tmp_path, **KEYS | {"flavors": flavors})
+    project.build()
+    files = files_of(project.contents())
+    variants = json.loads(files[LIST])["variants"]
+    archs = [each["nvidia"]["sm_arch"] for each in variants.values() if each]
+    assert sorted(archs) == [["121_real"], ["90_real"]]
+    wheels = project.contents().manifest.wheels
+    for_pip = [each.job for each in wheels if any(not copy.label for copy in each.variants)]
+    assert for_pip == ["linux-cuda-aarch64-cu130", "linux-cpu-x86_64", "macos-arm64"]
+
+
+def test_the_front_page_gives_uvs_command(released):
+    command = f"wheel-variants my-lib --index {index_of(released)}/"
+    assert command in (released.site / "index.html").read_text()

@@ -160,3 +160,10 @@ def test_where_a_sibling_has_the_projects_name_the_command_names_the_chosen_one(
     releases = one_release(wheel("cpu"), sibling("13.0", "9.0"))
     offered = check_package(releases, "saxpy", ["saxpy", "saxpy-cu13"])
     assert offered == {("saxpy", "saxpy"), ("saxpy-cu13", "saxpy-cu13")}
+
+
+def test_a_binding_whose_core_was_never_released_is_not_offered():
+    bindings = [each for each in parts("1") if each.part == "torch"]
+    _, answers = read_answers(one_release(*bindings))
+    summaries = {summary for _, summary, _, _ in answers.values()}
+    assert summaries == {"No release has all the wheels that this package needs."}
