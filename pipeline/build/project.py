@@ -13,6 +13,7 @@ from pipeline.errors import UsageError
 from pipeline.plan.job import Job
 from pipeline.process import try_capture
 from pipeline.source.checkout import in_git
+from pipeline.versions import public_version
 
 _USES_SCM = re.compile(r"setuptools[-_]scm|use_scm_version|hatch[-_]vcs", re.IGNORECASE)
 _FALLBACK_SETTING = re.compile(r"""fallback[-_]version["']?\s*[=:]\s*["']v?(\d+(?:\.\d+)*)""")
@@ -63,7 +64,7 @@ def fallback_version_warning(version: str, package: Path) -> str | None:
     settings = _read_build_settings(package)
     if not _USES_SCM.search(settings) or static_version(package):
         return None
-    public = Version(Version(version).public)
+    public = public_version(version)
     is_built_in = not any(public.release) or (
         public.is_devrelease and public.release in _FIRST_VERSIONS
     )

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from packaging.utils import parse_sdist_filename
-from packaging.version import Version
 
 from pipeline.build.inputs import Inputs
 from pipeline.build.inside.files_read import read_notes
@@ -19,6 +18,7 @@ from pipeline.gate.names import path_matches
 from pipeline.plan.expectation import SDIST_RULE
 from pipeline.progress import Progress
 from pipeline.record import SdistRecord, WheelRecord, file_sha256
+from pipeline.versions import public_version
 
 _FILES_SHOWN = 10
 MISSING_FILES_FIX = (
@@ -40,7 +40,7 @@ def finish_sdist(
 
     _, version = parse_sdist_filename(sdist.name)
     for wheel in wheels:
-        if Version(version.public) != Version(Version(wheel.version).public):
+        if public_version(version) != public_version(wheel.version):
             raise RefusedWheelError(
                 f"{sdist.name} has another version than {wheel.file}",
                 "give the version to the project's backend, as with SETUPTOOLS_SCM_PRETEND_VERSION "

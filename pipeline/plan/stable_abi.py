@@ -10,6 +10,7 @@ from pipeline.cuda.stable_abi import FIRST_STABLE_TORCH
 from pipeline.plan.axes import TorchBuild
 from pipeline.plan.job import Job
 from pipeline.plan.layers import Layers
+from pipeline.plan.torch_choice import rank_build
 from pipeline.recipe.model import Settings
 
 
@@ -36,7 +37,7 @@ def with_newest_torch(job: Job, builds: Sequence[TorchBuild]) -> Job:
         fits = build.machine == job.machine and build.variant.startswith(variant)
         if fits and not build.torch.nightly and build.torch.release > job.torch_build.torch.release:
             usable.append(build)
-    usable.sort(key=lambda build: (Version(Version(build.version).public), build.on_pypi))
+    usable.sort(key=rank_build)
 
     newest = {}
     for python in job.python:

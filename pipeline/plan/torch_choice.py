@@ -6,6 +6,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from pipeline.plan.axes import TorchBuild, TorchVersion
+from pipeline.versions import public_version
 
 
 def needs_lookup(entry: str) -> bool:
@@ -43,10 +44,11 @@ def choose_versions(entry: str, builds: Sequence[TorchBuild] | None) -> list[Tor
     return [torch for torch in stable if entry_matches(entry, torch)]
 
 
+def rank_build(build: TorchBuild) -> tuple[Version, bool]:
+    """A newer build ranks higher. PyPI wins if both indexes have it."""
+    return public_version(build.version), build.on_pypi
+
+
 def newest_build(builds: Iterable[TorchBuild], torch: TorchVersion) -> TorchBuild | None:
-    """Return the newest patch release of this torch. PyPI wins if both indexes have it."""
-
-    def rank(build: TorchBuild) -> tuple[Version, bool]:
-        return Version(Version(build.version).public), build.on_pypi
-
-    return max((build for build in builds if build.torch == torch), key=rank, default=None)
+    """Return the newest patch release of this torch."""
+    return max((build for build in builds if build.torch == torch), key=rank_build, default=None)

@@ -14,6 +14,7 @@ from pipeline.release.pins import require_same_source
 from pipeline.release.plan import require_same_kind
 from pipeline.release.resolve import StoreState
 from pipeline.release.signing import load_private_key, public_pem
+from pipeline.versions import public_version
 
 
 def find_base(options: ReleaseOptions, state: StoreState) -> Release | None:
@@ -37,7 +38,7 @@ def _belongs_to(record: WheelRecord, manifest: Manifest, options: ReleaseOptions
     if manifest.source.project_key != record.source.project_key:
         return False
     if manifest.version:
-        return Version(manifest.version) == Version(Version(record.version).public)
+        return Version(manifest.version) == public_version(record.version)
     # A failed job has been run again, after the other jobs' wheels were published.
     return options.keep_going and (manifest.date, manifest.build) == (record.date, record.build)
 

@@ -9,14 +9,13 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from packaging.version import Version
-
 from pipeline.cache import scratch_folder
 from pipeline.machine.resources import usable_cores
 from pipeline.plan.download_names import download_name
 from pipeline.plan.job import Job
 from pipeline.record import WheelRecord, download_copy_path, file_sha256
 from pipeline.release.manifest import DownloadCopy
+from pipeline.versions import public_version
 from pipeline.wheel.rewrite import Stamp, read_metadata_file, rewrite_wheel
 from pipeline.wheel.rewrite_text import get_fields
 
@@ -30,7 +29,7 @@ def make_download_copy(job: Job, wheel: Path, record: WheelRecord) -> DownloadCo
     if name is None:
         return None
     stamp = Stamp(
-        version=Version(Version(record.version).public),
+        version=public_version(record.version),
         build_tag=None,
         requires=tuple(get_fields(read_metadata_file(wheel), "Requires-Dist")),
         in_modules=job.settings.repair.module_version,

@@ -25,6 +25,7 @@ from pipeline.recipe.load import RecipeFile, load_recipe
 from pipeline.recipe.source import Source
 from pipeline.record import SourceRecord
 from pipeline.release.manifest import Document, Manifest, Release
+from pipeline.versions import public_version
 
 VARIABLE = "PIPELINE_PINS"
 
@@ -70,7 +71,7 @@ def _require_same_versions(manifest: Manifest, plan: Plan) -> None:
     version_by_job = {job.id: job.settings.version for job in plan.all_jobs}
     for wheel in manifest.wheels:
         today = version_by_job.get(wheel.job)
-        if today and Version(Version(today).public) != Version(Version(wheel.version).public):
+        if today and public_version(today) != public_version(wheel.version):
             raise ReleaseError(
                 f"the recipe gives {wheel.job} the version {today}, but {manifest.tag} has "
                 f"{wheel.version}, so the versions of its other jobs are not known",

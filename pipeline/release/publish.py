@@ -32,6 +32,7 @@ from pipeline.release.signing import load_private_key
 from pipeline.release.stores.store import Contents
 from pipeline.release.variants import add_variants
 from pipeline.release.versions import VersionTags
+from pipeline.versions import public_version
 
 
 class Outcome(StrEnum):
@@ -221,7 +222,7 @@ def _with_version_tag(
     """Check the version of the built wheels, and use the maintainer's tag if there is one."""
     assert manifest.version
     for wheel in manifest.wheels:
-        if Version(Version(wheel.version).public) != Version(manifest.version):
+        if public_version(wheel.version) != Version(manifest.version):
             raise ReleaseError(
                 f"the release is named by the version {manifest.version}, but has {wheel.file}",
                 "give every job the same version, or put {date} into release.tag",

@@ -13,6 +13,7 @@ from pipeline.progress import Progress
 from pipeline.record import SourceRecord
 from pipeline.release.manifest import Release
 from pipeline.release.stores.store import Store
+from pipeline.versions import public_version
 
 _RAISE_IT = "raise the project's version, or set version in the recipe"
 
@@ -48,7 +49,7 @@ class VersionTags:
 
     def find_release(self, version: str | None) -> Release | None:
         """Return this source's release. `version` is None if only a build can tell it."""
-        wanted = [Version(Version(version).public)] if version else self._unreleased_versions()
+        wanted = [public_version(version)] if version else self._unreleased_versions()
         for released, release in self._releases.items():
             if self._has_this_source(release) and (released in wanted or not wanted):
                 return release

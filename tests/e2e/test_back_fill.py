@@ -7,8 +7,9 @@ import zipfile
 import pytest
 
 from tests.support.builds import PURE, THIS_PYTHON, Project, write
+from tests.support.candidates import serving
 from tests.support.command import commit_all, git, pipeline
-from tests.support.indexes import add_sdist, add_torch, serving
+from tests.support.indexes import add_sdist, add_torch
 
 PYTHONS = [THIS_PYTHON.replace(".", "")]
 RECIPE = f"""

@@ -14,7 +14,8 @@ from pipeline.plan.torch_choice import choose_versions
 from pipeline.recipe.load import load_recipe
 from pipeline.release.pins import load_plan, make_pins
 from pipeline.supply.torch import torch_index
-from tests.support.indexes import add_torch, serving
+from tests.support.candidates import serving
+from tests.support.indexes import add_torch
 from tests.support.releases import QUIET
 
 

@@ -187,6 +187,10 @@ def serving(root, answer=lambda request: None):
         def log_message(self, *_):
             pass
 
+        def end_headers(self):
+            self.send_header("Cache-Control", "no-store")
+            super().end_headers()
+
         def do_GET(self):
             reply = answer(self)
             if not reply:

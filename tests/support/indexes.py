@@ -1,11 +1,7 @@
 """Package indexes in a folder, with imitations of torch that are large enough to build against."""
 
 import tarfile
-import threading
 import zipfile
-from contextlib import contextmanager
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 
 def add_wheel(index, name, version, files=(), tag="py3-none-any", requires=""):
@@ -51,23 +47,3 @@ def add_sdist(index, name, version, folder):
 def _write_page(folder):
     names = sorted(path.name for path in folder.iterdir() if path.name != "index.html")
     (folder / "index.html").write_text("".join(f'<a href="{n}">{n}</a>\n' for n in names))
-
-
-class _QuietHandler(SimpleHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-    def end_headers(self):
-        self.send_header("Cache-Control", "no-store")
-        super().end_headers()
-
-
-@contextmanager
-def serving(folder):
-    """Yield the folder's URL on loopback."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_QuietHandler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from packaging.version import Version
-
 from pipeline.formatting import join_names
 from pipeline.gate.findings import Finding
 from pipeline.gate.subject import Subject
 from pipeline.plan.expectation import JobExpectation
+from pipeline.versions import public_version
 from pipeline.wheel.facts import WheelFacts
 from pipeline.wheel.features import Evidence
 
@@ -28,7 +27,7 @@ def version(subject: Subject) -> Iterator[Finding]:
     if job.distribution and wheel.name != job.distribution:
         message = f"its name is {wheel.name}, but the recipe's distribution is {job.distribution}"
         yield Finding("version", "error", wheel.file, message, _BUILD_IT)
-    if job.version and Version(Version(job.version).public) != Version(wheel.version.public):
+    if job.version and public_version(job.version) != public_version(wheel.version):
         message = f"its version is {wheel.version.public}, but the recipe's is {job.version}"
         yield Finding("version", "error", wheel.file, message, _BUILD_IT)
     yield from _check_stamp(wheel, job)

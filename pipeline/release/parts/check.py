@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from packaging.version import Version
-
 from pipeline.errors import ReleaseError
 from pipeline.plan.job import Plan
 from pipeline.plan.parts import list_companions
@@ -18,6 +16,7 @@ from pipeline.release.options import ReleaseOptions
 from pipeline.release.parts.resolving import require_resolvable
 from pipeline.release.parts.shared_files import require_no_shared_file
 from pipeline.release.parts.whole_set import require_whole_set
+from pipeline.versions import public_version
 
 
 def check_set(
@@ -58,7 +57,7 @@ def _require_one_version(whole_set: Sequence[Wheel | WheelRecord]) -> None:
     """Each part pins the others to its own version."""
     file_by_version = {}
     for wheel in whole_set:
-        file_by_version[Version(Version(wheel.version).public)] = wheel.file
+        file_by_version[public_version(wheel.version)] = wheel.file
     if len(file_by_version) > 1:
         raise ReleaseError(
             "\n".join(["the parts have different versions:", *file_by_version.values()]),
