@@ -4,7 +4,7 @@ import gzip
 import hashlib
 import posixpath
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from email.parser import BytesHeaderParser
 from pathlib import Path, PurePosixPath
 
@@ -73,38 +73,48 @@ def _name_and_version(archive: tarfile.TarFile, members: Mapping[str, tarfile.Ta
     return f"{name.replace('-', '_')}-{Version(metadata.get('Version', ''))}"
 
 
-def find_missing_files(sdist: Path, compiled: Mapping[str, str]) -> list[str]:
-    """List the compiled files that the sdist lacks. `compiled` has each one's SHA-256 by its path.
-
-    A file from outside the package's folder cannot keep its path, so a copy anywhere counts.
-    """
-    outside_names = {posixpath.basename(path) for path in compiled if path.startswith("../")}
-    copies = set()
+def hash_files(sdist: Path, wanted: Callable[[str], bool]) -> dict[str, str]:
+    """Return the SHA-256 of each of the sdist's files whose path is wanted."""
+    digests = {}
     with tarfile.open(sdist) as archive:
-        members = _list_members(archive)
-        for name, member in members.items():
-            if member.isfile() and posixpath.basename(name) in outside_names:
-                content = archive.extractfile(member)
-                assert content
-                copies.add((posixpath.basename(name), hashlib.sha256(content.read()).hexdigest()))
+        for name, member in _list_members(archive).items():
+            content = archive.extractfile(member) if member.isfile() and wanted(name) else None
+            if content:
+                digests[name] = hashlib.sha256(content.read()).hexdigest()
+    return digests
+
+
+def find_missing_files(sdist: Path, compiled: Mapping[str, str]) -> list[str]:
+    """List the compiled files that the sdist lacks, or has with another content.
+
+    `compiled` has each one's SHA-256 by its path. A file from outside the package's folder cannot
+    keep its path, so a copy anywhere counts.
+    """
+    with tarfile.open(sdist) as archive:
+        links = {
+            name: each.linkname for name, each in _list_members(archive).items() if each.issym()
+        }
+    targets = {path: _follow_links(path, links) for path in compiled}
+    names = {posixpath.basename(path) for path in targets.values()}
+    digests = hash_files(sdist, lambda path: posixpath.basename(path) in names)
+    copies = {(posixpath.basename(path), sha256) for path, sha256 in digests.items()}
 
     missing = []
     for path, sha256 in sorted(compiled.items()):
-        if (posixpath.basename(path), sha256) in copies and path.startswith("../"):
-            continue
-        if not _leads_to_file(path, members):
+        is_copied = path.startswith("../") and (posixpath.basename(path), sha256) in copies
+        if not is_copied and digests.get(targets[path]) != sha256:
             missing.append(path)
     return missing
 
 
-def _leads_to_file(path: str, members: Mapping[str, tarfile.TarInfo]) -> bool:
-    """Follow the sdist's own links. One that points outside leads nowhere for a user."""
+def _follow_links(path: str, links: Mapping[str, str]) -> str:
+    """Follow the sdist's own links. One that points outside leads to no file of the sdist."""
     for _ in range(_MAX_LINKS):
         parts = path.split("/")
         prefixes = ["/".join(parts[:length]) for length in range(1, len(parts) + 1)]
-        link = next((name for name in prefixes if name in members and members[name].issym()), None)
+        link = next((name for name in prefixes if name in links), None)
         if link is None:
-            return path in members
-        target = posixpath.join(posixpath.dirname(link), members[link].linkname)
+            break
+        target = posixpath.join(posixpath.dirname(link), links[link])
         path = posixpath.normpath(target + path.removeprefix(link))
-    return False
+    return path

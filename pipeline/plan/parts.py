@@ -86,8 +86,11 @@ def nearest_job(job: Job, candidates: Iterable[Job]) -> Job | None:
     # A pure wheel is tested on one machine, so what it needs must run there.
     fitting = [other for other in fitting if other.pure or other.machine == job.machine]
 
-    def distance(other: Job) -> tuple[bool, bool]:
-        return other.flavor != job.flavor, other.cuda != job.cuda
+    def distance(other: Job) -> tuple[bool, ...]:
+        is_off_pypi = job.for_pypi and not other.for_pypi
+        if job.pure:
+            return is_off_pypi, other.flavor != job.flavor
+        return other.flavor != job.flavor, is_off_pypi, other.cuda != job.cuda
 
     return min(fitting, key=distance, default=None)
 
@@ -98,15 +101,26 @@ def with_needs(planned: Sequence[tuple[Job, Layers]]) -> list[tuple[Job, Layers]
     for job, layers in planned:
         needs: list[str] = []
         for part in layers.part_keys.needs:
-            candidates = [other for other in done.values() if other.part == part]
-            needed = nearest_job(job, candidates)
-            if needed is None or not _has_pythons_for(needed, job):
+            chosen = _choose_needed(job, [other for other in done.values() if other.part == part])
+            if not chosen:
                 message = f"{job.id} (Python {job.python_list}) has no job of {part} that fits it"
                 fix = f"build {part} for that machine, CUDA and Python, or exclude this job"
                 raise layers.file.error(["parts", job.part or "", "needs"], message, fix)
-            needs += [*needed.needs, needed.id]
+            for needed in chosen:
+                needs += [each for each in needed.needs if go_together(job, done[each])]
+                needs.append(needed.id)
         done[job.id] = replace(job, needs=tuple(dict.fromkeys(needs)))
     return [(done[job.id], layers) for job, layers in planned]
+
+
+def _choose_needed(job: Job, of_one_part: Sequence[Job]) -> list[Job]:
+    """Choose the nearest job. A pure part serves every CUDA, so it gets one of each name."""
+    candidates = [other for other in of_one_part if _has_pythons_for(other, job)]
+    groups = [candidates]
+    if job.pure:
+        names = dict.fromkeys(other.distribution for other in candidates)
+        groups = [[other for other in candidates if other.distribution == name] for name in names]
+    return [nearest for group in groups if (nearest := nearest_job(job, group))]
 
 
 def _has_pythons_for(needed: Job, job: Job) -> bool:
@@ -119,7 +133,8 @@ def list_companions(job: Job, jobs: Sequence[Job]) -> list[Job]:
     by_id = {other.id: other for other in jobs}
 
     def with_its_needs(each: Job) -> list[Job]:
-        return [*(by_id[needed] for needed in each.needs if needed in by_id), each]
+        needs = () if each.pure else each.needs  # Those of a pure part may be siblings.
+        return [*(by_id[needed] for needed in needs if needed in by_id), each]
 
     chosen = {each.part: each for each in with_its_needs(job)}
 

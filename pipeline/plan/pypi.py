@@ -43,7 +43,9 @@ def without_local_version(settings: Settings, file: RecipeFile) -> Settings:
     if isinstance(file.recipe.release.pypi, PyPISwitchedOn):
         fix = "set stamp: build or stamp: none; or choose the jobs for PyPI in release.pypi.wheels"
         raise file.error(_KEY, "PyPI refuses local versions", fix)
-    return settings.model_copy(update={"stamp": "none"})
+    # Two dated releases of one version must not share a file name, so the date becomes a build tag.
+    needs_date = settings.stamp == "local" and not file.recipe.release.by_version
+    return settings.model_copy(update={"stamp": "build" if needs_date else "none"})
 
 
 def without_pypi(plan: Plan) -> Plan:
@@ -61,8 +63,10 @@ def check_jobs(file: RecipeFile, planned: Sequence[tuple[Job, Layers]], notes: l
     chosen = [(job, layers) for job, layers in planned if job.for_pypi]
     for job, layers in chosen:
         _check_name(job, layers)
+        # Of several siblings, one is enough.
+        parts_on_pypi = {jobs[needed].part for needed in job.needs if jobs[needed].for_pypi}
         for needed in job.needs:
-            if not jobs[needed].for_pypi and not job.pure:
+            if jobs[needed].part not in parts_on_pypi:
                 message = f"{job.id} goes to PyPI, but it needs {needed}, which does not"
                 raise file.error([*_KEY, "wheels"], message, "choose both jobs, or neither")
 
@@ -71,7 +75,11 @@ def check_jobs(file: RecipeFile, planned: Sequence[tuple[Job, Layers]], notes: l
         raise file.error([*_KEY, "wheels"], "this matches no job", fix)
     if not chosen and not any(job.sdist_for_pypi for job in jobs.values()):
         raise file.error(_KEY, "no file would go to PyPI", "set release.sdist, or choose wheels")
-    notes += _list_warnings([job for job, _ in chosen])
+    for problem in _list_ambiguous_wheels([job for job, _ in chosen]):
+        fix = "choose one of them in release.pypi.wheels, or give each its own distribution"
+        if not isinstance(pypi, PyPISwitchedOn):
+            raise file.error(_KEY, problem, fix)
+        notes.append(f"{problem}; {fix}")
 
 
 def _check_name(job: Job, layers: Layers) -> None:
@@ -85,18 +93,17 @@ def _check_name(job: Job, layers: Layers) -> None:
         raise layers.file.error(_KEY, message, fix)
 
 
-def _list_warnings(jobs: Sequence[Job]) -> list[str]:
-    """Warn about each machine that has several variants, which pip cannot tell apart on PyPI."""
+def _list_ambiguous_wheels(jobs: Sequence[Job]) -> list[str]:
+    """Describe each machine that has several variants, which pip cannot tell apart on PyPI."""
     channels_by_name = defaultdict(list)
     for job in jobs:
         channels_by_name[job.distribution, job.machine].append(job.channel)
 
-    warnings = []
+    problems = []
     for (_, machine), channels in channels_by_name.items():
         if len(channels) > 1:
-            warnings.append(
+            problems.append(
                 f"release.pypi uploads {', '.join(channels)} for {machine} under one version, so "
-                "pip will choose one without looking at the GPU; choose one of them in "
-                "release.pypi.wheels"
+                "pip will choose one without looking at the GPU"
             )
-    return warnings
+    return problems

@@ -244,7 +244,12 @@ def _with_version_tag(
 def _keep_published(options: ReleaseOptions, published: Release) -> ReleaseResult:
     """Finish a run whose release the store already has."""
     manifest = published.manifest
-    if options.dry_run or options.is_rehearsal:
+    if options.is_rehearsal:
+        raise ReleaseError(
+            f"{manifest.tag} is already published, so there is nothing to rehearse",
+            "raise the project's version, or give --to an empty folder",
+        )
+    if options.dry_run:
         outcome = Outcome.UNCHANGED
     elif options.stage:
         # List only the wheels. An earlier run made the other files, so we cannot vouch for them.

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from pathlib import Path
 
+from packaging.utils import parse_sdist_filename
+
 from pipeline.build.project_sdist import MISSING_FILES_FIX, describe_missing_files
 from pipeline.build.sdist_archive import find_missing_files
 from pipeline.errors import ReleaseError
-from pipeline.plan.job import Plan
+from pipeline.plan.job import Job, Plan
 from pipeline.record import WheelRecord, file_sha256
 from pipeline.release.built_wheels import Wheels
 from pipeline.release.gate_again import rebuild_fix
@@ -25,8 +27,27 @@ def choose_sdists(plan: Plan, wheels: Wheels) -> tuple[Sdist, ...]:
                 continue
             if record.sdist is None:
                 raise ReleaseError(f"{wheel} was built with no sdist", rebuild_fix(plan, job.id))
+            _check_name(plan, job, record.sdist.file)
             records_by_name[record.sdist.file][wheel] = record
     return tuple(_choose(plan, records) for records in records_by_name.values())
+
+
+def _check_name(plan: Plan, job: Job, file: str) -> None:
+    """An sdist keeps its backend's name, which need not be that of its part."""
+    name, _ = parse_sdist_filename(file)
+    if not job.part or name == job.distribution:
+        return
+    fix = f"set sdist: false in the part {job.part}"
+    for other in plan.all_jobs:
+        if other.distribution == name and other.part != job.part:
+            message = (
+                f"{file} is the sdist of the part {job.part}, but has the name of {other.part}"
+            )
+            raise ReleaseError(message, fix)
+    is_on_pypi = any(other.for_pypi for other in plan.all_jobs if other.part == job.part)
+    if job.sdist_for_pypi and not is_on_pypi:
+        message = f"{file} would go to PyPI as the project {name}, which the recipe does not name"
+        raise ReleaseError(message, fix)
 
 
 def _choose(plan: Plan, records: Wheels) -> Sdist:

@@ -84,6 +84,35 @@ def test_an_option_that_is_kept_passes(configure, text, files):
     assert configure(text, files) == []
 
 
+FIND = "if(USE_X)\nfind_package(X {})\nendif()\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (FIND.format(""), "CMake did not find the package X"),
+        (FIND.format("QUIET") + "add_definitions(-DP_USE_X=0)", "compiles with P_USE_X=0"),
+        (READ + "set_property(TARGET compile PROPERTY COMPILE_DEFINITIONS USE_X=0)", "USE_X=0"),
+    ],
+)
+def test_a_feature_that_is_off_behind_its_option_stops_the_build(configure, capfd, text, message):
+    with pytest.raises(subprocess.CalledProcessError):
+        configure(text)
+    assert f"{message} [cmake-option]" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "text", [FIND.format("QUIET"), FIND.format("") + "add_custom_target(bundled_x)"]
+)
+def test_a_missing_package_that_may_have_a_stand_in_is_a_warning(configure, text):
+    assert configure(text) == ["the recipe sets USE_X=ON, but CMake did not find the package X"]
+
+
+def test_an_option_that_asks_for_a_bundled_copy_does_not_need_the_package(configure):
+    text = "find_package(X)\nif(BUILD_X)\nendif()\nadd_definitions(-DBUILD_X=1 -DREBUILD_X=0)"
+    assert configure(text, defines={"BUILD_X": "ON"}) == []
+
+
 def test_a_bundled_project_that_does_without_the_option_is_a_warning(configure):
     files = {"dmlc/CMakeLists.txt": "project(dmlc NONE)\n" + OFF}
     assert configure(READ + "add_subdirectory(dmlc)", files) == [f"{WRONG} in dmlc"]

@@ -89,8 +89,9 @@ def test_a_broken_sdist_is_refused(tmp_path, files, message):
 
 def test_a_file_from_outside_the_package_may_be_anywhere_if_it_is_the_same(tmp_path):
     sdist = make_sdist(tmp_path / "in.tar.gz", {"copied/a.h": "new", "copied/b.h": "old"})
-    compiled = dict.fromkeys(["../a.h", "../b.h", "a.h"], hashlib.sha256(b"new").hexdigest())
-    assert find_missing_files(sdist, compiled) == ["../b.h", "a.h"]
+    paths = ["../a.h", "../b.h", "a.h", "copied/a.h", "copied/b.h"]
+    compiled = dict.fromkeys(paths, hashlib.sha256(b"new").hexdigest())
+    assert find_missing_files(sdist, compiled) == ["../b.h", "a.h", "copied/b.h"]
 
 
 TARGETS = st.sampled_from(["d", "d/f", "x", "y", "x/f", "y/f", "../outside", "nothing"])
@@ -101,4 +102,7 @@ def test_links_are_followed_as_the_file_system_does(tmp_path_factory, x, y, path
     folder = tmp_path_factory.mktemp("links")
     sdist = make_sdist(folder / "in.tar.gz", {"d/f": ""}, {"x": x, "y": y}, top="top")
     subprocess.run(["tar", "xf", sdist], cwd=folder, check=True)
-    assert bool(find_missing_files(sdist, {path: ""})) != (folder / "top" / path).is_file()
+    assert (
+        bool(find_missing_files(sdist, {path: hashlib.sha256().hexdigest()}))
+        != (folder / "top" / path).is_file()
+    )

@@ -71,7 +71,7 @@ def test_an_sdist_without_a_compiled_header_is_refused_unless_waived(project):
     keys = {"package-dir": "core", "release": {"sdist": True}}
     configure(project, **keys)
     error = project.run("build", code=1).stderr
-    assert "lacks 1 file that linux-cpu-x86_64 compiled:\n  third_party/answer.h" in error
+    assert "compiled, or has other content there:\n  third_party/answer.h" in error
     assert not project.wheels()
 
     configure(project, allow={"rule": "sdist", "path": "third_party/*", "reason": "x"}, **keys)
@@ -106,7 +106,9 @@ def test_a_release_takes_the_sdist_that_has_every_jobs_sources(project):
     keys = {"package-dir": "core", "release": {"sdist": True}, "expect": {"device-code": False}}
     configure(project, flavors=["linux-cpu", "linux-cuda"], env={"ONLY_ON_CPU": "cpu.c"}, **keys)
     error = project.run("release", "--to", "site", "-y", code=1).stderr
-    assert "lacks 1 file that linux-cpu-x86_64 compiled:\n  cpu.c" in error
+    assert (
+        "lacks 1 file that linux-cpu-x86_64 compiled, or has other content there:\n  cpu.c" in error
+    )
 
     configure(project, flavors=["linux-cpu", "linux-cuda"], **keys)
     project.run("release", "--to", "site", "-y")
@@ -147,3 +149,27 @@ def test_the_three_package_example(project, tmp_path):
     uploaded = sorted(path.name.partition("-1.0")[0] for path in (tmp_path / "pypi").iterdir())
     suffixes = ["", "_cu12", "_cu13", "_torch", "_torch"]
     assert uploaded == [f"trio_rmsnorm{suffix}" for suffix in suffixes]
+
+
+@pytest.mark.slow
+def test_an_sdist_that_lacks_the_recipes_patch_is_refused(project):
+    project.write(
+        {
+            "src/pyproject.toml": """
+                [build-system]
+                requires = ["meson-python", "ninja"]
+                build-backend = "mesonpy"
+                [project]
+                name = "m"
+                version = "1.0"
+                """,
+            "src/meson.build": """
+                project('m')
+                import('python').find_installation().install_sources('m.py')
+                """,
+            "src/m.py": "old = 1\n",
+            "fix.patch": "--- a/m.py\n+++ b/m.py\n@@ -1 +1 @@\n-old = 1\n+new = 1\n",
+        }
+    )
+    configure(project, patches="fix.patch", release={"sdist": True})
+    assert "has m.py as it is in git" in project.run("build", code=1).stderr

@@ -19,6 +19,7 @@ PARTS = {
     "core": {"distribution": "x-cu{cuda.major}"},
     "meta": {"distribution": "X", "pure": True},
 }
+META_NEEDS_CORE = PARTS | {"meta": PARTS["meta"] | {"needs": "core"}}
 
 
 def plan_of(folder, **keys):
@@ -87,7 +88,12 @@ def test_names_for_each_cuda_keep_unstamped_wheels_apart(tmp_path):
         (with_part("core", exclude={"flavor": "linux-cuda"}), "no job is left"),
         (with_part("torch", distribution="x"), "both named x"),
         ({"parts": PARTS, "exclude": {"part": "mta"}}, "has no part mta"),
-        ({"release": {"pypi": {}}}, "the same file name"),
+        ({"release": {"pypi": {}}, "stamp": "label"}, "the same file name"),
+        ({"release": {"pypi": {}}}, "pip will choose one without looking at the GPU"),
+        (
+            {"release": {"pypi": {"wheels": {"part": "meta"}}}, "parts": META_NEEDS_CORE},
+            "meta goes to PyPI, but it needs",
+        ),
         ({"release": {"pypi": None}}, "expected true or false"),
         ({"release": {"pypi": {"wheels": {"cuda": "12.6"}}}}, "matches no job"),
         ({"release": {"pypi": {"wheels": {"python": "3.12"}}}}, "uploaded together"),
@@ -118,6 +124,20 @@ def test_only_the_jobs_for_pypi_lose_their_local_version(tmp_path):
     assert versions == ["1.0+cu128", "1.0"]
     assert [job.for_pypi for job in plan.jobs] == [False, True]
     assert not plan.notes
+
+
+@pytest.mark.parametrize(("tag", "stamp"), [("{name}-{date}", "build"), ("v{version}", "none")])
+def test_a_dated_wheel_for_pypi_keeps_its_date_as_a_build_tag(tmp_path, tag, stamp):
+    plan = plan_of(tmp_path, release={"tag": tag, "pypi": {"wheels": {"cuda": "13.0"}}})
+    assert [job.settings.stamp for job in plan.jobs] == ["local", stamp]
+
+
+def test_a_pure_part_needs_every_sibling_and_passes_on_only_the_one_that_fits(tmp_path):
+    parts = META_NEEDS_CORE | {"torch": PARTS["torch"] | {"needs": "meta"}}
+    old_core, new_core, meta, _, new_binding = jobs = plan_of(tmp_path, parts=parts).jobs
+    assert meta.needs == (old_core.id, new_core.id)
+    assert new_binding.needs == (new_core.id, meta.id)
+    assert list_companions(new_core, jobs) == [new_core, meta, new_binding]
 
 
 def test_the_sdist_can_go_to_pypi_alone(tmp_path):

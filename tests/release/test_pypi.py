@@ -7,7 +7,7 @@ import pytest
 from pipeline.build.inside.version_rules import find_broken_rule
 from pipeline.errors import ReleaseError
 from tests.support.pypi import PYPI_TOKEN, TOKEN_ENV, fake_pypi, settings_for
-from tests.support.releases import make_project
+from tests.support.releases import edit_record, make_project
 
 WHEEL = "my_lib-1.0-py3-none-manylinux_2_17_x86_64.whl"
 PARTS = {
@@ -25,7 +25,9 @@ def pypi():
 
 @pytest.fixture
 def project(tmp_path, pypi):
-    return make_project(tmp_path, flavors="linux-cpu", release={"pypi": settings_for(pypi.url)})
+    return make_project(
+        tmp_path, flavors="linux-cpu", release={"pypi": settings_for(pypi.url)}, stamp="label"
+    )
 
 
 def upload(project, *flags, **how):
@@ -88,7 +90,7 @@ def test_a_version_that_only_the_backend_knows_is_left_to_the_build(project, pyp
 )
 def test_nothing_is_published_if_pypi_would_refuse_a_file(project, pypi, changes, message):
     settings = settings_for(pypi.url, **{"max-size": "900kB"})
-    project.configure(flavors="linux-cpu", release={"pypi": settings})
+    project.configure(flavors="linux-cpu", release={"pypi": settings}, stamp="label")
     pypi.add(WHEEL)
     project.build(**changes)
     with pytest.raises(ReleaseError, match=message):
@@ -107,7 +109,9 @@ def test_an_unreachable_pypi_is_unchecked_until_the_upload(tmp_path):
 
 
 def test_only_the_chosen_wheels_are_uploaded(project, pypi):
-    project.configure(release={"pypi": settings_for(pypi.url, wheels={"flavor": "linux-cuda"})})
+    project.configure(
+        release={"pypi": settings_for(pypi.url, wheels={"flavor": "linux-cuda"})}, stamp="label"
+    )
     chosen, other = project.build()
     assert "pipeline upload" in project.release().stderr
     assert not pypi.files
@@ -147,3 +151,37 @@ def test_a_damaged_or_yanked_release_is_not_uploaded(project, pypi):
     (project.site / "releases" / tag / WHEEL).write_bytes(b"damaged")
     assert "does not match its digest" in upload(project, code=1).stderr
     assert not pypi.files
+
+
+def test_a_selection_cannot_leave_a_part_off_pypi(project, pypi):
+    settings = settings_for(pypi.url, wheels=[{"part": "meta"}, {"flavor": "linux-cuda"}])
+    parts = {name: PARTS[name] for name in ("meta", "core")}
+    project.configure(parts=parts, release={"pypi": settings})
+    with pytest.raises(ReleaseError, match="PyPI would get other parts, but no wheel of z-core"):
+        project.begin(flavors=["linux-cpu"])
+
+
+def test_a_wheel_for_pypi_cannot_require_a_part_that_stays_on_the_index(project, pypi):
+    parts = {name: PARTS[name] for name in ("meta", "core")}
+    release = {"pypi": settings_for(pypi.url, wheels={"part": "meta"})}
+    project.configure(flavors="linux-cpu", parts=parts, release=release)
+    project.build(requires=["z-core==1.0"])
+    with pytest.raises(ReleaseError, match=r"requires z-core==1\.0, which does not"):
+        project.run_release()
+
+
+@pytest.mark.parametrize(
+    ("sdist", "message"),
+    [
+        ("a_meta", "has the name of meta"),
+        ("core", "as the project core, which the recipe does not"),
+    ],
+)
+def test_a_parts_sdist_cannot_take_a_name_that_is_not_its_own(project, pypi, sdist, message):
+    parts = {"meta": PARTS["meta"] | {"sdist": False}, "core": PARTS["core"]}
+    release = {"sdist": True, "pypi": settings_for(pypi.url, wheels={"part": "meta"})}
+    project.configure(flavors="linux-cpu", parts=parts, release=release)
+    _, core = project.build()
+    edit_record(core, sdist={"file": f"{sdist}-1.0.tar.gz", "sha256": "0" * 64, "size": 1})
+    with pytest.raises(ReleaseError, match=message):
+        project.run_release()

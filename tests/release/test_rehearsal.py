@@ -39,7 +39,7 @@ def test_verify_accepts_a_signed_rehearsal(project, tmp_path):
 def test_a_release_that_exists_and_a_failed_job_leave_the_store_alone(project):
     project.publish()
     before = snapshot(project.site)
-    assert "already published" in project.release("--rehearse=trial").stdout
+    assert "already published" in project.release("--rehearse=trial", code=1).stderr
     project.configure(**{"before-all": "false"})
     words = ("release", "--to=site", "--rehearse=trial", "--flavor=linux-cpu", "--keep-going")
     assert "every job failed" in project.run(*words, code=1).stderr

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 
@@ -19,6 +19,11 @@ _ON = re.compile(r"1|on|yes|true|y", re.IGNORECASE)
 _OFF = re.compile(r"|0|off|no|false|n|ignore|(.*-)?notfound", re.IGNORECASE)
 _PROJECT_CHOOSES = re.compile(r"auto\w*|detect|default|native|all|any|common|none", re.IGNORECASE)
 _WORD = re.compile(r"[A-Za-z][\w-]*")
+# With one of these words, an option asks to do without a package, or to get it elsewhere.
+_NEGATION = re.compile(
+    r"(^|_)(NO|WITHOUT|DISABLE|SKIP|BUILD|BUNDLED?|VENDOR(ED)?|FETCH|DOWNLOAD|INTERNAL|BUILTIN)_",
+    re.IGNORECASE,
+)
 _SIDE_FOLDER = re.compile(
     r"(3rd|third)[_-]?party|extern(als?)?|vendor(ed)?|_?deps|contrib|submodules"
     r"|tests?|examples?|samples?|bench(marks?)?|docs?",
@@ -42,6 +47,19 @@ class FinalValue:
     is_read: bool
     is_main: bool
     """False for a bundled project, or for a folder of tests. Those often get other options."""
+
+
+@dataclass(frozen=True)
+class Signs:
+    """What else the configuration shows. `cmake_watch.cmake` uses the names of these fields."""
+
+    macros: list[str] = field(default_factory=list)
+    """The definitions that compilers will get, such as `MXNET_USE_NCCL=0`."""
+    missing: list[str] = field(default_factory=list)
+    """The packages that `find_package` did not find."""
+    missing_quietly: list[str] = field(default_factory=list)
+    present: list[str] = field(default_factory=list)
+    """The packages that were found, and the project's own targets."""
 
 
 def compare(asked: str, final: str) -> Verdict:
@@ -98,6 +116,37 @@ def judge(name: str, asked: str, finals: list[FinalValue]) -> tuple[Verdict, str
     return worst, sentence
 
 
+def judge_feature(name: str, asked: str, signs: Signs) -> tuple[Verdict, str]:
+    """Judge an option that has stayed on. MXNet leaves USE_NCCL on, and compiles without NCCL."""
+    if not _ON.fullmatch(asked):
+        return Verdict.KEPT, ""
+    start = f"the recipe sets {name}={asked}, but"
+    own_macros = [each for each in signs.macros if _ends_with_name(each.partition("=")[0], name)]
+    if own_macros and all(macro.endswith("=0") for macro in own_macros):
+        return Verdict.WRONG, f"{start} the project compiles with {own_macros[0]}"
+
+    for package in signs.missing + signs.missing_quietly:
+        if _ends_with_name(name, package) and not _NEGATION.search(name):
+            # A project may look for another library next, or build a copy of its own.
+            has_stand_in = any(package.lower() in each.lower() for each in signs.present)
+            may_be_on = has_stand_in or own_macros or package in signs.missing_quietly
+            verdict = Verdict.DOUBTFUL if may_be_on else Verdict.WRONG
+            return verdict, f"{start} CMake did not find the package {package}"
+    return Verdict.KEPT, ""
+
+
+def _ends_with_name(text: str, name: str) -> bool:
+    return f"_{text}".upper().endswith(f"_{name}".upper())
+
+
+def _read_signs(report: Path) -> Signs:
+    signs = Signs()
+    for line in Path(f"{report}.signs").read_text(encoding="utf-8").splitlines():
+        kind, text = line.split(",")
+        getattr(signs, kind).extend(filter(None, os.fsdecode(bytes.fromhex(text)).split(";")))
+    return signs
+
+
 def read_doubts(results: Path) -> list[str]:
     """List the sentences about doubtful options that the build has written so far."""
     path = results / _DOUBTS_FILE
@@ -134,9 +183,13 @@ def _describe_refusal(wrong: dict[str, str]) -> str:
 
 def main(report: Path, folder: Path) -> None:
     request = json.loads((folder / REQUEST_FILE).read_bytes())
+    signs = _read_signs(report)
     wrong = {}
     for name, finals in _read_report(report).items():
-        verdict, sentence = judge(name, request["options"][name], finals)
+        asked = request["options"][name]
+        verdict, sentence = judge(name, asked, finals)
+        if verdict is Verdict.KEPT and any(final.is_read for final in finals):
+            verdict, sentence = judge_feature(name, asked, signs)
         if verdict is Verdict.WRONG:
             wrong[name] = sentence
         elif verdict is Verdict.DOUBTFUL:

@@ -142,7 +142,13 @@ def _build_sdist(spec: Spec, python: PythonSpec) -> None:
         if spec.version:
             os.environ["PIPELINE_VERSION"] = Version(spec.version).public
         project.install_requirements(spec, python)
-        project.build_sdist(spec, python)
+        try:
+            project.build_sdist(spec, python)
+        except BuildBackendException as error:
+            raise SystemExit(
+                f"error: the project's backend cannot make an sdist: {error}\n"
+                "  fix: see its message above, or remove release.sdist; meson-python needs git"
+            ) from error
     _remove_other_files(spec, files)
 
 

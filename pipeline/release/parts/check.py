@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from pipeline.errors import ReleaseError
 from pipeline.plan.job import Plan
 from pipeline.plan.parts import list_companions
@@ -31,6 +34,8 @@ def check_set(
     whole_set: list[Wheel | WheelRecord] = [*published, *wheels.values()]
     _require_one_version(whole_set)
     _require_tested_with_these_wheels(plan, wheels, whole_set)
+
+    _require_parts_on_pypi(plan, wheels, progress)
 
     progress.step("checking that the parts install together")
     job_by_wheel = {path: record.job for path, record in wheels.items()}
@@ -74,3 +79,24 @@ def _require_tested_with_these_wheels(
             if digests.get(file) != sha256:
                 message = f"{record.file} was tested with {file}, but the release has another"
                 raise ReleaseError(message, rebuild_fix(plan, record.job))
+
+
+def _require_parts_on_pypi(plan: Plan, wheels: Wheels, progress: Progress) -> None:
+    """On PyPI, a name that the recipe does not upload to may be someone else's."""
+    index_only = plan.part_distributions - {
+        job.distribution for job in plan.all_jobs if job.for_pypi
+    }
+    # A user's pip builds a part that has only its sdist there.
+    with_sdist = {job.id for job in plan.jobs if job.sdist_for_pypi}
+    for record in wheels.values():
+        if record.job in with_sdist and not record.project:
+            index_only.discard(record.distribution)
+    chosen = {job.id for job in plan.jobs if job.for_pypi}
+    for record in [record for record in wheels.values() if record.job in chosen]:
+        for requirement in map(Requirement, record.compatibility.requires):
+            if canonicalize_name(requirement.name) not in index_only:
+                continue
+            message = f"{record.file} goes to PyPI, but it requires {requirement}, which does not"
+            if not requirement.marker:
+                raise ReleaseError(message, "choose that part too, in release.pypi.wheels")
+            progress.warn(message)

@@ -64,7 +64,9 @@ def _check(environment: _Environment, part_names: Collection[str]) -> str | None
     wheels = sorted(environment.wheels)
     names = {_name(wheel) for wheel in wheels}
     requirements = [_with_extras(wheel, names, part_names) for wheel in wheels]
-    conflict = _resolve(requirements, environment, excluded=[])
+    conflict = _resolve(
+        requirements, environment, excluded=[name for name in part_names if name not in names]
+    )
     if conflict is None:
         return None
     # If a part fails alone too, the cause is the network, a private package or an sdist.

@@ -21,3 +21,11 @@ def require_whole_set(plan: Plan, base: Release | None) -> None:
         if job.part and job.distribution not in distributions:
             message = f"the release would have no wheel of {job.distribution}, from {job.id}"
             raise ReleaseError(message, fix)
+
+    on_pypi = {job.distribution for job in plan.jobs if job.for_pypi}
+    for job in plan.all_jobs if on_pypi else ():
+        if job.part and job.for_pypi and job.distribution not in on_pypi:
+            message = (
+                f"PyPI would get other parts, but no wheel of {job.distribution}, from {job.id}"
+            )
+            raise ReleaseError(message, f"{fix}; or pass --skip-pypi")
