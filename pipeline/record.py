@@ -92,6 +92,8 @@ class Toolchain(_Stored):
     """False if no C, C++ or CUDA file was compiled for this wheel. None in older records."""
     native_cpu_files: tuple[str, ...] = ()
     """The files that were compiled for the build machine's own CPU, with `-march=native`."""
+    compiled_without_python: tuple[str, ...] = ()
+    """The CUDA files that include Python.h, and whose host half was compiled without it."""
 
 
 class Vendored(_Stored):

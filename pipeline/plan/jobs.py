@@ -41,6 +41,7 @@ _CUDA_FIELDS = (
     "gpu_test",
     "gpu_runner",
     "shards",
+    "share_across_pythons",
 )
 
 

@@ -210,6 +210,12 @@ class Settings(Section):
         "The size limit of each job's compile cache, in bytes or with a unit: `20GB`."
         " The default is 10 GB.",
     )
+    share_across_pythons: Boolean = optional(
+        True,
+        "Whether the Python versions share the compiled code of a CUDA file that includes"
+        " `Python.h`, as `torch/extension.h` does. If such a file uses nothing of Python, its host"
+        " code is compiled without Python's headers. `false` compiles it whole for each Python.",
+    )
     shards: Annotated[int, Field(ge=1, le=64)] = optional(
         1,
         "The number of GitHub Actions runners that compile a job's `.cu` files in parallel, from "
