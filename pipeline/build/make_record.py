@@ -81,6 +81,7 @@ def _describe_toolchain(
     # What a hook compiled can end up in the wheel of any Python.
     own_compiles = [each for each in compiles if each.backend_python in (None, result.python)]
     native_cpu_files = {each.name for each in own_compiles if each.for_native_cpu}
+    without_python = {each.name for each in own_compiles if each.without_python}
     return Toolchain(
         engine=inputs.engine.name,
         image=image.name if image else None,
@@ -90,6 +91,7 @@ def _describe_toolchain(
         build_requires=result.build_requires,
         ran_compiler=bool(own_compiles),
         native_cpu_files=tuple(sorted(native_cpu_files)),
+        compiled_without_python=tuple(sorted(without_python)),
     )
 
 

@@ -55,6 +55,7 @@ def make_spec(inputs: Inputs, workspace: Workspace) -> Spec:
         stand_in_archs=_stand_in_archs(job),
         nvcc_host=str(inputs.compiler.nvcc_host) if inputs.compiler.nvcc_host else None,
         nvcc_host_links=inputs.compiler.also_links,
+        share_across_pythons=settings.share_across_pythons,
         cache_is_on=inputs.options.cache,
         sccache=str(inputs.sccache) if inputs.sccache else None,
         sccache_only=sorted(sccache_variables()),

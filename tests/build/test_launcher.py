@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pipeline.build.inside import launcher
-from pipeline.build.inside.compilers import launcher_command
+from pipeline.build.inside.module_command import module_command
 from pipeline.build.inside.nvcc_command import without_ccbin
 from pipeline.build.parallelism import choose_parallelism
 from tests.support.builds import write
@@ -27,7 +27,13 @@ HUNGRY = """
 def compile_at_once(folder, files, jobs, room):
     settings = {"jobs": jobs, "results": str(folder), "source": str(folder)}
     write(folder, {"cc": HUNGRY, "launcher.json": json.dumps(settings), "running/.keep": ""})
-    command = [*launcher_command(Path(sys.executable)), folder, "script", folder / "cc", "-c"]
+    command = [
+        *module_command(Path(sys.executable), "launcher"),
+        folder,
+        "script",
+        folder / "cc",
+        "-c",
+    ]
     env = {"ROOM": str(room), "PATH": "/usr/bin:/bin"}
     running = [
         subprocess.Popen([*command, f"{number}.c"], cwd=folder, env=env, stderr=subprocess.PIPE)

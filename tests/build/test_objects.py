@@ -1,73 +1,15 @@
 """After any change to its inputs, a cached compile gives what the compiler itself gives."""
 
-import json
-import os
-import subprocess
-import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from pipeline.build.cache.folder import server_variables, supply_sccache
 from pipeline.build.inside import host_files, native_cpu, objects
-from pipeline.build.inside.compilers import cache_server, wrap_compilers
 from pipeline.build.inside.nvcc_command import NvccCommand
-from pipeline.cuda.toolkits import CudaVersion
-from pipeline.supply.toolkit import supply_toolkit
 from tests.support.builds import write
-from tests.support.native import QUIET
 
 NVCC = "nvcc -arch=sm_90"
 COMPILERS = {"kernel": f"{NVCC} -x cu", "host": "g++"}
-
-
-class Compilers:
-    """The launcher's compilers, with the cache and without, as a build's commands meet them."""
-
-    def __init__(self, root):
-        self.source = root / "source"
-        self.source.mkdir()
-        self.specs = {cache: self._spec(root / f"cache-{cache}", cache) for cache in (True, False)}
-        self.base = {"PATH": os.environ["PATH"], "PIPELINE_FLAVOR": "linux-cuda"}
-        self.base["CUDA_HOME"] = str(supply_toolkit(CudaVersion(13, 0), QUIET).home)
-
-    def _spec(self, scratch, cache):
-        (scratch / "venv/bin").mkdir(parents=True)
-        (scratch / "venv/bin/python").symlink_to(sys.executable)
-        return SimpleNamespace(
-            **dict.fromkeys(("nvcc_host", "selected_shard", "sccache_only", "has_remote_store")),
-            **dict.fromkeys(("cubin_archs", "ptx_archs", "force_archs", "package")),
-            **dict.fromkeys(("scratch", "results"), str(scratch)),
-            stand_in_archs=None,
-            source=str(self.source),
-            venv=scratch / "venv",
-            cache_is_on=cache,
-            sccache=str(supply_sccache(QUIET)) if cache else None,
-            sccache_env=server_variables(scratch / "store", 10**9),
-        )
-
-    def run(self, command, cache=True, cwd=".", **env):
-        """The object, and whether it was a hit, a miss or uncacheable."""
-        spec = self.specs[cache]
-        env = wrap_compilers(spec, self.base | {"SOURCE_DATE_EPOCH": "1000"} | env)
-        env["SCCACHE_SERVER_UDS"] = os.environ["SCCACHE_SERVER_UDS"]
-        folder = self.source / cwd
-        folder.mkdir(exist_ok=True)
-        subprocess.run(f"{command} -o out.o", shell=True, cwd=folder, env=env, check=True)
-        unit = json.loads(Path(spec.results, "units.jsonl").read_text().splitlines()[-1])
-        return (folder / "out.o").read_bytes(), unit["cache"]
-
-    def change(self, script):
-        subprocess.run(["sh", "-ec", script], cwd=self.source, check=True)
-
-
-@pytest.fixture
-def compilers(tmp_path, monkeypatch):
-    monkeypatch.setenv("SCCACHE_SERVER_UDS", "")  # so that it is put back
-    made = Compilers(tmp_path)
-    with cache_server(made.specs[True], {}):
-        yield made
 
 
 def if_there(test):
@@ -259,7 +201,7 @@ def test_a_compile_for_the_native_cpu_hits_only_on_the_same_cpu(compilers, kerne
         host = host_files.extra_key(
             "cc", ["-march=native", "-c", str(kernel / "host.c")], "", False
         )
-        return objects.command_key(nvcc, ""), host
+        return objects.command_key(nvcc, "", shared=True), host
 
     here = keys()
     write(kernel, {"cpuinfo": "model\t: 1\nflags\t: sse2\n"})

@@ -19,6 +19,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .launcher import COMPILED_VARIABLE, FLAG_VARIABLE, LAUNCHED_VARIABLE, SETTINGS_FILE, Settings
+from .module_command import module_command
 from .spec import Spec
 from .store import FAKE_COMPILE_LINE
 from .trace import build_tracer
@@ -89,6 +90,7 @@ def wrap_compilers(
         sccache=spec.sccache,
         tracer=tracer,
         nvcc_takes_seed=nvcc_takes_seed,
+        share_across_pythons=spec.share_across_pythons,
         remote=_remote_store_command(folder / "courier" / "cc", c_compiler, spec),
         archs=[spec.cubin_archs, spec.ptx_archs] if spec.cubin_archs or spec.ptx_archs else None,
         force_archs=spec.force_archs,
@@ -129,20 +131,6 @@ def kernels_by_size(spec: Spec) -> list[str]:
     files = [path for path in Path(spec.source).rglob("*.cu") if path.is_file()]
     files.sort(key=lambda path: (-path.stat().st_size, path))
     return [str(path.resolve()) for path in files]
-
-
-def launcher_command(python: Path) -> list[str]:
-    """Return the command that starts the launcher.
-
-    Python runs in isolated mode, because it starts in the project's folders and environment.
-    """
-    package_depth = __package__.count(".") + 1
-    import_root = str(Path(__file__).parents[package_depth])
-    code = (
-        f"import sys; sys.path.append({import_root!r}); "
-        f"from {__package__}.launcher import main; sys.exit(main())"
-    )
-    return [str(python), "-IS", "-c", code]
 
 
 def _wait_until_listening(server: subprocess.Popen[bytes], address: str) -> None:
@@ -198,7 +186,8 @@ def _wrap_nvcc(cuda_home: Path, spec: Spec) -> dict[str, str]:
 
 def _write_wrapper(path: Path, compiler: str, spec: Spec) -> Path:
     """Write the script that the build system runs instead of `compiler`."""
-    launch = [*launcher_command(spec.venv / "bin" / "python"), spec.scratch, str(path), compiler]
+    launcher = module_command(spec.venv / "bin" / "python", "launcher")
+    launch = [*launcher, spec.scratch, str(path), compiler]
     lines = [
         # Skip the launcher if sccache or another compiler started this script.
         f'[ -n "${LAUNCHED_VARIABLE}" ] || exec {shlex.join(launch)} "$@"',

@@ -23,7 +23,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import NamedTuple
 
-from . import host_files, objects, trace
+from . import host_files, objects, passes, trace
 from .arch_flags import ArchFlags, Targets, force_archs, inline_options_files
 from .build_folder import flag_to_hide_build_folder
 from .nvcc_command import (
@@ -84,6 +84,7 @@ class Settings(NamedTuple):
     tracer: str | None = None
     """This is the library built from trace.c, or None if there is no such library."""
     nvcc_takes_seed: bool = False
+    share_across_pythons: bool = False
     remote: list[str] | None = None
     """This command reads and writes the remote storage. See `Store`."""
     archs: list[list[str]] | None = None
@@ -116,6 +117,8 @@ class CompileRecord(NamedTuple):
     for_native_cpu: bool = False
     object_copy: str | None = None
     """The name of the output's copy in the results folder. See `_copy_if_archs_differ`."""
+    without_python: bool = False
+    """The file includes Python.h, but its host half was compiled without Python's headers."""
 
     def append_to(self, results: Path) -> None:
         with (results / RECORDS_FILE).open("a", encoding="utf-8") as file:
@@ -157,6 +160,7 @@ class _Outcome(NamedTuple):
     exit_code: int
     seconds: float
     cache: CacheResult
+    without_python: bool = False
 
 
 def main() -> int:
@@ -212,6 +216,7 @@ def main() -> int:
             backend_python=settings.backend_python,
             for_native_cpu=may_be_shipped and _is_for_native_cpu(arguments, is_nvcc),
             object_copy=object_copy,
+            without_python=outcome.without_python,
         )
         record.append_to(Path(settings.results))
     return outcome.exit_code
@@ -302,33 +307,53 @@ def choose_shard(source: Path, kernels: list[str], shard_count: int) -> int:
     return shard_count - offset if round_number % 2 else offset + 1
 
 
-def _run_nvcc(call: _Call, command: NvccCommand, temporary: Path) -> _Outcome:
+def _run_nvcc(
+    call: _Call, command: NvccCommand, temporary: Path, may_drop_python: bool = True
+) -> _Outcome:
     """Restore the object from the cache, or run nvcc under the tracer and save the object."""
     settings = call.settings
     store = Store(Path(settings.store), settings.remote)
-    key = objects.command_key(command, settings.toolchain)
+    key = objects.command_key(command, settings.toolchain, settings.share_across_pythons)
     can_cache = settings.cache_is_on and bool(settings.tracer)
     uses_cache = can_cache and call.compiles_one_file and objects.is_cacheable(command)
-    if uses_cache and objects.restore(command, key, store):
-        return _Outcome(0, 0, CacheResult.HIT)
+    dropped_python = temporary / passes.DROPPED_PYTHON_FILE
+    if uses_cache and objects.restore(command, key, store, dropped_python):
+        return _Outcome(0, 0, CacheResult.HIT, dropped_python.exists())
 
     flags = command.reproducible_flags(temporary, settings.nvcc_takes_seed)
-    if call.compiles_one_file and not command.sets_threads and settings.threads > 1:
-        # Without threads, the slowest file runs on one core while the other cores are idle.
-        flags.append(f"--threads={settings.threads}")
     env = {"TMPDIR": str(temporary)}
     if settings.tracer:
         env |= trace.preload_variable(settings.tracer)
     if uses_cache:
         env |= trace.start(temporary)
+    # With -G, the device code describes every type that the file declares, Python's too.
+    can_share = call.compiles_one_file and bool(flags) and not command.debugs_device_code
+    if settings.share_across_pythons and can_share:
+        env |= passes.PassSettings(
+            key=key if uses_cache else None,
+            store=settings.store,
+            remote=settings.remote,
+            hiding_flag=command.hiding_flag,
+            may_drop_python=may_drop_python,
+        ).install(temporary)
+    if call.compiles_one_file and not command.sets_threads and settings.threads > 1:
+        # Without threads, the slowest file runs on one core while the other cores are idle.
+        flags.append(f"--threads={settings.threads}")
     exit_code, seconds = _compile([call.compiler, *flags, *command.arguments], env, call)
 
+    if exit_code != 0 and (temporary / passes.NEEDS_PYTHON_FILE).exists():
+        second_try = temporary / "with-python"
+        second_try.mkdir()
+        outcome = _run_nvcc(call, command, second_try, may_drop_python=False)
+        return outcome._replace(seconds=seconds + outcome.seconds)
+
+    cache = CacheResult.UNCACHEABLE
     if uses_cache and exit_code == 0:
         outputs = {path for path in (command.output, command.depfile) if path}
         inputs = trace.read_inputs(temporary, outputs)
-        if inputs is not None and objects.save(command, key, inputs, store):
-            return _Outcome(exit_code, seconds, CacheResult.MISS)
-    return _Outcome(exit_code, seconds, CacheResult.UNCACHEABLE)
+        if inputs is not None and objects.save(command, key, inputs, store, dropped_python):
+            cache = CacheResult.MISS
+    return _Outcome(exit_code, seconds, cache, dropped_python.exists())
 
 
 def _run_host_compiler(call: _Call, temporary: Path) -> _Outcome:

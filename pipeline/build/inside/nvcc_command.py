@@ -70,12 +70,17 @@ class NvccCommand:
     def identity(self) -> list[object]:
         """Return every part of the command that affects the object, except the include folders."""
         sources = [str(Path(source).resolve()) for source in self.sources]
-        build_folder = None if self._hiding_flag else str(Path.cwd())
+        build_folder = None if self.hiding_flag else str(Path.cwd())
         return [self.key_arguments, sources, build_folder]
 
     @property
-    def _hiding_flag(self) -> str | None:
-        if _DEVICE_DEBUG.search(self.flags):
+    def debugs_device_code(self) -> bool:
+        return bool(_DEVICE_DEBUG.search(self.flags))
+
+    @property
+    def hiding_flag(self) -> str | None:
+        """Return the host compiler flag that keeps the build folder out of the object, if any."""
+        if self.debugs_device_code:
             return None
         return flag_to_hide_build_folder(self.sources)
 
@@ -96,7 +101,7 @@ class NvccCommand:
             f"--keep-dir={temporary}",
             f"-Xcompiler=-fdebug-prefix-map={temporary}=/nvcc",
         ]
-        hiding_flag = self._hiding_flag
+        hiding_flag = self.hiding_flag
         if hiding_flag:
             flags.append(f"-Xcompiler={hiding_flag}")
         if takes_seed and len(stems) == 1 and "frandom-seed" not in self.flags:

@@ -9,6 +9,8 @@ The store holds two kinds of entry:
 
 - The *command key* is a hash of the command. Its entry has the lists of inputs seen so far.
 - The *object key* is a hash of the command key and the inputs' contents. Its entry is the object.
+
+`passes.py` keeps the outputs of single passes of nvcc in the same way.
 """
 
 from __future__ import annotations
@@ -21,19 +23,29 @@ import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from .native_cpu import NATIVE_CPU_FLAG, describe_cpu
 from .nvcc_command import IncludeFolder, NvccCommand
 from .store import Store, digest
 from .trace import Inputs
 
-_FORMAT = 3
+_FORMAT = 4
 # A command that reads Python.h has one list of inputs for each Python version.
 _MAX_INPUT_LISTS = 12
 _LARGEST_PROGRAM_TO_HASH = 4 << 20
 # The tracer cannot see these inputs: a file's modification time, and this machine's CPU or GPU.
 _TIMESTAMP_MACRO = b"__TIMESTAMP__"
 _NATIVE_ARCH = re.compile(r"[= ]native\b")
+
+OBJECT = "object"
+"""The object has this name among a command's outputs."""
+
+
+class Outputs(NamedTuple):
+    files: dict[str, bytes]
+    inputs: Inputs
+    """The files were made from these."""
 
 
 def is_cacheable(command: NvccCommand) -> bool:
@@ -45,8 +57,9 @@ def is_cacheable(command: NvccCommand) -> bool:
     return bool(command.output)
 
 
-def command_key(command: NvccCommand, toolchain: str) -> str:
-    return digest([_FORMAT, toolchain, command.identity, *_native_cpu(command)])
+def command_key(command: NvccCommand, toolchain: str, shared: bool) -> str:
+    """`shared` is the recipe's `share-across-pythons`, which can change the object."""
+    return digest([_FORMAT, toolchain, shared, command.identity, *_native_cpu(command)])
 
 
 def _native_cpu(command: NvccCommand) -> list[str]:
@@ -56,33 +69,56 @@ def _native_cpu(command: NvccCommand) -> list[str]:
     return describe_cpu() or []
 
 
-def restore(command: NvccCommand, key: str, store: Store) -> bool:
-    """Write the cached object and its dependency file. Return False on a miss."""
-    assert command.output
+def find(key: str, folders: list[IncludeFolder], store: Store) -> Outputs | None:
+    """Return the outputs of a command whose inputs are unchanged, or None on a miss."""
     for inputs in _load_input_lists(key, store):
-        object_key = _object_key(command, key, inputs)
-        content = store.load(object_key) if object_key else None
-        if content is None:
-            continue
-        Path(command.output).write_bytes(content)
-        if command.depfile:
-            _write_depfile(Path(command.depfile), command.depfile_target or command.output, inputs)
-        return True
-    return False
+        object_key = _object_key(folders, key, inputs)
+        files = store.load_files(object_key) if object_key else None
+        if files is not None:
+            return Outputs(files, inputs)
+    return None
 
 
-def save(command: NvccCommand, key: str, inputs: Inputs, store: Store) -> bool:
-    """Cache the object that nvcc has just written. Return False if it cannot be cached."""
-    assert command.output
-    object_key = _object_key(command, key, inputs)
-    output = Path(command.output)
-    if not object_key or not output.is_file():
+def keep(key: str, folders: list[IncludeFolder], outputs: Outputs, store: Store) -> bool:
+    """Cache the outputs of a command that has just run. Return False if they cannot be cached."""
+    object_key = _object_key(folders, key, outputs.inputs)
+    if not object_key:
         return False
-    store.save(object_key, output.read_bytes())
-    older_lists = [older for older in _load_input_lists(key, store) if older != inputs]
-    input_lists = [inputs, *older_lists][:_MAX_INPUT_LISTS]
+    store.save_files(object_key, outputs.files)
+    older_lists = [older for older in _load_input_lists(key, store) if older != outputs.inputs]
+    input_lists = [outputs.inputs, *older_lists][:_MAX_INPUT_LISTS]
     store.save(key, json.dumps(input_lists).encode())
     return True
+
+
+def restore(command: NvccCommand, key: str, store: Store, marker: Path) -> bool:
+    """Write the cached object and its dependency file. Return False on a miss.
+
+    Also create the empty file `marker`, if it existed when the object was saved.
+    """
+    assert command.output
+    outputs = find(key, command.include_folders, store)
+    if not outputs:
+        return False
+    Path(command.output).write_bytes(outputs.files[OBJECT])
+    if marker.name in outputs.files:
+        marker.touch()
+    if command.depfile:
+        target = command.depfile_target or command.output
+        _write_depfile(Path(command.depfile), target, outputs.inputs)
+    return True
+
+
+def save(command: NvccCommand, key: str, inputs: Inputs, store: Store, marker: Path) -> bool:
+    """Cache the object that nvcc has just written. Return False if it cannot be cached."""
+    assert command.output
+    output = Path(command.output)
+    if not output.is_file():
+        return False
+    files = {OBJECT: output.read_bytes()}
+    if marker.exists():
+        files[marker.name] = b""
+    return keep(key, command.include_folders, Outputs(files, inputs), store)
 
 
 def _load_input_lists(key: str, store: Store) -> list[Inputs]:
@@ -101,7 +137,7 @@ def _escape_for_make(path: str) -> str:
     return path.replace(" ", "\\ ").replace("#", "\\#").replace("$", "$$")
 
 
-def _object_key(command: NvccCommand, key: str, inputs: Inputs) -> str | None:
+def _object_key(folders: list[IncludeFolder], key: str, inputs: Inputs) -> str | None:
     """Hash the current state of the inputs. Return None if the object also depends on a time."""
     # GCC reads this variable only for __DATE__ or __TIME__. If it is unset, GCC uses the clock.
     if "SOURCE_DATE_EPOCH" in inputs.variables and "SOURCE_DATE_EPOCH" not in os.environ:
@@ -118,7 +154,7 @@ def _object_key(command: NvccCommand, key: str, inputs: Inputs) -> str | None:
     programs = [_identify_program(program) for program in inputs.programs]
     variables = {name: os.environ.get(name) for name in inputs.variables}
     header_names = _possible_include_names([*inputs.read, *inputs.looked_for])
-    headers = _find_headers(command.include_folders, header_names)
+    headers = _find_headers(folders, header_names)
     return digest([key, file_hashes, real_paths, programs, variables, headers])
 
 

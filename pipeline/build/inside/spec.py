@@ -108,6 +108,7 @@ class Spec:
     nvcc_host: str | None
     """The host compiler that nvcc must use."""
     nvcc_host_links: bool
+    share_across_pythons: bool
     cache_is_on: bool
     sccache: str | None
     sccache_env: dict[str, str]

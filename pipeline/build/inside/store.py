@@ -8,6 +8,7 @@ import os
 import subprocess
 import tempfile
 import zlib
+from io import BytesIO
 from pathlib import Path
 
 FAKE_COMPILE_LINE = """\
@@ -42,6 +43,19 @@ class Store:
         compressed = zlib.compress(data, 1)
         self._write(key, compressed)
         self._call_remote(key, upload=compressed)
+
+    def load_files(self, key: str) -> dict[str, bytes] | None:
+        """Return the named files that `save_files` put in an entry."""
+        data = self.load(key)
+        if data is None:
+            return None
+        stream = BytesIO(data)
+        sizes = json.loads(stream.readline())
+        return {name: stream.read(size) for name, size in sizes.items()}
+
+    def save_files(self, key: str, files: dict[str, bytes]) -> None:
+        sizes = {name: len(content) for name, content in files.items()}
+        self.save(key, b"".join([json.dumps(sizes).encode(), b"\n", *files.values()]))
 
     def _path(self, key: str) -> Path:
         # sccache uses the same layout, so the size limit and the shards cover both kinds of entry.

@@ -3,6 +3,9 @@
  * The notes go to the file that PIPELINE_TRACE names. Each note is one letter, then a path or a
  * variable's name, then a NUL byte. trace.py reads the notes, and uses the same letters.
  *
+ * If PIPELINE_PASSES names a folder, and the preprocessor has opened Python.h, each later pass
+ * is handed to the script `run-pass` in that folder. See passes.py.
+ *
  * This file does not include glibc's headers for the functions that it replaces, because those
  * headers rename some of the functions.
  */
@@ -17,6 +20,8 @@
 
 long syscall(long number, ...);
 extern char **environ;
+
+enum { PATH_SIZE = 4096 };
 
 enum {
     READ = 'r',
@@ -56,13 +61,68 @@ static void note_at(char kind, int folder, const char *path) {
     note(is_relative_to_folder ? UNTRACEABLE : kind, path);
 }
 
-__attribute__((constructor)) static void note_program(void) {
-    char path[4096] = "";
+static int ends_with(const char *text, const char *end) {
+    size_t length = strlen(text);
+    return length >= strlen(end) && !strcmp(text + length - strlen(end), end);
+}
+
+/* Write the path of a file in the PIPELINE_PASSES folder. Return 0 if there is no such folder. */
+static int find_in_passes_folder(const char *name, char path[PATH_SIZE]) {
+    const char *folder = find_variable("PIPELINE_PASSES");
+    if (!folder || strlen(folder) + strlen(name) >= PATH_SIZE) return 0;
+    strcat(strcpy(path, folder), name);
+    return 1;
+}
+
+static void mark_that_python_is_read(void) {
+    char marker[PATH_SIZE];
+    if (!find_in_passes_folder("/reads-python", marker)) return;
+    long file = syscall(SYS_openat, AT_FDCWD, marker, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (file >= 0) syscall(SYS_close, file);
+}
+
+static int is_pass(int count, char **arguments) {
+    const char *name = program_invocation_short_name;
+    if (!strcmp(name, "cudafe++") || !strcmp(name, "cicc") || !strcmp(name, "ptxas")) return 1;
+    /* The host compiler can have any name. It is the program that compiles cudafe++'s output. */
+    for (int index = 1; index < count; index++)
+        if (ends_with(arguments[index], ".cudafe1.cpp")) return 1;
+    return 0;
+}
+
+/* Become `run-pass PROGRAM ARGUMENT...`. If that is not wanted, or fails, the pass just runs. */
+static void hand_over_pass(char *program, int count, char **arguments) {
+    char marker[PATH_SIZE], script[PATH_SIZE];
+    if (!find_in_passes_folder("/reads-python", marker)) return;
+    if (!find_in_passes_folder("/run-pass", script)) return;
+    if (!is_pass(count, arguments) || syscall(SYS_faccessat, AT_FDCWD, marker, 0)) return;
+
+    char *command[count + 3];
+    command[0] = script;
+    command[1] = program;
+    memcpy(command + 2, arguments, (count + 1) * sizeof *arguments);
+
+    /* The script is not traced, and nothing that it starts is handed over again. */
+    int total = 0, kept = 0;
+    while (environ[total]) total++;
+    char *variables[total + 1];
+    for (char **entry = environ; *entry; entry++)
+        if (strncmp(*entry, "PIPELINE_TRACE=", 15) && strncmp(*entry, "PIPELINE_PASSES=", 16))
+            variables[kept++] = *entry;
+    variables[kept] = 0;
+    syscall(SYS_execve, script, command, variables);
+}
+
+/* glibc gives a constructor the arguments of main. */
+__attribute__((constructor)) static void start_program(int count, char **arguments) {
+    char path[PATH_SIZE] = "";
     long length = syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", path, sizeof path - 1);
-    if (length > 0)
-        note(PROGRAM, path);
-    else
+    if (length <= 0) {
         note(UNTRACEABLE, "a program with no name");
+        return;
+    }
+    note(PROGRAM, path);
+    hand_over_pass(path, count, arguments);
 }
 
 char *getenv(const char *name) {
@@ -80,7 +140,9 @@ int chdir(const char *path) {
 
 static int open_file(int folder, const char *path, int flags, int mode) {
     note_at((flags & O_ACCMODE) == O_RDONLY ? READ : WRITTEN, folder, path);
-    return syscall(SYS_openat, folder, path, flags, mode);
+    int file = syscall(SYS_openat, folder, path, flags, mode);
+    if (file >= 0 && ends_with(path, "/Python.h")) mark_that_python_is_read();
+    return file;
 }
 
 #define OPEN(name, folder, ...)                         \
@@ -139,7 +201,7 @@ int access(const char *path, int mode) {
 char *realpath(const char *path, char *resolved) {
     char *(*real)(const char *, char *, size_t) = dlsym(RTLD_NEXT, "__realpath_chk");
     note(LOOKED_FOR, path);
-    return real(path, resolved, 4096);
+    return real(path, resolved, PATH_SIZE);
 }
 
 char *__realpath_chk(const char *path, char *resolved, size_t size) {

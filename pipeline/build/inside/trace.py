@@ -39,6 +39,14 @@ class Inputs(NamedTuple):
     variables: list[str]
 
 
+class Activity(NamedTuple):
+    """This is what one traced program did, also in nvcc's folder of temporary files."""
+
+    inputs: Inputs
+    temporary_read: set[str]
+    temporary_written: set[str]
+
+
 def build_tracer(compiler: str | None, library: Path) -> str | None:
     """Compile trace.c with the build's C compiler. Return the library, or None if that fails."""
     if compiler and not library.exists():
@@ -63,32 +71,61 @@ def start(folder: Path) -> dict[str, str]:
 
 
 def read_inputs(folder: Path, outputs: set[str]) -> Inputs | None:
-    """Read the trace in `folder`. The other files there are temporary, and are not inputs.
+    """Read the trace of a whole nvcc command. The other files in `folder` are not inputs.
 
     Return None if the trace is incomplete, or if the compile wrote a file that is not in `outputs`.
     """
+    activity = read_activity(folder, folder, outputs)
+    # Every kernel file includes this header. If the trace lacks it, the preprocessor is statically
+    # linked, and the tracer was not loaded into it.
+    if activity and any(path.endswith("/cuda_runtime.h") for path in activity.inputs.read):
+        return activity.inputs
+    return None
+
+
+def read_activity(folder: Path, temporary: Path, outputs: set[str]) -> Activity | None:
+    """Read the trace in `folder`. Return None in the same cases as `read_inputs`."""
     trace_file = folder / _TRACE_FILE
     if not trace_file.exists():  # trace.c deletes the trace if it cannot write a note.
         return None
-    ignored_folders = (f"{folder}/", *_VIRTUAL_FOLDERS)
     notes: dict[str, set[str]] = {kind: set() for kind in _NOTE_KINDS}
+    temporary_notes: dict[str, set[str]] = {kind: set() for kind in _NOTE_KINDS}
     for note in os.fsdecode(trace_file.read_bytes()).split("\0")[:-1]:
         kind, text = note[0], note[1:]
-        if text not in outputs and not text.startswith(ignored_folders):
+        if text.startswith(f"{temporary}/"):
+            temporary_notes[kind].add(text)
+        elif text not in outputs and not text.startswith(_VIRTUAL_FOLDERS):
             notes[kind].add(text)
 
-    # Every kernel file includes this header. If the trace lacks it, the preprocessor is statically
-    # linked, and the tracer was not loaded into it.
-    saw_preprocessor = any(path.endswith("/cuda_runtime.h") for path in notes[_READ])
-    if notes[_WRITTEN] or notes[_UNTRACEABLE] or not saw_preprocessor:
+    if notes[_WRITTEN] or notes[_UNTRACEABLE]:
         return None
     variables = [name for name in notes[_VARIABLE] if not _HARMLESS_VARIABLES.fullmatch(name)]
-    return Inputs(
+    inputs = Inputs(
         read=_without_folders(notes[_READ]),
         looked_for=_without_folders(notes[_LOOKED_FOR]),
         programs=sorted(notes[_PROGRAM]),
         variables=sorted(variables),
     )
+    return Activity(inputs, temporary_notes[_READ], temporary_notes[_WRITTEN])
+
+
+def add_inputs(folder: Path, inputs: Inputs | None) -> None:
+    """Add one pass's inputs to the trace in `folder`. None means that they are not known."""
+    notes = [f"{_UNTRACEABLE}a pass\0"]
+    if inputs:
+        notes = []
+        for kind, texts in zip((_READ, _LOOKED_FOR, _PROGRAM, _VARIABLE), inputs, strict=True):
+            notes += [f"{kind}{text}\0" for text in texts]
+    trace_file = folder / _TRACE_FILE
+    data = os.fsencode("".join(notes))
+    try:
+        descriptor = os.open(trace_file, os.O_WRONLY | os.O_APPEND)
+    except FileNotFoundError:
+        return  # The trace is incomplete already.
+    # As in trace.c, use a single write, and let nobody use an incomplete trace.
+    if os.write(descriptor, data) != len(data):
+        trace_file.unlink(missing_ok=True)
+    os.close(descriptor)
 
 
 def _without_folders(paths: set[str]) -> list[str]:

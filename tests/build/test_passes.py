@@ -1,0 +1,177 @@
+"""Pythons share a CUDA file's passes, and each still gets the code of a plain compile."""
+
+import subprocess
+
+import pytest
+
+from pipeline.build.inside.python_part import without_python
+from tests.support.builds import write
+from tests.support.python_headers import HEADERS, PYTHONS, include_flags
+
+SOURCE = """
+    {first}
+    #include <torch/extension.h>
+    {second}
+    namespace {{
+    __device__ int calls;
+    template <int N> __global__ void scale(float *x, int py) {{ x[py] *= N + calls++; }}
+    }}
+    template <int N> void launch(torch::Tensor tensor) {{ scale<N><<<1, 1>>>(tensor.data, 0); }}
+    void run(torch::Tensor tensor) {{ launch<{value}>(tensor); }}
+    {last}
+    """
+
+
+def source(first="", second="", value="1", block=None):
+    last = "" if block is None else f"PYBIND11_MODULE(tiny, m) {{\n{block}\n}}"
+    return SOURCE.replace("\n    ", "\n").format(first=first, second=second, value=value, last=last)
+
+
+def where(condition):
+    return source(second=f"#if {condition}\n#define N_ 2\n#else\n#define N_ 3\n#endif", value="N_")
+
+
+SAME_KERNELS = {
+    "no-bindings": source(),
+    "alias": source(second="namespace py = pybind11;"),
+    "bindings": source(block='m.def("run", &run, "Like Py_Check }", py::arg("m"));'),
+    "kernel-of-a-binding": source(block='m.def("seven", &launch<7>);'),
+    "lambda": source(block='m.def("f", +[](torch::Tensor tensor) { launch<8>(tensor); });'),
+}
+OTHER_KERNELS = {
+    "version": where("PY_VERSION_HEX >= 0x030c0000"),
+    "ifdef": where("defined(Py_NEW_FEATURE)"),
+    "has-include": where("__has_include(<newer.h>)"),
+    "one-arch": where("PY_MINOR_VERSION == 12 && __CUDA_ARCH__ == 900"),
+    "type": source(value="sizeof(PyObject)"),
+    "tag": source(value="sizeof(_object)"),
+    "enumerator": source(value="PYMEM_SECOND"),
+    "pointer-typedef": source(value="sizeof(*getter())"),
+    "pybind11-type": source(value="sizeof(py::object)"),
+    "using-namespace": source(second="using namespace pybind11;", value="sizeof(object)"),
+    "torch-type": source(value="sizeof(THPDevice)"),
+    "overload": source(value="torch::rank(0)"),
+    "earlier-alias": source(first="typedef struct _object Early;", value="sizeof(Early)"),
+    "through-torch": source(value="sizeof(*tensor.pyobj)"),
+    "type-in-binding": source(block='m.def("f", &launch<sizeof(py::object)>);'),
+    "module-in-binding": source(block='m.def("f", &launch<sizeof(m)>);'),
+    "version-in-binding": source(block='m.def("f", &launch<PY_MINOR_VERSION>);'),
+}
+# No name shows this use of Python. The compiler finds it, because the type is then incomplete.
+HIDDEN_USE = {"hidden": source(value="sizeof(*tensor.owner)")}
+
+
+def remainders(folder, text):
+    write(folder, HEADERS | {"k.cpp": text})
+    found = []
+    for python in PYTHONS:
+        command = f"g++ -E -D__CUDA_ARCH__=900 {include_flags(python)} k.cpp"
+        output = subprocess.check_output(command, shell=True, cwd=folder, text=True)
+        found.append(without_python(output))
+    return found
+
+
+@pytest.mark.parametrize("name", SAME_KERNELS)
+def test_pythons_have_one_key_for_the_same_kernels(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    first, second = remainders(tmp_path, SAME_KERNELS[name])
+    assert first
+    assert first == second
+    assert first.has_bindings == ("PYBIND11_MODULE" in SAME_KERNELS[name])
+
+
+@pytest.mark.parametrize("name", OTHER_KERNELS)
+def test_pythons_have_no_common_key_for_other_kernels(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    first, second = remainders(tmp_path, OTHER_KERNELS[name])
+    assert first is None or first != second
+
+
+@pytest.mark.parametrize(
+    "addition",
+    [
+        "#pragma pack(1)",
+        "__attribute__((device)) int table[2];",
+        "int operator+(torch::Tensor, torch::Tensor);",
+        "template <> struct Traits<int> { PyObject value; };",
+        "using namespace pybind11;",
+    ],
+)
+def test_a_header_that_acts_without_being_named_is_never_left_out(tmp_path, addition):
+    header = f"#include <torch/extension.h>\nint Py_More(PyObject);\n{addition}\n"
+    write(tmp_path, {"torch/include/torch/csrc/more.h": header})
+    assert remainders(tmp_path, source(second="#include <torch/csrc/more.h>")) == [None, None]
+
+
+def section(folder, content, name):
+    (folder / "whole.o").write_bytes(content)
+    subprocess.run(["objcopy", "-O", "binary", "-j", name, "whole.o", "part"], cwd=folder)
+    return (folder / "part").read_bytes()
+
+
+def compile_for(compilers, python, flags="", cache=True):
+    return compilers.run(f"nvcc -arch=sm_90 {flags} {include_flags(python)} -c k.cu", cache)[0]
+
+
+def count_entries(compilers):
+    store = compilers.specs[True].scratch + "/store"
+    return len(subprocess.check_output(["find", store, "-type", "f"]).split())
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "passes_run"),
+    [
+        ("no-bindings", "-g -lineinfo", 0),
+        ("kernel-of-a-binding", "-lineinfo", 2),
+        pytest.param("no-bindings", "-rdc=true", 0, marks=pytest.mark.slow),
+        pytest.param(
+            "lambda",
+            "-O3 --threads=2 -gencode=arch=compute_80,code=sm_80",
+            2,
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_the_second_python_runs_only_the_passes_that_differ(compilers, name, flags, passes_run):
+    write(compilers.source, HEADERS | {"k.cu": SAME_KERNELS[name]})
+    compile_for(compilers, "3.11", flags)
+    entries = count_entries(compilers)
+    shared = compile_for(compilers, "3.12", flags)
+    # The object is one new entry. A pass that runs adds its outputs and its list of inputs.
+    assert count_entries(compilers) - entries == 1 + 2 * passes_run
+    assert compilers.last_record()["without_python"] == (passes_run == 0)
+
+    assert compile_for(compilers, "3.12", flags) == shared
+    assert compilers.last_record()["cache"] == "hit"
+    assert compilers.last_record()["without_python"] == (passes_run == 0)
+    assert compile_for(compilers, "3.12", flags, cache=False) == shared
+
+    compilers.specs[False].share_across_pythons = False
+    plain = compile_for(compilers, "3.12", flags, cache=False)
+    assert not compilers.last_record(cache=False)["without_python"]
+    device = "__nv_relfatbin" if "rdc" in flags else ".nv_fatbin"
+    for part in (device, ".text"):
+        assert section(compilers.source, shared, part) == section(compilers.source, plain, part)
+    assert plain == shared or passes_run == 0
+
+
+@pytest.mark.parametrize(
+    "name", [*HIDDEN_USE, *(pytest.param(name, marks=pytest.mark.slow) for name in OTHER_KERNELS)]
+)
+def test_kernels_that_depend_on_the_python_are_those_of_a_plain_compile(compilers, name):
+    write(compilers.source, HEADERS | {"k.cu": (HIDDEN_USE | OTHER_KERNELS)[name]})
+    compilers.specs[False].share_across_pythons = False
+    flags = "--expt-relaxed-constexpr"
+    first, second = (compile_for(compilers, python, flags) for python in PYTHONS)
+    plain = compile_for(compilers, "3.12", flags, cache=False)
+    first, second, plain = (
+        section(compilers.source, content, ".nv_fatbin") for content in (first, second, plain)
+    )
+    assert first != second == plain
+
+
+def test_an_error_in_a_shortened_file_is_shown_once(compilers, capfd):
+    write(compilers.source, HEADERS | {"k.cu": source(value="missing")})
+    with pytest.raises(subprocess.CalledProcessError):
+        compile_for(compilers, "3.11")
+    assert capfd.readouterr().err.count('identifier "missing" is undefined') == 1
