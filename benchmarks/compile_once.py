@@ -1,8 +1,8 @@
 """What a release matrix costs, beside stock cibuildwheel in the same image.
 
-    .venv/bin/python -m benchmarks.compile_once cache|shards|torch
+    .venv/bin/python -m benchmarks.compile_once cache|shards [--cuda VERSION]
 
-It needs an idle machine, and the first two need what `scripts/test --full` needs.
+It needs an idle machine, and what `scripts/test --full` needs.
 """
 
 import argparse
@@ -16,18 +16,14 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.stopwatch import stopwatch
 from pipeline.cache import packages_dir
 from pipeline.cli.output import Stderr
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import CudaVersion
-from pipeline.plan.axes import PythonVersion
-from pipeline.plan.jobs import make_plan
-from pipeline.recipe.load import load_recipe
-from pipeline.supply.pythons import find_python
 from pipeline.supply.toolkit import supply_toolkit
-from pipeline.supply.torch import supply_torch
 from tests.support.builds import PURE, Project, new_project
-from tests.support.command import ROOT, commit_all
+from tests.support.command import commit_all
 from tests.support.image import build_image, podman_variables
 
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
@@ -37,18 +33,19 @@ HEAVY = Path(__file__).with_name("heavy")
 
 
 def ours(project: Project, title: str, *flags: str, engine: str = "podman") -> float:
-    started = time.monotonic()
-    job = project.build("--engine", engine, *flags, env=podman_variables())
-    seconds = time.monotonic() - started
+    env = podman_variables() if engine == "podman" else {}
+    with stopwatch() as times:
+        job = project.build("--engine", engine, *flags, env=env)
     stages = {stage["name"]: stage["seconds"] for stage in job["stages"]}
-    print(f"{title}: {seconds:.1f} s, {job['compile']['kernels_compiled']} compiled", flush=True)
+    print(f"{title}: {times}, {job['compile']['kernels_compiled']} compiled", flush=True)
     print(f"  {json.dumps(stages)}", file=sys.stderr, flush=True)
-    return seconds
+    print(f"  {json.dumps(job['compile'])}", file=sys.stderr, flush=True)
+    return times.wall
 
 
-def stock(project: Project, image: str) -> tuple[float, float]:
+def stock(project: Project, image: str, cuda: CudaVersion) -> tuple[float, float]:
     """The seconds until its first wheel is repaired, and until it has all four."""
-    home = supply_toolkit(CudaVersion(13, 0), Stderr()).home
+    home = supply_toolkit(cuda, Stderr()).home
     create = f"--volume={packages_dir()}:{packages_dir()}:ro"
     variables = f'CUDACXX={home}/bin/nvcc CUDAARCHS="{ARCHS.cmake}"'
     if bundle := os.environ.get("PIP_CERT"):
@@ -75,7 +72,7 @@ def stock(project: Project, image: str) -> tuple[float, float]:
     return first, whole
 
 
-def prepare(project: Project) -> str:
+def prepare(project: Project, cuda: CudaVersion) -> str:
     """Make it the heavy project, with every download done; and name the image."""
     image = build_image(*PYTHONS)
     recipe = f"source: .\nimage: {image}\npython: {list(PYTHONS)}\n"
@@ -86,13 +83,14 @@ def prepare(project: Project) -> str:
     shutil.rmtree(project.root)
 
     shutil.copytree(HEAVY, project.root)
-    project.set_recipe(recipe + f"flavors: {{linux-cuda: {{archs: '{ARCHS}'}}}}")
+    project.set_recipe(recipe + f"flavors: {{linux-cuda: {{cuda: '{cuda}', archs: '{ARCHS}'}}}}")
+    supply_toolkit(cuda, Stderr())
     commit_all(project.root)
     return image
 
 
-def measure_cache(project: Project) -> list[tuple[str, float, str]]:
-    stock_one, stock_four = stock(project, prepare(project))
+def measure_cache(project: Project, cuda: CudaVersion) -> list[tuple[str, float, str]]:
+    stock_one, stock_four = stock(project, prepare(project, cuda), cuda)
     cold = ours(project, "one Python, cold", *ONE)
     clone = Project(project.root.with_name("clone"), project.name)
     subprocess.run(["git", "clone", "--quiet", project.root, clone.root], check=True)
@@ -108,8 +106,8 @@ def measure_cache(project: Project) -> list[tuple[str, float, str]]:
     ]
 
 
-def measure_shards(project: Project) -> list[tuple[str, float, str]]:
-    prepare(project)
+def measure_shards(project: Project, cuda: CudaVersion) -> list[tuple[str, float, str]]:
+    prepare(project, cuda)
     cold = ours(project, "one Python, cold", *ONE)
     shards, handed = [], str(project.root.with_name("shards"))
     for shard in ("1/4", "2/4", "3/4", "4/4"):
@@ -120,33 +118,24 @@ def measure_shards(project: Project) -> list[tuple[str, float, str]]:
     return [("longest of four shards plus the link against cold", sharded / cold, "at most 0.45")]
 
 
-def measure_torch(project: Project) -> list[tuple[str, float, str]]:
-    shutil.copytree(ROOT / "examples/torch-ext", project.root, dirs_exist_ok=True)
-    flavor = f"{{linux-cuda: {{archs: '{ARCHS}', torch: 2.11}}}}"
-    project.set_recipe(f"source: .\npython: {list(PYTHONS)}\nflavors: {flavor}")
-    (job,) = make_plan(load_recipe(project.recipe)).jobs
-    for python in PYTHONS:  # downloads, which no row counts
-        find_python(PythonVersion.parse(python))
-        supply_torch(job, PythonVersion.parse(python), None, Stderr())
-    cold = ours(project, "one Python, cold", *ONE, engine="host")
-    project.forget()
-    four = ours(project, "four Pythons, cold", engine="host")
-    return [("torch-ext: four Pythons against one, cold", four / cold, "no target")]
+def print_rows(rows: list[tuple[str, float, str]]) -> None:
+    for title, ratio, target in rows:
+        print(f"{title:60} {ratio:6.3f}  ({target})")
 
 
 def main() -> None:
-    measures = {"cache": measure_cache, "shards": measure_shards, "torch": measure_torch}
+    measures = {"cache": measure_cache, "shards": measure_shards}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
-    chosen = parser.parse_args().measure
+    parser.add_argument("--cuda", type=CudaVersion.parse, default="13.0")
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         project = new_project(Path(folder, "heavy"))
         try:
-            rows = measures[chosen](project)
+            rows = measures[args.measure](project, args.cuda)
         finally:
             project.forget()
-    for title, ratio, target in rows:
-        print(f"{title:55} {ratio:6.3f}  ({target})")
+    print_rows(rows)
 
 
 if __name__ == "__main__":

@@ -84,6 +84,17 @@ def test_spacing_reaches_a_host_files_debug_information(compilers):
     assert compilers.run("g++ -g -c k.cpp")[0] != before
 
 
+def test_the_flags_of_condas_pythons_do_not_split_the_cache(compilers):
+    write(compilers.source, {"k.cpp": "int n;", "py1/ld": "1", "py2/ld": "2"})
+    first, second = (
+        f"g++ -g -B py{number} -fdebug-prefix-map=/no/such/{number}=/src -c k.cpp"
+        for number in "12"
+    )
+    compilers.run(first)
+    assert compilers.run(second) == (compilers.run(second, cache=False)[0], "hit")
+    assert compilers.run(f"{second} -fdebug-prefix-map=$PWD=/src")[1] == "miss"
+
+
 def test_a_folder_of_programs_is_an_input(compilers):
     write(compilers.source, {"k.cpp": "int n;", "compat/README": ""})
     assert [compilers.run("g++ -B compat -c k.cpp")[1] for _ in "12"] == ["miss", "hit"]

@@ -25,6 +25,7 @@ _UNCACHEABLE_FLAG = re.compile(
     r"|-m(?!arch=|cpu=|tune=)\w+=native"
     r"|-include-pch|-ivfsoverlay|-mllvm|-f[\w-]*(profile|coverage|plugin|module|list=)"
 )
+_DEBUG_PREFIX_MAP = re.compile(r"-fdebug-prefix-map=(/[^=]+)=[^=]*")
 _OUTPUT_FLAGS = {"-c", "-P", "-MD", "-MMD", "-MP"}
 _OUTPUT_FLAGS_WITH_VALUE = ("-o", "-MF", "-MT", "-MQ")
 
@@ -34,6 +35,35 @@ _CURRENT_FOLDER_MARKER = re.compile(rb'\n# \d+ ".*//"')
 _PRECOMPILED_HEADER = b"#pragma GCC pch_preprocess"
 _GAP_BETWEEN_STRINGS = re.compile(rb'"(?:\s|(?<=\n)# \d+ .*)*"')
 _ASSEMBLER_READS_FILE = re.compile(rb'\.(?i:incbin\b|include(?:\s|\\t)*\\?")')
+
+
+def without_idle_flags(arguments: list[str]) -> list[str]:
+    """Drop the flags that cannot change an object, and that would split the cache by Python.
+
+    Each Python from conda adds two: a -B folder with only a linker, and a prefix map for the
+    folder in which that Python was built.
+    """
+    kept = []
+    words = iter(arguments)
+    for word in words:
+        if word == "-B":
+            word += next(words, "")
+        if not _names_linker_folder(word) and not _maps_missing_folder(word):
+            kept.append(word)
+    return kept
+
+
+def _names_linker_folder(word: str) -> bool:
+    folder = Path(word.removeprefix("-B"))
+    if not word.startswith("-B") or not folder.is_dir():
+        return False
+    return {path.name for path in folder.iterdir()} <= {"ld", "README"}
+
+
+def _maps_missing_folder(word: str) -> bool:
+    """The flag's path is a plain prefix. No file here starts with it if its parent is missing."""
+    match = _DEBUG_PREFIX_MAP.fullmatch(word)
+    return bool(match and not Path(match[1]).parent.exists())
 
 
 def extra_key(compiler: str, arguments: list[str], toolchain: str, embeds_cwd: bool) -> str | None:

@@ -364,7 +364,8 @@ def _run_host_compiler(call: _Call, temporary: Path) -> _Outcome:
 
     if settings.sccache and call.compiles_one_file:
         embeds_cwd = has_debug_info and not hiding_flag
-        key = host_files.extra_key(call.compiler, call.arguments, settings.toolchain, embeds_cwd)
+        arguments = host_files.without_idle_flags(call.arguments)
+        key = host_files.extra_key(call.compiler, arguments, settings.toolchain, embeds_cwd)
         if key:
             compiled_marker = temporary / "compiled"
             env = {
@@ -373,7 +374,7 @@ def _run_host_compiler(call: _Call, temporary: Path) -> _Outcome:
                 COMPILED_VARIABLE: str(compiled_marker),
             }
             # sccache runs the script, which hides the storage's credentials from the compiler.
-            command = [settings.sccache, call.script, *call.arguments]
+            command = [settings.sccache, call.script, *arguments]
             exit_code, seconds = _compile(command, env, call, hide_errors=True)
             if exit_code == 0:
                 cache = CacheResult.MISS if compiled_marker.exists() else CacheResult.HIT
