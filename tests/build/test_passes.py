@@ -6,59 +6,15 @@ import pytest
 
 from pipeline.build.inside.python_part import without_python
 from tests.support.builds import write
-from tests.support.python_headers import HEADERS, PYTHONS, include_flags
-
-SOURCE = """
-    {first}
-    #include <torch/extension.h>
-    {second}
-    namespace {{
-    __device__ int calls;
-    template <int N> __global__ void scale(float *x, int py) {{ x[py] *= N + calls++; }}
-    }}
-    template <int N> void launch(torch::Tensor tensor) {{ scale<N><<<1, 1>>>(tensor.data, 0); }}
-    void run(torch::Tensor tensor) {{ launch<{value}>(tensor); }}
-    {last}
-    """
-
-
-def source(first="", second="", value="1", block=None):
-    last = "" if block is None else f"PYBIND11_MODULE(tiny, m) {{\n{block}\n}}"
-    return SOURCE.replace("\n    ", "\n").format(first=first, second=second, value=value, last=last)
-
-
-def where(condition):
-    return source(second=f"#if {condition}\n#define N_ 2\n#else\n#define N_ 3\n#endif", value="N_")
-
-
-SAME_KERNELS = {
-    "no-bindings": source(),
-    "alias": source(second="namespace py = pybind11;"),
-    "bindings": source(block='m.def("run", &run, "Like Py_Check }", py::arg("m"));'),
-    "kernel-of-a-binding": source(block='m.def("seven", &launch<7>);'),
-    "lambda": source(block='m.def("f", +[](torch::Tensor tensor) { launch<8>(tensor); });'),
-}
-OTHER_KERNELS = {
-    "version": where("PY_VERSION_HEX >= 0x030c0000"),
-    "ifdef": where("defined(Py_NEW_FEATURE)"),
-    "has-include": where("__has_include(<newer.h>)"),
-    "one-arch": where("PY_MINOR_VERSION == 12 && __CUDA_ARCH__ == 900"),
-    "type": source(value="sizeof(PyObject)"),
-    "tag": source(value="sizeof(_object)"),
-    "enumerator": source(value="PYMEM_SECOND"),
-    "pointer-typedef": source(value="sizeof(*getter())"),
-    "pybind11-type": source(value="sizeof(py::object)"),
-    "using-namespace": source(second="using namespace pybind11;", value="sizeof(object)"),
-    "torch-type": source(value="sizeof(THPDevice)"),
-    "overload": source(value="torch::rank(0)"),
-    "earlier-alias": source(first="typedef struct _object Early;", value="sizeof(Early)"),
-    "through-torch": source(value="sizeof(*tensor.pyobj)"),
-    "type-in-binding": source(block='m.def("f", &launch<sizeof(py::object)>);'),
-    "module-in-binding": source(block='m.def("f", &launch<sizeof(m)>);'),
-    "version-in-binding": source(block='m.def("f", &launch<PY_MINOR_VERSION>);'),
-}
-# No name shows this use of Python. The compiler finds it, because the type is then incomplete.
-HIDDEN_USE = {"hidden": source(value="sizeof(*tensor.owner)")}
+from tests.support.python_headers import (
+    HEADERS,
+    HIDDEN_USE,
+    OTHER_KERNELS,
+    PYTHONS,
+    SAME_KERNELS,
+    include_flags,
+    source,
+)
 
 
 def remainders(folder, text):

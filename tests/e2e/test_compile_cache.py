@@ -85,7 +85,9 @@ def test_a_variable_of_the_users_is_an_input_and_the_cache_keeps_to_its_size(ker
     assert 0 < sum(path.stat().st_size for path in store.rglob("*") if path.is_file()) <= 50_000
 
 
-def test_a_remote_store_serves_another_machine_and_its_password_stays_with_sccache(kernels):
+@pytest.mark.parametrize("cuda", ["13.0", pytest.param("13.4", marks=pytest.mark.slow)])
+def test_a_remote_store_serves_another_machine_and_its_password_stays_with_sccache(kernels, cuda):
+    kernels.edit(kernels.recipe, "cuda: 13.0", f"cuda: {cuda}")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     flags = ["--bind", "127.0.0.1", "--port", port, "--save", "", "--requirepass", "open-sesame"]

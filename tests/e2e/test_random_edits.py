@@ -5,6 +5,13 @@ import random
 import pytest
 
 from tests.support.builds import PURE
+from tests.support.python_headers import (
+    HEADERS,
+    HIDDEN_USE,
+    OTHER_KERNELS,
+    SAME_KERNELS,
+    include_flags,
+)
 
 INPUTS = """
     #include <shared.h>
@@ -50,6 +57,12 @@ FILES = {
     nvcc $PIPELINE_GENCODE -shared $out/*.o -o tiny/lib.so
     """,
 }
+PYTHON_HOOK = f"""
+    #!/bin/sh -e
+    nvcc $PIPELINE_GENCODE {include_flags("$IMITATED")} --expt-relaxed-constexpr \\
+        -Xcompiler -fPIC -c kernel.cu -o $PIPELINE_BUILD_DIR/kernel.o
+    c++ -shared $PIPELINE_BUILD_DIR/kernel.o -lcudart_static -lrt -ldl -lpthread -o tiny/lib.so
+    """
 RECIPE = """
     source: .
     python: 3.11
@@ -104,12 +117,24 @@ class Editor:
             self.project.write({name: f"#define {macro} {self._pick(5, 6)}"})
 
 
-@pytest.mark.parametrize(("seed", "rounds"), [(1, 1), pytest.param(2, 25, marks=pytest.mark.slow)])
-def test_the_cached_build_is_the_uncached_one(project, seed, rounds):
-    project.write(PURE | FILES)
-    project.set_recipe(RECIPE)
-    editor = Editor(project, seed)
-    editor.link()
+class PythonEditor:
+    """Switches between two imitated Pythons, and between files that share more or less of them."""
+
+    def __init__(self, project, seed):
+        self.project, self.random = project, random.Random(seed)
+        self.env = {"IMITATED": "3.11"}
+        self.edits = [self.kernels, self.python]
+
+    def kernels(self):
+        sources = self.random.choice([SAME_KERNELS, OTHER_KERNELS | HIDDEN_USE])
+        self.project.write({"kernel.cu": self.random.choice(list(sources.values()))})
+
+    def python(self):
+        self.env["IMITATED"] = "3.12" if self.env["IMITATED"] == "3.11" else "3.11"
+
+
+def compare_after_each_edit(project, editor, rounds):
+    """Return the number of different wheels, and the number of hits."""
 
     def build(*flags):
         job = project.build("--date", "20260614", *flags, env=editor.env)
@@ -124,5 +149,37 @@ def test_the_cached_build_is_the_uncached_one(project, seed, rounds):
             wheels.add(cached)
             hits += found
     print(f"{len(wheels)} different wheels, {hits} hits")
-    assert len(wheels) > rounds
+    return len(wheels), hits
+
+
+@pytest.mark.parametrize(("seed", "rounds"), [(1, 1), pytest.param(2, 25, marks=pytest.mark.slow)])
+def test_the_cached_build_is_the_uncached_one(project, seed, rounds):
+    project.write(PURE | FILES)
+    project.set_recipe(RECIPE)
+    editor = Editor(project, seed)
+    editor.link()
+    wheels, hits = compare_after_each_edit(project, editor, rounds)
+    assert wheels > rounds
     assert hits >= rounds
+
+
+@pytest.fixture
+def extension(project):
+    project.write(PURE | HEADERS | {"hook": PYTHON_HOOK, "kernel.cu": SAME_KERNELS["bindings"]})
+    project.set_recipe(RECIPE)
+    return project
+
+
+@pytest.mark.parametrize(("seed", "rounds"), [(1, 1), pytest.param(2, 10, marks=pytest.mark.slow)])
+def test_a_build_that_shares_passes_between_pythons_is_the_uncached_one(extension, seed, rounds):
+    wheels, _ = compare_after_each_edit(extension, PythonEditor(extension, seed), rounds)
+    assert wheels > rounds
+
+
+def test_the_record_names_a_file_that_was_compiled_without_python(extension):
+    extension.write({"kernel.cu": SAME_KERNELS["no-bindings"]})
+    _, record = extension.built(env={"IMITATED": "3.11"})
+    assert record["toolchain"]["compiled_without_python"] == ["kernel.cu"]
+    extension.set_recipe(RECIPE + "share-across-pythons: false")
+    _, record = extension.built(env={"IMITATED": "3.11"})
+    assert record["toolchain"]["compiled_without_python"] == []

@@ -15,7 +15,7 @@ from .preprocessed import Piece
 _EXPANSION = "pybind11_init_"
 _MACRO = r"PYBIND11_MODULE\(\s*\w+\s*,\s*(\w+)\s*(?:, *\w+::mod_gil_not_used\(\))?\)"
 _MACRO_LINE = re.compile(rf"(\s*{_MACRO}[\s{{}}]*)(//.*)?")
-_BLOCK_START = re.compile(rf"\b{_MACRO}\s*\{{")
+_BLOCK_START = re.compile(rf"{_MACRO}\s*\{{")
 _LITERAL_OR_BRACE = re.compile(rf"{LITERAL}|[{{}}]")
 _LITERAL_OR_DIRECTIVE = re.compile(rf"\n\s*#.*|{LITERAL}")
 

@@ -79,7 +79,7 @@ def _describe(head: list[str], body: list[str]) -> Declaration:
     if "enum" in head and not re.search(r"\benum (class|struct)\b", text):
         names |= {word for before, word in zip([",", *body], body, strict=False) if before == ","}
     only_announces_type = len(head) == 3 and head[0] in _TYPE_KEYWORDS and head[-1] == ";"
-    if only_announces_type or head[:2] == ["namespace", "py"]:
+    if only_announces_type:
         names = set()
     is_specialisation = bool(_SPECIALISATION.search(text))
     return Declaration(

@@ -25,7 +25,7 @@ _OPAQUE_IN_TORCH = re.compile(r"\b(?:PyObject|_object)\b")
 _OPAQUE_FROM_TORCH = re.compile(r"pyobj|PyObj|getPythonOp")
 
 _WORD = re.compile(r"\w+", re.ASCII)
-_TYPE_TAG = re.compile(r"\b(?:struct|class|union|enum)\s+(\w+)")
+_TYPE_TAG = re.compile(r"(?:struct|class|union|enum)\s+(\w+)")
 _PY_ALIAS = re.compile(r"\bnamespace py = pybind11;")
 # Kernels often have a variable `py`, so that word counts only where it can be a namespace.
 _USES_PYBIND11 = re.compile(r"\b(py|pybind11)\s*::|\bnamespace\b[^;{]*\b(py|pybind11)\b")
@@ -59,7 +59,7 @@ def without_python(text: str) -> Remainder | None:
     _add_torch_bindings(part, texts)
 
     rest = {file: text for file, text in texts.items() if file not in part.files}
-    if not part.acts_only_through_names() or _announces_type_of(part, before):
+    if not part.acts_only_through_names() or _is_used_earlier(part, before):
         return None
     if any(_uses(part, file, text) for file, text in rest.items()):
         return None
@@ -118,7 +118,11 @@ class _PythonPart:
         return names
 
     def is_named_in(self, text: str) -> bool:
-        return not self.names.isdisjoint(_words(text)) or bool(_USES_PYBIND11.search(text))
+        words = _words(text)
+        may_use_pybind11 = "py" in words or "pybind11" in words
+        if may_use_pybind11 and _USES_PYBIND11.search(text):
+            return True
+        return not self.names.isdisjoint(words)
 
 
 def _add_torch_bindings(part: _PythonPart, texts: dict[str, str]) -> None:
@@ -140,12 +144,18 @@ def _uses(part: _PythonPart, file: str, text: str) -> bool:
     return part.is_named_in(text) or bool(_OPAQUE_FROM_TORCH.search(text))
 
 
-def _announces_type_of(part: _PythonPart, earlier: list[Piece]) -> bool:
-    """Return whether code before the part could hold one of its types, by a forward declaration."""
+def _is_used_earlier(part: _PythonPart, earlier: list[Piece]) -> bool:
+    """Code can reach what is defined later: in a template, or through a forward declaration."""
     texts = _text_by_file(earlier)
     text = "".join(text for file, text in texts.items() if not _TORCH_HEADER.search(file))
-    announced = set(_TYPE_TAG.findall(text)) | _words(" ".join(_OPAQUE_IN_TORCH.findall(text)))
-    return not part.types().isdisjoint(announced) or bool(_USES_PYBIND11.search(text))
+    if "PyObject" in text or "pybind11" in text:
+        return True
+    if not part.types().isdisjoint(_TYPE_TAG.findall(text)):
+        return True
+    # The system's headers are searched only for types. They use words such as `digit` themselves.
+    own_texts = _text_by_file([piece for piece in earlier if not piece.is_system_header])
+    own_files = [file for file in own_texts if not _TORCH_HEADER.search(file)]
+    return any(_uses(part, file, own_texts[file]) for file in own_files)
 
 
 def _without_unused_system_headers(pieces: list[Piece], python_files: set[str]) -> list[Piece]:
