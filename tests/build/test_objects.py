@@ -1,11 +1,13 @@
 """After any change to its inputs, a cached compile gives what the compiler itself gives."""
 
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from pipeline.build.inside import host_files, native_cpu, objects
 from pipeline.build.inside.nvcc_command import NvccCommand
+from pipeline.build.inside.spec import Shard
 from tests.support.builds import write
 
 NVCC = "nvcc -arch=sm_90"
@@ -93,6 +95,19 @@ def test_the_flags_of_condas_pythons_do_not_split_the_cache(compilers):
     compilers.run(first)
     assert compilers.run(second) == (compilers.run(second, cache=False)[0], "hit")
     assert compilers.run(f"{second} -fdebug-prefix-map=$PWD=/src")[1] == "miss"
+
+
+def test_only_one_shard_compiles_the_bindings_and_all_compile_other_host_files(compilers):
+    files = {"tool.cpp": "int compiled;", "bindings.cpp": '#include "inc/Python.h"'}
+    write(compilers.source, files | {"inc/Python.h": "int compiled;"})
+    spec = compilers.specs[True]
+    Path(spec.scratch, "kernels.json").write_text("[]")
+    shards_that_compiled = Counter()
+    for number in (1, 2):
+        spec.selected_shard = Shard(number, 2)
+        for name in files:
+            shards_that_compiled[name] += b"compiled" in compilers.run(f"g++ -c {name}")[0]
+    assert shards_that_compiled == {"tool.cpp": 2, "bindings.cpp": 1}
 
 
 def test_a_folder_of_programs_is_an_input(compilers):

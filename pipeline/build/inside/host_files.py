@@ -97,6 +97,11 @@ def extra_key(compiler: str, arguments: list[str], toolchain: str, embeds_cwd: b
     return digest([toolchain, cwd, implicit_flags, _sha256(text), files_read, *cpu])
 
 
+def includes_python(compiler: str, arguments: list[str]) -> bool:
+    text = _preprocess(compiler, arguments) or b""
+    return any(name.endswith("/Python.h") for name in _preprocessed_files(text))
+
+
 def _preprocess(compiler: str, arguments: list[str]) -> bytes | None:
     """Return the preprocessor's output without the current folder's name, or None if it fails."""
     command = [compiler, *_without_output_flags(arguments), "-E", "-fpch-preprocess", "-w"]

@@ -185,9 +185,9 @@ def main() -> int:
 
     call = _Call(script, compiler, arguments, sources, scratch, settings)
     source = Path(inputs[0]).resolve()
-    if nvcc and call.compiles_one_file and _belongs_to_another_shard(source, call):
+    if call.compiles_one_file and _belongs_to_another_shard(source, call, is_nvcc):
         # An empty object lets the build system continue to this shard's files.
-        output = nvcc.output or f"{source.stem}.o"
+        output = NvccCommand(arguments).output or f"{source.stem}.o"
         return subprocess.call(["cc", "-c", "-x", "c", os.devnull, "-o", output])
 
     is_probe = _is_temporary_probe(source, call)
@@ -287,12 +287,18 @@ def _name_in_report(source: Path, settings: Settings) -> str:
     return source.name if relative.startswith("..") else relative
 
 
-def _belongs_to_another_shard(source: Path, call: _Call) -> bool:
+def _belongs_to_another_shard(source: Path, call: _Call, is_nvcc: bool) -> bool:
     if not call.settings.shard:
         return False
     this_shard, shard_count = call.settings.shard
     kernels = json.loads((call.scratch / KERNELS_FILE).read_bytes())
-    return choose_shard(source, kernels, shard_count) != this_shard
+    if choose_shard(source, kernels, shard_count) == this_shard:
+        return False
+    if is_nvcc:
+        return True
+    # A build may run a program made from its host files. The project's bindings are no program.
+    is_own_file = source.is_relative_to(Path(call.settings.source).resolve())
+    return is_own_file and host_files.includes_python(call.compiler, call.arguments)
 
 
 def choose_shard(source: Path, kernels: list[str], shard_count: int) -> int:
