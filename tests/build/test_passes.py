@@ -5,7 +5,10 @@ import subprocess
 import pytest
 
 from pipeline.build.inside.python_part import without_python
+from pipeline.cuda.toolkits import CudaVersion
+from pipeline.supply.toolkit import supply_toolkit
 from tests.support.builds import write
+from tests.support.native import QUIET
 from tests.support.python_headers import (
     HEADERS,
     HIDDEN_USE,
@@ -74,21 +77,26 @@ def count_entries(compilers):
     return len(subprocess.check_output(["find", store, "-type", "f"]).split())
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 @pytest.mark.parametrize(
-    ("name", "flags", "passes_run"),
+    ("name", "cuda", "flags", "passes_run"),
     [
-        ("no-bindings", "-g -lineinfo", 0),
-        ("kernel-of-a-binding", "-lineinfo", 2),
-        pytest.param("no-bindings", "-rdc=true", 0, marks=pytest.mark.slow),
-        pytest.param(
-            "lambda",
-            "-O3 --threads=2 -gencode=arch=compute_80,code=sm_80",
-            2,
-            marks=pytest.mark.slow,
-        ),
+        ("no-bindings", "13.0", "-g -lineinfo", 0),
+        ("kernel-of-a-binding", "13.0", "-lineinfo", 2),
+        slow("no-bindings", "13.0", "-rdc=true", 0),
+        slow("lambda", "13.0", "-O3 --threads=2 -gencode=arch=compute_80,code=sm_80", 2),
+        slow("device-lambda", "13.0", "--extended-lambda", 0),
+        slow("no-bindings", "13.4", "-O2", 0),
+        slow("bindings", "13.4", "-O2", 2),
+        slow("no-bindings", "12.8", "-O2", 0),
+        slow("bindings", "12.8", "-O2", 2),
     ],
 )
-def test_the_second_python_runs_only_the_passes_that_differ(compilers, name, flags, passes_run):
+def test_the_second_python_runs_only_passes_that_differ(compilers, name, cuda, flags, passes_run):
+    compilers.base["CUDA_HOME"] = str(supply_toolkit(CudaVersion.parse(cuda), QUIET).home)
     write(compilers.source, HEADERS | {"k.cu": SAME_KERNELS[name]})
     compile_for(compilers, "3.11", flags)
     entries = count_entries(compilers)
@@ -111,9 +119,7 @@ def test_the_second_python_runs_only_the_passes_that_differ(compilers, name, fla
     assert plain == shared or passes_run == 0
 
 
-@pytest.mark.parametrize(
-    "name", [*HIDDEN_USE, *(pytest.param(name, marks=pytest.mark.slow) for name in OTHER_KERNELS)]
-)
+@pytest.mark.parametrize("name", [*HIDDEN_USE, *map(slow, OTHER_KERNELS)])
 def test_kernels_that_depend_on_the_python_are_those_of_a_plain_compile(compilers, name):
     write(compilers.source, HEADERS | {"k.cu": (HIDDEN_USE | OTHER_KERNELS)[name]})
     compilers.specs[False].share_across_pythons = False

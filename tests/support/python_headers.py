@@ -28,6 +28,7 @@ _LIBRARIES = {
         #include <Python.h>
         namespace pybind11 {
         struct object { PyObject value; };
+        struct args : object {};
         struct arg { arg(const char *) {} };
         struct module_ {
             PyObject value;
@@ -104,6 +105,10 @@ SAME_KERNELS = {
     "alias": source(second="namespace py = pybind11;"),
     "bindings": source(block='m.def("run", &run, "Like Py_Check }", py::arg("m"));'),
     "kernel-of-a-binding": source(block='m.def("seven", &launch<7>);'),
+    "device-lambda": source(
+        second="template <typename F> __global__ void each(F step) { step(); }\n"
+        "void fill(float *x) { each<<<1, 1>>>([=] __device__() { *x = 1; }); }"
+    ),
     "lambda": source(block='m.def("f", +[](torch::Tensor tensor) { launch<8>(tensor); });'),
 }
 OTHER_KERNELS = {
@@ -125,6 +130,7 @@ OTHER_KERNELS = {
         value="early(torch::Tensor{})",
     ),
     "through-torch": source(value="sizeof(*tensor.pyobj)"),
+    "like-an-annotation": source(block='m.def("f", &launch<sizeof(0, py::args())>);'),
     "type-in-binding": source(block='m.def("f", &launch<sizeof(py::object)>);'),
     "module-in-binding": source(block='m.def("f", &launch<sizeof(m)>);'),
     "version-in-binding": source(block='m.def("f", &launch<PY_MINOR_VERSION>);'),

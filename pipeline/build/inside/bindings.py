@@ -23,7 +23,8 @@ _PY = r"(?:py|pybind11)::"
 _STATEMENT_START = r"(?<=[;{}])\s*"
 # These arguments describe a binding. Their types hold no structure of Python's.
 _ANNOTATION = re.compile(
-    rf",\s*{_PY}(arg|kw_only|pos_only|return_value_policy|call_guard<{_PY}gil_scoped_release>)"
+    rf",\s*{_PY}(arg|kw_only|pos_only|return_value_policy)\b"
+    rf"|,\s*{_PY}call_guard<{_PY}gil_scoped_release>"
     rf"|=\s*{_PY}none\(\)(?=\s*[,)])"
     rf"|\.def\(\s*{_PY}init\b"
 )
