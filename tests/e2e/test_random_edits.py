@@ -59,8 +59,8 @@ FILES = {
 }
 PYTHON_HOOK = f"""
     #!/bin/sh -e
-    nvcc $PIPELINE_GENCODE {include_flags("$IMITATED")} --expt-relaxed-constexpr --extended-lambda \\
-        -Xcompiler -fPIC -c kernel.cu -o $PIPELINE_BUILD_DIR/kernel.o
+    nvcc $PIPELINE_GENCODE {include_flags("$IMITATED")} --expt-relaxed-constexpr \\
+        --extended-lambda -Xcompiler -fPIC -c kernel.cu -o $PIPELINE_BUILD_DIR/kernel.o
     c++ -shared $PIPELINE_BUILD_DIR/kernel.o -lcudart_static -lrt -ldl -lpthread -o tiny/lib.so
     """
 RECIPE = """
