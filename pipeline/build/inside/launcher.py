@@ -8,7 +8,6 @@ It starts once for every compile, so it must import few modules. It uses NamedTu
 `dataclasses` is slow to import.
 """
 
-import fcntl
 import json
 import os
 import re
@@ -18,7 +17,6 @@ import sys
 import time
 import zlib
 from enum import Enum
-from io import BufferedWriter
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import NamedTuple
@@ -26,6 +24,7 @@ from typing import NamedTuple
 from . import host_files, objects, passes, trace
 from .arch_flags import ArchFlags, Targets, force_archs, inline_options_files
 from .build_folder import flag_to_hide_build_folder
+from .job_slots import lower_job_limit, ran_out_of_memory, wait_for_slot
 from .nvcc_command import (
     NvccCommand,
     is_compiler_test,
@@ -55,11 +54,6 @@ NVCC_STARTED_FILE = "nvcc-started"
 _COMPILE_ONLY_FLAGS = {"-c", "--compile", "-dc", "--device-c"}
 # This also finds the flag in nvcc's -Xcompiler=-O2,-march=native.
 _CPU_FLAG = re.compile(r"(?<![\w-])-m(?:arch|cpu)=([\w-]+)")
-_SIGKILL_EXIT_CODES = (-9, 137)
-_OUT_OF_MEMORY = re.compile(
-    rb"(?m)Killed signal terminated program|^Killed$|died due to signal 9|killed by signal 9"
-    rb"|signal: 9|cc1(plus)?: out of memory|virtual memory exhausted|LLVM ERROR: out of memory"
-)
 
 
 class Settings(NamedTuple):
@@ -402,18 +396,18 @@ def _compile(
     If the command runs out of memory, run it again with half the jobs and without nvcc threads.
     """
     while True:
-        slot, job_limit = _wait_for_slot(call.scratch, call.settings.jobs)
+        slot, job_limit = wait_for_slot(call.scratch, call.settings.jobs)
         with slot:
             started = time.monotonic()
             result = subprocess.run(command, env=os.environ | env, stderr=subprocess.PIPE)
-        out_of_memory = _ran_out_of_memory(result)
+        out_of_memory = ran_out_of_memory(result)
         single_threaded = [word for word in command if not word.startswith("--threads=")]
         can_use_less_memory = job_limit > 1 or single_threaded != command
         if not (out_of_memory and can_use_less_memory):
             break
         command = single_threaded
         job_limit = max(job_limit // 2, 1)
-        _lower_job_limit(call.scratch, job_limit)
+        lower_job_limit(call.scratch, job_limit)
         print(f"short of memory: going on with {job_limit} jobs", file=sys.stderr)
 
     if result.returncode == 0 or not hide_errors:
@@ -421,57 +415,3 @@ def _compile(
         if out_of_memory:
             print("Killed: out of memory, with one job at a time", file=sys.stderr)
     return result.returncode, time.monotonic() - started
-
-
-def _ran_out_of_memory(result: subprocess.CompletedProcess[bytes]) -> bool:
-    if result.returncode in _SIGKILL_EXIT_CODES:
-        return True
-    return result.returncode != 0 and bool(_OUT_OF_MEMORY.search(result.stderr))
-
-
-def _lower_job_limit(scratch: Path, job_limit: int) -> None:
-    """Tell every launcher of this build to run at most `job_limit` compilers."""
-    (scratch / f"at-most-{job_limit}").touch()
-
-
-def _current_job_limit(scratch: Path, jobs: int) -> int:
-    lowered = [int(path.name.removeprefix("at-most-")) for path in scratch.glob("at-most-*")]
-    return min([jobs, *lowered])
-
-
-def _wait_for_slot(scratch: Path, jobs: int) -> tuple[BufferedWriter, int]:
-    """Wait until another compiler may run. Return its slot, and the current limit on jobs.
-
-    A slot is a locked file. Closing the file frees the slot.
-    """
-    jobs = max(jobs, 1)
-    while True:
-        job_limit = _current_job_limit(scratch, jobs)
-        slot = _try_to_take_slot(scratch, jobs, job_limit)
-        if slot:
-            return slot, job_limit
-        time.sleep(0.05)
-
-
-def _try_to_take_slot(scratch: Path, jobs: int, job_limit: int) -> BufferedWriter | None:
-    # Only one launcher at a time may count the slots, because counting locks the free ones.
-    with (scratch / "slots").open("wb") as counting_lock:
-        fcntl.flock(counting_lock, fcntl.LOCK_EX)
-        # Check all the slots: compilers that started before the limit was lowered count too.
-        attempts = [_try_lock(scratch / f"slot-{number}") for number in range(jobs)]
-        free_slots = [slot for slot in attempts if slot]
-        running = jobs - len(free_slots)
-        taken = free_slots.pop() if running < job_limit else None
-        for slot in free_slots:
-            slot.close()
-    return taken
-
-
-def _try_lock(path: Path) -> BufferedWriter | None:
-    file = path.open("wb")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    return file

@@ -22,6 +22,7 @@ from tempfile import mkdtemp
 from typing import NamedTuple
 
 from . import objects, trace
+from .job_slots import ran_out_of_memory
 from .module_command import module_command
 from .nvcc_command import IncludeFolder, NvccCommand
 from .store import Store, digest
@@ -199,7 +200,7 @@ def _run(step: _Pass, env: dict[str, str]) -> int:
     result = subprocess.run(
         step.arguments, executable=step.program, env=os.environ | env, stderr=subprocess.PIPE
     )
-    if result.returncode != 0 and step.lacks_python:
+    if result.returncode != 0 and step.lacks_python and not ran_out_of_memory(result):
         # The launcher now compiles the whole file. That shows any error which the file really has.
         (step.temporary / NEEDS_PYTHON_FILE).touch()
         return 1
