@@ -1,5 +1,6 @@
 """Download the torch that an extension is built against, with the NVIDIA headers that it needs."""
 
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ from pipeline.supply.libraries import LIBRARY_PATH, link_prefix, list_nvidia_fil
 from pipeline.supply.packages import pip_install, pip_versions, run_uv
 from pipeline.supply.pythons import find_python
 from pipeline.supply.supply import Supply
+
+_HEADER_TIME = 1_577_836_800  # 1 January 2020
 
 
 def torch_index(job: Job) -> str | None:
@@ -71,15 +74,27 @@ def _download_torch(
         flags = [*_python_flags(python, interpreter), "--target", str(site), "--no-build"]
         run_uv("pip", "install", *flags, *_index_flags(index), requirement)
         require_matching_cuda(job, _read_cuda_version(site), f"the downloaded {requirement}")
+        _give_headers_one_time(site)
 
+    key = (requirement, python, sys.platform, job.machine, index, _HEADER_TIME)
     try:
-        return cached_folder("torch", (requirement, python, sys.platform, job.machine, index), fill)
+        return cached_folder("torch", key, fill)
     except BuildError as error:
         index_name = "PyTorch" if index else "PyPI"
         raise BuildError(
             f"cannot get {requirement} for {job.id}, Python {python}: {error.message}",
             f"check that {index_name} has this build and can be reached; {MIRROR_FIX}",
         ) from error
+
+
+def _give_headers_one_time(site: Path) -> None:
+    """Make torch's headers preprocess to the same text for every Python, so that the cache hits.
+
+    With `#pragma once`, GCC skips a header that has the content and the time of an earlier one.
+    torch has such twins, and unpacking may or may not write them in the same second.
+    """
+    for path in (site / "torch" / "include").rglob("*"):
+        os.utime(path, (_HEADER_TIME, _HEADER_TIME))
 
 
 def _python_flags(python: PythonVersion, interpreter: Path | None) -> list[str]:

@@ -38,6 +38,7 @@ def publish(index, name, version, files, python="py3", requires=""):
 def publish_torch(index, version, cuda, python="py3"):
     files = {
         "torch/__init__.py": f"raise SystemExit('{python}')",
+        "torch/include/torch/all.h": "#pragma once",
         "torch/version.py": f"__version__ = {version!r}\ncuda: object = {cuda!r}\n",
     }
     publish(index, "torch", version, files, python, "Requires-Dist: nvidia-cudnn-cu13==9.15.0\n")
@@ -91,6 +92,8 @@ def test_each_python_gets_its_torch_and_all_get_the_same_headers(index):
     assert "cp310" in (old.site_packages[0] / "torch/__init__.py").read_text()
     assert "cp312" in (new.site_packages[0] / "torch/__init__.py").read_text()
     assert old.paths == new.paths
+    headers = [supply.site_packages[0] / "torch/include/torch/all.h" for supply in (old, new)]
+    assert headers[0].stat().st_mtime == headers[1].stat().st_mtime
     assert (new.paths["CPLUS_INCLUDE_PATH"][0] / "cudnn.h").is_file()
     exact = supply_torch(job_for("linux-cuda", torch="2.10.0"), PythonVersion(12), None, QUIET)
     assert exact.packages["torch"] == "2.10.0+cu130"
