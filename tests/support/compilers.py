@@ -32,6 +32,7 @@ class Compilers:
             **dict.fromkeys(("cubin_archs", "ptx_archs", "force_archs", "package")),
             **dict.fromkeys(("scratch", "results"), str(scratch)),
             stand_in_archs=None,
+            builds_sdist=False,
             share_across_pythons=True,
             source=str(self.source),
             venv=scratch / "venv",
