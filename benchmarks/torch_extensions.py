@@ -7,6 +7,7 @@ It needs an idle machine.
 """
 
 import argparse
+import re
 import shutil
 import subprocess
 import sys
@@ -29,6 +30,8 @@ from tests.support.command import ROOT
 from tests.support.tools import conda_tool
 
 TARGETS = {"torchsort": "at most 2", "kernels": "at most 1.5", "example": "at most 2.3"}
+# nvcc puts a hash of the source's path in the names of local symbols, and the builds' paths differ.
+PATH_HASH = re.compile(rb"(?<=_)[0-9a-f]{8}(?=_16_isotonic_cuda_cu_)")
 
 
 def find_source(name: str) -> Path:
@@ -51,7 +54,7 @@ def prepare(project: Project, source: Path) -> Job:
 
 
 def device_code(wheel: Path) -> list[bytes]:
-    """Return each cubin and each PTX file that cuobjdump finds in the wheel."""
+    """Return each cubin and each PTX file that cuobjdump finds in torchsort's wheel."""
     cuobjdump = conda_tool("cuda-cuobjdump=13.2") / "cuobjdump"
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(wheel) as archive:
         (name,) = [name for name in archive.namelist() if name.endswith(".so") and "cuda" in name]
@@ -61,7 +64,7 @@ def device_code(wheel: Path) -> list[bytes]:
                 [cuobjdump, flag, "all", library], cwd=folder, stdout=sys.stderr, check=True
             )
         files = [*Path(folder).glob("*.cubin"), *Path(folder).glob("*.ptx")]
-        return [path.read_bytes() for path in sorted(files)]
+        return [PATH_HASH.sub(b"", path.read_bytes()) for path in sorted(files)]
 
 
 def compare_device_code(job: Job, our_wheels: Path, plain_wheels: Path) -> None:
