@@ -173,7 +173,8 @@ def extension(project):
 @pytest.mark.parametrize(("seed", "rounds"), [(1, 1), pytest.param(2, 10, marks=pytest.mark.slow)])
 def test_a_build_that_shares_passes_between_pythons_is_the_uncached_one(extension, seed, rounds):
     wheels, _ = compare_after_each_edit(extension, PythonEditor(extension, seed), rounds)
-    assert wheels > rounds
+    # Many of these files give the same wheel for both Pythons, and a file may be chosen twice.
+    assert wheels > max(1, rounds // 2)
 
 
 def test_the_record_names_a_file_that_was_compiled_without_python(extension):
