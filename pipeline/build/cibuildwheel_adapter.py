@@ -44,6 +44,16 @@ def unsupported_pythons(job: Job) -> list[PythonVersion]:
     return [python for python in job.python if build_identifier(job, python) not in known]
 
 
+def interpreter_in_image(job: Job, python: PythonVersion) -> Path | None:
+    """Return the Python that cibuildwheel uses in a Linux image. On macOS, return None."""
+    from cibuildwheel.util.resources import read_python_configs
+
+    for config in read_python_configs(platform_name(job)):
+        if config["identifier"] == build_identifier(job, python) and "path_str" in config:
+            return Path(config["path_str"], "bin", "python")
+    return None
+
+
 def resolve_image(name: str, machine: Machine) -> str:
     """Return the image that cibuildwheel pins for a name such as manylinux_2_28, or else `name`."""
     from cibuildwheel.options import _get_pinned_container_images

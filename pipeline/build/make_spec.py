@@ -104,7 +104,9 @@ def _make_python_spec(
     paths = {}
     for name, folders in supply.paths.items():
         paths[name] = [str(folder) for folder in folders]
+    interpreter = inputs.engine.build_interpreter(job, python)
     return PythonSpec(
+        interpreter=str(interpreter) if interpreter else None,
         env=supply.env | variables,
         paths=paths,
         flags=build_flags(job, supply),

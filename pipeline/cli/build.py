@@ -109,6 +109,8 @@ def _print_times(job: JobResult) -> None:
         f"cache hits: {compiled.hits}, misses: {compiled.misses}, "
         f"uncacheable: {compiled.uncached}, kernels compiled: {compiled.kernels_compiled}",
     ]
+    if compiled.compiled_ahead:
+        lines.append(f"compiled ahead for later Pythons: {compiled.compiled_ahead}")
     if compiled.slowest:
         lines.append(f"slowest: {_times_as_text(compiled.slowest)}")
     lines.append(f"log: {job.log}")

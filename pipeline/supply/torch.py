@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from packaging.version import Version
@@ -14,6 +15,7 @@ from pipeline.download.torch_builds import MIRROR_FIX, pytorch_index
 from pipeline.errors import BuildError
 from pipeline.plan.axes import Flavor, PythonVersion
 from pipeline.plan.job import Job
+from pipeline.process import capture
 from pipeline.progress import Progress
 from pipeline.supply.libraries import LIBRARY_PATH, link_prefix, list_nvidia_files
 from pipeline.supply.packages import pip_install, pip_versions, run_uv
@@ -21,6 +23,7 @@ from pipeline.supply.pythons import find_python
 from pipeline.supply.supply import Supply
 
 _HEADER_TIME = 1_577_836_800  # 1 January 2020
+_SECONDS_TO_IMPORT = 120
 
 
 def torch_index(job: Job) -> str | None:
@@ -75,6 +78,7 @@ def _download_torch(
         run_uv("pip", "install", *flags, *_index_flags(index), requirement)
         require_matching_cuda(job, _read_cuda_version(site), f"the downloaded {requirement}")
         _give_headers_one_time(site)
+        _write_bytecode(site, python, interpreter)
 
     key = (requirement, python, sys.platform, job.machine, index, _HEADER_TIME)
     try:
@@ -95,6 +99,17 @@ def _give_headers_one_time(site: Path) -> None:
     """
     for path in (site / "torch" / "include").rglob("*"):
         os.utime(path, (_HEADER_TIME, _HEADER_TIME))
+
+
+def _write_bytecode(site: Path, python: PythonVersion, interpreter: Path | None) -> None:
+    """Import what a setup.py imports, so that Python saves the bytecode of those modules.
+
+    A container cannot write here. Without bytecode, each run of setup.py takes seconds longer.
+    """
+    code = "import sys; sys.path.append(sys.argv[1]); import torch.utils.cpp_extension"
+    with suppress(BuildError):  # That costs only time.
+        program = interpreter or find_python(python)
+        capture(program, "-IS", "-c", code, site, env={}, timeout=_SECONDS_TO_IMPORT)
 
 
 def _python_flags(python: PythonVersion, interpreter: Path | None) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.build.inside.compilers import CCACHE_LOG
-from pipeline.build.inside.launcher import CacheResult, CompileRecord
+from pipeline.build.inside.launcher import AHEAD_FOLDER, CacheResult, CompileRecord
 
 _SLOWEST_FILES_SHOWN = 5
 
@@ -25,11 +25,15 @@ class CompileReport:
     """These are the names and seconds of the slowest files, slowest first."""
     ccache: bool = False
     """This is True if the project wraps nvcc in ccache."""
+    compiled_ahead: int = 0
+    """This many of the misses were compiled on idle cores, before their Python's build."""
 
 
 def read_report(results: Path) -> CompileReport:
     """Sum up the records that the launcher left in a build's results folder."""
-    records = CompileRecord.read_all(results)
+    ahead = CompileRecord.read_all(results / AHEAD_FOLDER)
+    compiled_ahead = [record for record in ahead if record.cache is CacheResult.MISS]
+    records = CompileRecord.read_all(results) + compiled_ahead
     counts = Counter(record.cache for record in records)
     nvcc_records = [record for record in records if record.is_nvcc]
     return CompileReport(
@@ -39,6 +43,7 @@ def read_report(results: Path) -> CompileReport:
         uncached=counts[CacheResult.UNCACHEABLE],
         slowest=_slowest_files(records),
         ccache=_ccache_ran_nvcc(results / CCACHE_LOG),
+        compiled_ahead=len(compiled_ahead),
     )
 
 

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline.build import cibuildwheel_adapter
 from pipeline.build.engines.image import Image
 from pipeline.build.log import Log
 from pipeline.build.workspace import Workspace
@@ -14,6 +15,7 @@ from pipeline.plan.axes import PythonVersion
 from pipeline.plan.job import Job
 from pipeline.supply.compiler import DefaultCompiler
 from pipeline.supply.installed_torch import InstalledTorch, inspect_torch
+from pipeline.supply.pythons import find_python
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,12 @@ class Engine(ABC):
     def scratch_folder(self, workspace: Workspace) -> Path:
         """Return the folder in which the build steps keep their files."""
         return workspace.root / "scratch"
+
+    def build_interpreter(self, job: Job, python: PythonVersion) -> Path | None:
+        """Return the Python's path as the build sees it, or None if it is not known yet."""
+        if self.uses_cibuildwheel:
+            return cibuildwheel_adapter.interpreter_in_image(job, python)
+        return self.interpreters.get(python) or find_python(python)
 
     def installed_torch(self, python: PythonVersion) -> InstalledTorch:
         """Describe the torch that `torch: installed` means for this Python."""

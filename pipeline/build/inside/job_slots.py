@@ -4,6 +4,8 @@ import fcntl
 import re
 import subprocess
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BufferedWriter
 from pathlib import Path
 
@@ -44,18 +46,31 @@ def wait_for_slot(scratch: Path, jobs: int) -> tuple[BufferedWriter, int]:
         time.sleep(0.05)
 
 
+def count_free_slots(scratch: Path, jobs: int) -> int:
+    """Return how many more compilers could start now."""
+    with _locking_free_slots(scratch, jobs) as free_slots:
+        running = jobs - len(free_slots)
+    return max(_current_job_limit(scratch, jobs) - running, 0)
+
+
 def _try_to_take_slot(scratch: Path, jobs: int, job_limit: int) -> BufferedWriter | None:
+    with _locking_free_slots(scratch, jobs) as free_slots:
+        running = jobs - len(free_slots)
+        return free_slots.pop() if running < job_limit else None
+
+
+@contextmanager
+def _locking_free_slots(scratch: Path, jobs: int) -> Iterator[list[BufferedWriter]]:
+    """Yield the free slots. Those that stay in the list are free again afterwards."""
     # Only one launcher at a time may count the slots, because counting locks the free ones.
     with (scratch / "slots").open("wb") as counting_lock:
         fcntl.flock(counting_lock, fcntl.LOCK_EX)
         # Check all the slots: compilers that started before the limit was lowered count too.
         attempts = [_try_lock(scratch / f"slot-{number}") for number in range(jobs)]
         free_slots = [slot for slot in attempts if slot]
-        running = jobs - len(free_slots)
-        taken = free_slots.pop() if running < job_limit else None
+        yield free_slots
         for slot in free_slots:
             slot.close()
-    return taken
 
 
 def _try_lock(path: Path) -> BufferedWriter | None:

@@ -2,7 +2,7 @@
 
 The launcher looks in the cache first, limits how many compilers run at once, and retries with
 fewer after an out-of-memory kill. It applies `force-archs`, skips the files of other shards, and
-records each compile for the host.
+records each compile for the host. On idle cores it compiles ahead for the later Pythons.
 
 It starts once for every compile, so it must import few modules. It uses NamedTuple because
 `dataclasses` is slow to import.
@@ -16,12 +16,13 @@ import subprocess
 import sys
 import time
 import zlib
+from contextlib import AbstractContextManager, nullcontext
 from enum import Enum
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import NamedTuple
 
-from . import host_files, objects, passes, trace
+from . import ahead, host_files, objects, passes, trace
 from .arch_flags import ArchFlags, Targets, force_archs, inline_options_files
 from .build_folder import flag_to_hide_build_folder
 from .job_slots import lower_job_limit, ran_out_of_memory, wait_for_slot
@@ -47,10 +48,13 @@ KERNELS_FILE = "kernels.json"
 """This file in the scratch folder lists the kernel files that the shards divide."""
 RECORDS_FILE = "units.jsonl"
 """This file in the results folder holds one `CompileRecord` on each line."""
+AHEAD_FOLDER = "ahead"
+"""This folder in the results has such a file for the compiles that ran ahead."""
 
 NVCC_STARTED_FILE = "nvcc-started"
 """This file is in the results folder as soon as nvcc starts on one of the project's files."""
 
+_COMPILED_FILE = "compiled"
 _COMPILE_ONLY_FLAGS = {"-c", "--compile", "-dc", "--device-c"}
 # This also finds the flag in nvcc's -Xcompiler=-O2,-march=native.
 _CPU_FLAG = re.compile(r"(?<![\w-])-m(?:arch|cpu)=([\w-]+)")
@@ -162,6 +166,7 @@ def main() -> int:
     scratch = Path(sys.argv[1])
     script, compiler, *arguments = sys.argv[2:]
     settings = Settings(**json.loads((scratch / SETTINGS_FILE).read_bytes()))
+    is_ahead = bool(os.environ.pop(ahead.AHEAD_VARIABLE, None))
     os.environ[LAUNCHED_VARIABLE] = "1"
 
     is_nvcc = Path(compiler).name == "nvcc"
@@ -191,8 +196,14 @@ def main() -> int:
         _check_configuration_once(call)
     with TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
         temporary = Path(folder)
-        outcome = _run_nvcc(call, nvcc, temporary) if nvcc else _run_host_compiler(call, temporary)
-    if sources:
+        with nullcontext() if is_ahead or is_probe else _compiling_ahead(call, temporary, is_nvcc):
+            if nvcc:
+                outcome = _run_nvcc(call, nvcc, temporary)
+            else:
+                outcome = _run_host_compiler(call, temporary)
+    if is_ahead:
+        _record_compile_ahead(_name_in_report(source, settings), is_nvcc, outcome, settings)
+    elif sources:
         object_copy = None
         may_be_shipped = outcome.exit_code == 0 and not is_probe
         if nvcc and may_be_shipped:
@@ -214,6 +225,28 @@ def main() -> int:
         )
         record.append_to(Path(settings.results))
     return outcome.exit_code
+
+
+def _compiling_ahead(call: _Call, temporary: Path, is_nvcc: bool) -> AbstractContextManager[None]:
+    if not call.compiles_one_file or not (call.scratch / ahead.PYTHONS_FILE).exists():
+        return nullcontext()
+    command = ahead.Command(
+        script=call.script,
+        compiler=call.compiler,
+        arguments=sys.argv[4:],  # The next launcher changes them as this one did.
+        source=Path(call.sources[0]),
+        env={name: value for name, value in os.environ.items() if name != LAUNCHED_VARIABLE},
+    )
+    signal = temporary / (passes.COMPILES_FOR_PYTHON_FILE if is_nvcc else _COMPILED_FILE)
+    return ahead.compiling_ahead(command, call.scratch, call.settings.jobs, signal)
+
+
+def _record_compile_ahead(name: str, is_nvcc: bool, outcome: _Outcome, settings: Settings) -> None:
+    """Keep the record apart from the others. Its object is in no wheel, so no check may see it."""
+    folder = Path(settings.results, AHEAD_FOLDER)
+    folder.mkdir(exist_ok=True)
+    record = CompileRecord(name, is_nvcc, outcome.exit_code, outcome.seconds, outcome.cache)
+    record.append_to(folder)
 
 
 def _needs_recipes_archs(arguments: list[str], settings: Settings) -> bool:
@@ -367,7 +400,7 @@ def _run_host_compiler(call: _Call, temporary: Path) -> _Outcome:
         arguments = host_files.without_idle_flags(call.arguments)
         key = host_files.extra_key(call.compiler, arguments, settings.toolchain, embeds_cwd)
         if key:
-            compiled_marker = temporary / "compiled"
+            compiled_marker = temporary / _COMPILED_FILE
             env = {
                 host_files.KEY_VARIABLE: key,
                 FLAG_VARIABLE: hiding_flag or "",

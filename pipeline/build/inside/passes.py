@@ -31,6 +31,8 @@ DROPPED_PYTHON_FILE = "dropped-python"
 """This file in nvcc's temporary folder says that the host half lacks Python's part."""
 NEEDS_PYTHON_FILE = "needs-python"
 """This file in that folder says that the host half then failed to compile."""
+COMPILES_FOR_PYTHON_FILE = "compiles-for-python"
+"""This file in that folder says that the shared passes are done, and that the host half missed."""
 
 _SETTINGS_FILE = "passes.json"
 _SCRIPT = "run-pass"  # trace.c uses the same name.
@@ -170,6 +172,8 @@ def _run_cached(step: _Pass, settings: PassSettings) -> int:
         trace.add_inputs(step.temporary, outputs.inputs)
         return 0
 
+    if step.output and not step.lacks_python:
+        (step.temporary / COMPILES_FOR_PYTHON_FILE).touch()
     trace_folder = Path(mkdtemp(dir=step.temporary))
     exit_code = _run(step, trace.start(trace_folder))
     other_outputs = {step.output} if step.output else set()

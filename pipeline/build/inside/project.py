@@ -26,7 +26,7 @@ PYTHON_VERSION = f"3.{sys.version_info.minor}{_FREE_THREADED}"
 def make_venv(spec: Spec, python: PythonSpec) -> None:
     """Create an empty environment that can import the supplied packages, such as torch."""
     shutil.rmtree(spec.venv, ignore_errors=True)
-    _run_uv(spec, "venv", "--quiet", "--no-project", "--python", sys.executable, str(spec.venv))
+    run_uv(spec, "venv", "--quiet", "--no-project", "--python", sys.executable, str(spec.venv))
     if not python.site_packages:
         return
     # The link gives the first folder one path for every Python, so that the compile cache hits.
@@ -102,7 +102,7 @@ def install(spec: Spec, python: PythonSpec, requirements: Iterable[str]) -> None
         excludes = Path(spec.scratch, "supplied.txt")
         excludes.write_text("\n".join(kept), encoding="utf-8")
         options += ["--excludes", str(excludes)]
-    _run_uv(spec, "pip", "install", *options, "--", *missing)
+    run_uv(spec, "pip", "install", *options, "--", *missing)
 
 
 def _is_satisfied(requirement: Requirement, version: str | None) -> bool:
@@ -127,7 +127,7 @@ def _builder(spec: Spec) -> ProjectBuilder:
     return ProjectBuilder(spec.package, python_executable=str(spec.venv / "bin" / "python"))
 
 
-def _run_uv(spec: Spec, *arguments: str) -> None:
+def run_uv(spec: Spec, *arguments: str) -> None:
     # Run outside the project, whose [tool.uv] settings are meant for its developers.
     subprocess.run([spec.uv, *arguments], cwd=os.sep, check=True)
 

@@ -49,6 +49,8 @@ class CmakeSpec:
 class PythonSpec:
     """The settings that can differ between the Python versions of one job."""
 
+    interpreter: str | None
+    """The Python that the engine will use. None if that is not known in advance."""
     env: dict[str, str]
     paths: dict[str, list[str]]
     """The folders to put first in search-path variables, such as PATH."""

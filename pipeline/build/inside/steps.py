@@ -23,6 +23,7 @@ from .compilers import cache_server, kernels_by_size, wrap_compilers
 from .environment import build_environment
 from .launcher import KERNELS_FILE
 from .project import PYTHON_VERSION
+from .python_flags import save_python_flags
 from .repair.wheel import repair_wheel
 from .results import WheelResult
 from .spec import FOR_SCCACHE, PythonSpec, Spec, announce_stage
@@ -130,6 +131,7 @@ def _start_job(spec: Spec, python: PythonSpec) -> None:
             _run_hooks(spec, python.project_before_all, spec.before_all)
         # Drop what the hooks installed, because the later Pythons will not have it either.
         project.make_venv(spec, python)
+    save_python_flags(spec)
     kernels = kernels_by_size(spec) if spec.selected_shard else []
     Path(spec.scratch, KERNELS_FILE).write_text(json.dumps(kernels), encoding="utf-8")
 
