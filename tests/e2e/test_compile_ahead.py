@@ -24,7 +24,8 @@ NVCC_SETUP = """
 
     class Build(build_ext):
         def run(self):
-            flags = [*os.environ["PIPELINE_GENCODE"].split(), "-Xcompiler=-fPIC", "-MD", "-MF", "a.d"]
+            archs = os.environ["PIPELINE_GENCODE"].split()
+            flags = [*archs, "-Xcompiler=-fPIC", "-MD", "-MF", "a.d"]
             include = "-I" + sysconfig.get_path("include")
             subprocess.run(["nvcc", *flags, include, "-c", "a.cu", "-o", "a.o"], check=True)
             assert sysconfig.get_path("include") in open("a.d").read()
