@@ -53,7 +53,6 @@ jobs:
       jobs: ${{ steps.plan.outputs.jobs }}
       matrices: ${{ steps.plan.outputs.matrices }}
       pins: ${{ steps.plan.outputs.pins }}
-      tag: ${{ steps.plan.outputs.tag }}
       commit: ${{ github.sha }}
       prerelease: ${{ env.PRERELEASE }}
       missing: ${{ env.MISSING }}
@@ -97,6 +96,26 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           PIPELINE_PINS: ${{ steps.plan.outputs.pins }}
         run: pipeline doctor matrix/trio.yml --to github
+      - name: Get the published wheels that this addition needs
+        if: ${{ steps.plan.outputs.tag && steps.plan.outputs.published != 'true' && steps.plan.outputs.jobs != '' && !inputs.index-only }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+          TAG: ${{ steps.plan.outputs.tag }}
+          JOBS: ${{ steps.plan.outputs.jobs }}
+          PIPELINE_PINS: ${{ steps.plan.outputs.pins }}
+        run: |
+          read -ra jobs <<< "$JOBS"
+          pipeline download matrix/trio.yml --from github --tag "$TAG" \
+            "${jobs[@]/#/--job=}" --out "$RUNNER_TEMP/dist"
+      - if: ${{ steps.plan.outputs.tag && steps.plan.outputs.published != 'true' && steps.plan.outputs.jobs != '' && !inputs.index-only }}
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: published-wheels
+          path: ${{ runner.temp }}/dist
+          if-no-files-found: ignore
+          compression-level: 0
+          overwrite: true
+          retention-days: 30
 
   meta-linux-cpu:
     name: ${{ matrix.id }}
@@ -275,12 +294,11 @@ jobs:
           pattern: wheels-*-core
           merge-multiple: true
           path: ${{ runner.temp }}/dist
-      - name: Get the published wheels that this addition needs
-        if: ${{ needs.plan.outputs.tag }}
-        env:
-          GH_TOKEN: ${{ github.token }}
-          TAG: ${{ needs.plan.outputs.tag }}
-        run: pipeline download matrix/trio.yml --from github --tag "$TAG" --job "$JOB_ID" --out "$RUNNER_TEMP/dist"
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: published-wheels
+          merge-multiple: true
+          path: ${{ runner.temp }}/dist
       - id: compile-cache
         uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
@@ -364,12 +382,11 @@ jobs:
           pattern: wheels-*-core
           merge-multiple: true
           path: ${{ runner.temp }}/dist
-      - name: Get the published wheels that this addition needs
-        if: ${{ needs.plan.outputs.tag }}
-        env:
-          GH_TOKEN: ${{ github.token }}
-          TAG: ${{ needs.plan.outputs.tag }}
-        run: pipeline download matrix/trio.yml --from github --tag "$TAG" --job "$JOB_ID" --out "$RUNNER_TEMP/dist"
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: published-wheels
+          merge-multiple: true
+          path: ${{ runner.temp }}/dist
       - name: Test the wheels on the GPU
         run: exec pipeline test matrix/trio.yml --job "$JOB_ID" --gpu --out "$RUNNER_TEMP/dist"
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1

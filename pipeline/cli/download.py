@@ -1,6 +1,6 @@
 """Get the published wheels of the parts that the selected jobs need, and put them in --out.
 
-The workflow runs this before it builds or tests an addition. `pipeline release` does it by itself.
+The workflow runs this before it builds an addition. `pipeline release` does it by itself.
 
 example:
   pipeline download matrix/trio.yml --from github --tag v1.0 --job '*torch2.11-torch'

@@ -213,18 +213,12 @@ def _needed_wheels_steps(plan: Plan, jobs: Sequence[Job]) -> list[Block]:
     parts = dict.fromkeys(group.part for group in needed_groups(plan, jobs))
     if not parts:
         return []
-    downloads = []
-    for part in parts:
-        inputs = {"pattern": f"wheels-*-{part}", "merge-multiple": True, "path": DIST}
-        downloads.append(steps.download(plan.file, inputs))
-    command = f"pipeline download {quoted_recipe(plan.file)} --from github"
-    published: Block = {
-        "name": "Get the published wheels that this addition needs",
-        "if": expression("needs.plan.outputs.tag"),
-        "env": steps.TOKEN_ENV | {"TAG": "${{ needs.plan.outputs.tag }}"},
-        "run": f'{command} --tag "$TAG" --job "$JOB_ID" {OUT_FLAG}',
-    }
-    return [*downloads, published]
+    # Unlike a name, a pattern may match no artifact.
+    patterns = [*(f"wheels-*-{part}" for part in parts), steps.PUBLISHED_WHEELS]
+    return [
+        steps.download(plan.file, {"pattern": pattern, "merge-multiple": True, "path": DIST})
+        for pattern in patterns
+    ]
 
 
 def _restore_cache_step(plan: Plan) -> Block:

@@ -51,8 +51,36 @@ def plan_job(plan: Plan) -> Block:
                 "env": TOKEN_ENV | {"PIPELINE_PINS": "${{ steps.plan.outputs.pins }}"},
                 "run": f"pipeline doctor {recipe} --to github",
             },
+            *_published_wheels_steps(plan),
         ],
     }
+
+
+def _published_wheels_steps(plan: Plan) -> list[Block]:
+    """Return the steps that hand an addition's jobs the released wheels of the parts they need.
+
+    The download needs the token, and no step on a self-hosted runner may have that.
+    """
+    if not plan.needed_ids:
+        return []
+    is_addition = all_of("steps.plan.outputs.tag", *_has_work(plan))
+    download: Block = {
+        "name": "Get the published wheels that this addition needs",
+        "if": is_addition,
+        "env": {
+            **TOKEN_ENV,
+            "TAG": "${{ steps.plan.outputs.tag }}",
+            "JOBS": "${{ steps.plan.outputs.jobs }}",
+            "PIPELINE_PINS": "${{ steps.plan.outputs.pins }}",
+        },
+        "run": script(
+            'read -ra jobs <<< "$JOBS"',
+            f'pipeline download {quoted_recipe(plan.file)} --from github --tag "$TAG" \\',
+            f'  "${{jobs[@]/#/--job=}}" {steps.OUT_FLAG}',
+        ),
+    }
+    upload = steps.upload(plan.file, steps.PUBLISHED_WHEELS, steps.DIST, may_be_empty=True)
+    return [download, {"if": is_addition, **upload}]
 
 
 def _env(plan: Plan) -> dict[str, str]:
@@ -114,8 +142,6 @@ def _outputs(plan: Plan) -> dict[str, str]:
     names = ["date", "build", "jobs", "matrices", "pins"]
     if plan.recipe.source.git:
         names.append("source_commit")
-    if any(job.needs for job in plan.jobs):
-        names.append("tag")
     outputs = {name: expression(f"steps.plan.outputs.{name}") for name in names}
     # This commit has the recipe. An addition takes only its source from the release's commit.
     outputs["commit"] = "${{ github.sha }}"

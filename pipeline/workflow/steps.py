@@ -20,6 +20,8 @@ TOKEN_ENV = {"GH_TOKEN": "${{ github.token }}"}
 # Wheels stay outside the checkout, so that an artifact cannot replace its files or make it dirty.
 DIST = "${{ runner.temp }}/dist"
 OUT_FLAG = '--out "$RUNNER_TEMP/dist"'
+PUBLISHED_WHEELS = "published-wheels"
+"""This artifact has the released wheels of the parts that an addition needs."""
 
 # These two pieces of bash turn the list in $FLAVORS into one --flavor flag for each name.
 READ_FLAVORS = 'read -ra flavors <<< "${FLAVORS//,/ }"'
@@ -99,14 +101,16 @@ def only_if(step: Block, condition: str) -> Block:
     return {"if": combined} | {key: value for key, value in step.items() if key != "if"}
 
 
-def upload(file: RecipeFile, name: str, path: str, days: int = 30) -> Block:
+def upload(
+    file: RecipeFile, name: str, path: str, days: int = 30, *, may_be_empty: bool = False
+) -> Block:
     """Return a step that uploads an artifact. 30 days is how long GitHub lets you rerun a run."""
     return {
         "uses": pinned_action(file, "actions/upload-artifact"),
         "with": {
             "name": name,
             "path": path,
-            "if-no-files-found": "error",
+            "if-no-files-found": "ignore" if may_be_empty else "error",
             "compression-level": 0,
             "overwrite": True,
             "retention-days": days,

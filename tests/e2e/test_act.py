@@ -248,7 +248,7 @@ def test_a_set_of_parts_is_released_uploaded_and_added_to(project, tmp_path):
     run = runs.start("workflow_dispatch", missing=True)
     jobs = ("plan", "c-linux-cpu", "hold-commit", "publish", "deploy-index")
     assert run.results == passed(*jobs), run.text
-    assert "getting duo_cpu-1.0-" in run.logs["c-linux-cpu"]
+    assert "getting duo_cpu-1.0-" in run.logs["plan"]
     assert (runs.state / "pages/cpu/duo-c/index.html").exists()
 
 

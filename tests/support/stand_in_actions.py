@@ -64,7 +64,7 @@ def upload_artifact(inputs):
     root, wildcard, rest = inputs["path"].partition("/*")
     pattern = f"*{rest}" if wildcard else "**/*"
     files = [path for path in Path(root).glob(pattern) if path.is_file()]
-    if not files:
+    if not files and inputs["if-no-files-found"] == "error":
         sys.exit(f"No files were found with the provided path: {inputs['path']}")
     for path in files:
         target = state("artifacts", inputs["name"], path.relative_to(root))

@@ -50,6 +50,8 @@ def test_only_two_jobs_can_write(workflow):
     assert workflow["permissions"] == {}
     jobs = dict(workflow["jobs"])
     assert jobs.pop("deploy-index", {}).get("permissions", {}).get("contents") in (None, "read")
+    if "finish-pypi" in jobs:
+        assert jobs.pop("finish-pypi")["permissions"] == {"contents": "read", "id-token": "write"}
     plan, *others, hold, publish = jobs.values()
     assert set(plan["permissions"].values()) == {"read"}
     assert all(job["permissions"] == {"contents": "read"} for job in others)
@@ -57,13 +59,18 @@ def test_only_two_jobs_can_write(workflow):
     assert publish["permissions"]["contents"] == "write"
 
 
-@pytest.mark.parametrize("name", ["hold-commit", "publish"])
-def test_a_job_that_can_write_runs_nothing_of_the_project(workflow, name):
-    job = workflow["jobs"][name]
+def test_a_job_that_can_write_runs_nothing_of_the_project(workflow):
+    writers = [job for job in workflow["jobs"].values() if "write" in job["permissions"].values()]
+    assert len(writers) >= 2
+    for job in writers:
+        assert_runs_nothing_of_the_project(job)
+
+
+def assert_runs_nothing_of_the_project(job):
     assert not is_self_hosted(job)
     scripts = "\n".join(step.get("run", "") for step in job["steps"])
     commands = set(re.findall(r"^pipeline (\S+)", scripts, re.M))
-    assert commands <= {"hold", "release", "prune", "index"}
+    assert commands <= {"hold", "release", "prune", "index", "upload"}
     assert scripts.count("pipeline release") == scripts.count("--skip-build")
     assert not re.search(r'secrets\.|cache/|"uses": "\./', json.dumps(job))
     assert set(job.get("env", ())) <= {
@@ -88,12 +95,14 @@ def test_a_push_of_this_repository_starts_only_its_ci(path):
     assert jobs.pop("plan")["if"] == "${{ " + enabled + " }}"
     assert "needs.plan.result == 'success'" in jobs.pop("deploy-index")["if"]
     # A skipped job has no outputs.
+    if "finish-pypi" in jobs:
+        assert jobs.pop("finish-pypi")["if"].startswith("${{ needs.plan.outputs.published_tag && ")
     assert all("needs.plan.outputs.flavors" in job["if"] for job in jobs.values())
 
 
 def test_publish_waits_for_every_job_but_the_shards(workflow):
     jobs = workflow["jobs"]
-    later = ("publish", "deploy-index")
+    later = ("publish", "finish-pypi", "deploy-index")
     awaited = [name for name in jobs if name not in later and not name.endswith("-shards")]
     assert jobs["publish"]["needs"] == awaited
 

@@ -29,7 +29,7 @@ def test_actions_get_only_inputs_that_they_have(tmp_path, workflows):
     text = re.sub(r"@[0-9a-f]{40} # (v[0-9]+).*", r"@\1", text)
     text = text.replace("pypi-publish@v1", "pypi-publish@release/v1")
     (workflows / "by-tag.yml").write_text(text.replace("skip-existing", "misspelt"))
-    assert re.findall(r'input "(.*?)" is', lint(tmp_path)["actionlint"]) == ["misspelt"]
+    assert set(re.findall(r'input "(.*?)" is', lint(tmp_path)["actionlint"])) == {"misspelt"}
 
 
 def test_each_linter_objects_to_a_bad_one(tmp_path, workflows):
