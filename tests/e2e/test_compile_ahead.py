@@ -3,6 +3,10 @@
 import ctypes
 import zipfile
 
+import pytest
+
+from tests.support.image import build_image, podman_variables
+
 SETUP = """
     from setuptools import Extension, setup
     setup(name="tiny", version="0.5", packages=["tiny"],
@@ -44,10 +48,10 @@ RECIPE = """
 TWO_JOBS = {"MAX_JOBS": "2"}
 
 
-def write_binding(project, flags="'-DEXTRA=0'", recipe=""):
+def write_binding(project, flags="'-DEXTRA=0'"):
     setup = SETUP.replace("FLAGS", flags)
     project.write({"setup.py": setup, "binding.cpp": BINDING, "tiny/__init__.py": ""})
-    project.set_recipe(RECIPE + "flavors: linux-cpu\n    " + recipe)
+    project.set_recipe(RECIPE + "flavors: linux-cpu")
 
 
 def build(project, *flags, env=TWO_JOBS):
@@ -89,3 +93,14 @@ def test_a_cuda_file_that_uses_python_is_compiled_ahead(project):
     assert (report["compiled_ahead"], report["kernels_compiled"], report["hits"]) == (1, 2, 1)
     assert answers(project) == [11, 12]
     assert build(project, "--no-cache")[1] == wheels
+
+
+@pytest.mark.full
+@pytest.mark.slow
+def test_a_container_compiles_ahead_too(project):
+    project.write({"setup.py": NVCC_SETUP, "a.cu": KERNEL, "tiny/__init__.py": ""})
+    flavor = f"{{cuda: 13.0, archs: 90, image: '{build_image('3.11', '3.12')}'}}"
+    project.set_recipe(RECIPE + f"flavors: {{linux-cuda: {flavor}}}")
+    report, _ = build(project, "--engine", "podman", env=TWO_JOBS | podman_variables())
+    assert (report["compiled_ahead"], report["kernels_compiled"], report["hits"]) == (1, 2, 1)
+    assert answers(project) == [11, 12]

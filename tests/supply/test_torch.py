@@ -99,6 +99,17 @@ def test_each_python_gets_its_torch_and_all_get_the_same_headers(index):
     assert exact.packages["torch"] == "2.10.0+cu130"
 
 
+def test_the_bytecode_that_a_setup_py_needs_is_saved_with_torch(index):
+    files = {"torch/version.py": "__version__ = '2.10.0+cu130'\ncuda = '13.0'\n"}
+    for module in ("__init__", "utils/cpp_extension", "unused"):
+        files[f"torch/{module}.py"] = ""
+    publish(index / "cu130", "torch", "2.10.0+cu130", files)
+    python = PythonVersion(sys.version_info.minor)
+    supply = supply_torch(job_for("linux-cuda", torch="2.10"), python, Path(sys.executable), QUIET)
+    saved = {path.name.split(".")[0] for path in supply.site_packages[0].rglob("*.pyc")}
+    assert saved == {"__init__", "cpp_extension"}
+
+
 def test_pypis_build_for_another_cuda_is_never_taken_instead(index):
     publish_torch(index / "pypi", "2.10.0", "12.8")
     with pytest.raises(BuildError, match=r"built for CUDA 12\.8, and \S+ is for CUDA 13\.0"):

@@ -19,7 +19,7 @@ print(json.dumps([sysconfig.get_path("include"), *flags]))
 
 def save_python_flags(spec: Spec) -> None:
     """Write the file that turns compiling ahead on, if the job has a later Python."""
-    if len(spec.pythons) == 1 or not spec.cache_is_on or not spec.share_across_pythons:
+    if len(spec.pythons) == 1 or not spec.cache_is_on:
         return
     pythons = []
     for version, python in spec.pythons.items():
