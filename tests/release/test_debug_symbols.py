@@ -1,7 +1,6 @@
 """A wheel's debug symbols on their way from the output folder into a release."""
 
 import json
-import subprocess
 
 import pytest
 
@@ -10,10 +9,20 @@ from pipeline.record import file_sha256, symbols_path
 from pipeline.release.check import check_release
 from pipeline.release.manifest import MANIFEST, PROVENANCE, SUMS
 from tests.support.github import GitHub
+from tests.support.pypi import fake_pypi, settings_for
 from tests.support.releases import DATE, attest, edit_record, make_project, store_of
 from tests.support.workflows import workflow_of, write_recipe
 
 TAG = f"demo-{DATE}"
+
+
+def add_symbols(wheel):
+    """Put symbols beside a wheel, and return their entry in its record."""
+    symbols = symbols_path(wheel)
+    symbols.write_bytes(b"symbols")
+    entry = {"sha256": file_sha256(symbols), "size": 7}
+    edit_record(wheel, debug_symbols=entry)
+    return entry
 
 
 @pytest.fixture
@@ -22,9 +31,7 @@ def project(tmp_path):
     project = make_project(tmp_path / "project")
     wheel, _ = project.build()
     project.symbols = symbols_path(wheel)
-    project.symbols.write_bytes(b"symbols")
-    project.entry = {"sha256": file_sha256(project.symbols), "size": 7}
-    edit_record(wheel, debug_symbols=project.entry)
+    project.entry = add_symbols(wheel)
     return project
 
 
@@ -71,14 +78,20 @@ def test_github_gets_the_symbols(project, tmp_path):
     assert (tmp_path / "downloaded").read_bytes() == b"symbols"
 
 
-def test_the_workflow_carries_the_symbols_but_not_to_pypi(project, tmp_path):
-    keys = {"repair": {"strip": True}, "stamp": "none", "release": {"pypi": True}}
-    jobs = workflow_of(write_recipe(tmp_path, **keys))["jobs"]
+def test_the_workflow_carries_the_symbols(tmp_path):
+    jobs = workflow_of(write_recipe(tmp_path, repair={"strip": True}))["jobs"]
     steps = [step for job in jobs.values() for step in job["steps"]]
     (upload,) = (step for step in steps if "actions/upload-artifact" in step.get("uses", ""))
     assert upload["with"]["path"] == "${{ runner.temp }}/dist"
 
-    (gather,) = (step for step in steps if step.get("name") == "Gather the wheels for PyPI")
-    script = f'RUNNER_TEMP="$1"\n{gather["run"]}'
-    subprocess.run(["bash", "-ec", script, "bash", project.root], cwd=tmp_path, check=True)
-    assert [path.suffix for path in (tmp_path / "pypi-upload").iterdir()] == [".whl", ".whl"]
+
+def test_pypi_gets_no_symbols(tmp_path):
+    with fake_pypi() as pypi:
+        release = {"pypi": settings_for(pypi.url)}
+        project = make_project(tmp_path, flavors="linux-cpu", release=release, stamp="label")
+        (wheel,) = project.build()
+        add_symbols(wheel)
+        project.release()
+        assert list(project.site.rglob("*.debug.zip"))
+        project.run("upload", "--from", "site", "--stage", tmp_path / "stage")
+    assert [path.suffix for path in tmp_path.glob("stage/*/*")] == [".whl"]
