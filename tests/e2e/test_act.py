@@ -284,6 +284,7 @@ def extension(project, tmp_path):
     return runs
 
 
+@pytest.mark.slow
 def test_a_schedule_adds_the_wheel_for_a_new_torch(extension, tmp_path):
     runs = extension
     add_torch(tmp_path / "whl/cpu", "2.41.0+cpu")

@@ -86,6 +86,7 @@ def test_a_wrong_guess_is_not_used(project):
     assert answers(project) == [1111, 1212]
 
 
+@pytest.mark.slow
 def test_a_cuda_file_that_uses_python_is_compiled_ahead(project):
     project.write({"setup.py": NVCC_SETUP, "a.cu": KERNEL, "tiny/__init__.py": ""})
     project.set_recipe(RECIPE + "flavors: {linux-cuda: {cuda: 13.0, archs: 90}}")

@@ -79,6 +79,7 @@ def test_an_sdist_without_a_compiled_header_is_refused_unless_waived(project):
     assert list(record["sdist"]["compiled"]) == ["core.c"]
 
 
+@pytest.mark.slow
 def test_the_sdist_has_nothing_that_a_hook_made_and_must_have_the_wheels_version(project):
     project.write({f"src/{name}": text for name, text in PURE.items()})
     keys = {"release": {"sdist": True}, "before-all": "touch src/tiny/made.so.txt"}
