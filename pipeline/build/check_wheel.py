@@ -1,11 +1,13 @@
 """Check a finished wheel: run the gate, and then the recipe's tests."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
+from pipeline.build.background import start_in_background
 from pipeline.build.engines.engine import EngineForTests
 from pipeline.build.load_check import check_loading
 from pipeline.build.log import Log
@@ -32,6 +34,20 @@ class GateError(RefusedWheelError):
     def __init__(self, report: Report) -> None:
         super().__init__(f"the gate refuses {render.terminal(report)}")
         self.report = report
+
+
+@dataclass(frozen=True)
+class _Case:
+    """One wheel to test, on one Python and with the torch of one job."""
+
+    wheel: Path
+    report: Report
+    python: PythonVersion
+    job: Job
+
+    @property
+    def stage(self) -> str:
+        return f"test on {self.python}{_with_torch(self.job)}"
 
 
 @dataclass(frozen=True)
@@ -63,23 +79,17 @@ class WheelChecker:
                 raise GateError(report)
         return report
 
-    def test(
-        self, wheel: Path, python: PythonVersion, report: Report | None = None
-    ) -> list[WheelTest]:
+    def test(self, wheel: Path, python: PythonVersion) -> list[WheelTest]:
         """Load the wheel's compiled code, run the recipe's `test`, and return those runs.
 
         If the recipe has no `test`, return no run.
         """
+        report = verify_wheel(wheel, expectation_for(self.job))
         runs = []
-        for job in self.job.for_each_tested_torch(python):
-            self.log.start_stage(f"test on {python}{_with_torch(job)}")
-            with self._install(wheel, job, python, gpu=False) as environment:
-                report = report or verify_wheel(wheel, expectation_for(self.job))
-                check_loading(environment, job, report)
-                environment.run(job.settings.test)
-            if job.settings.test:
-                sha256, torch = file_sha256(wheel), _tested_torch(job)
-                runs.append(WheelTest(kind="test", python=python, sha256=sha256, torch=torch))
+        for case in self._list_cases(wheel, python, report):
+            self.log.start_stage(case.stage)
+            with self._install_and_load(case, self.log) as environment:
+                runs += self._run_recipes_test(case, environment)
         return runs
 
     def gpu_test(self, wheel: Path, python: PythonVersion, devices: Devices) -> list[WheelTest]:
@@ -100,19 +110,74 @@ class WheelChecker:
             runs.append(run)
         return runs
 
-    def all_tests(self, wheel: Path, report: Report) -> tuple[WheelTest, ...]:
-        """Run `test` on each Python. Run `gpu-test` too, if the wheel runs on this machine."""
-        pythons = self._pythons_for(wheel)
+    def all_tests(
+        self, reports: Mapping[Path, Report], at_once: int
+    ) -> dict[Path, list[WheelTest]]:
+        """Test each wheel on each of its Pythons, and on this machine's GPUs if it runs there.
+
+        Up to `at_once` environments are made and loaded at the same time.
+        """
+        cases = []
+        for wheel, report in reports.items():
+            for python in self._pythons_for(wheel):
+                cases += self._list_cases(wheel, python, report)
+        runs: dict[Path, list[WheelTest]] = {wheel: [] for wheel in reports}
+        for start in range(0, len(cases), at_once):
+            for case, case_runs in self._test_together(cases[start : start + at_once]):
+                runs[case.wheel] += case_runs
+        if self.job.settings.gpu_test:
+            for wheel, report in reports.items():
+                runs[wheel] += self._gpu_test_if_possible(wheel, report)
+        return runs
+
+    def _test_together(self, cases: Sequence[_Case]) -> list[tuple[_Case, list[WheelTest]]]:
+        first, *others = cases
+        results = []
+        with ExitStack() as stack:
+            background = []
+            for case in others:
+                work = partial(self._install_and_load, case)
+                background.append(
+                    stack.enter_context(start_in_background(work, case.stage, self.log))
+                )
+            environments = [self._install_and_load(first, self.log)]
+            environments += [each.take_over() for each in background]
+
+            for case, prepared in zip(cases, environments, strict=True):
+                self.log.start_stage(case.stage)
+                with self._keeping_if_refused(case.wheel), prepared as environment:
+                    # The recipe's test runs alone. It may need a fixed port, or all the memory.
+                    for each in background:
+                        each.wait()
+                    results.append((case, self._run_recipes_test(case, environment)))
+        return results
+
+    def _list_cases(self, wheel: Path, python: PythonVersion, report: Report) -> list[_Case]:
+        return [_Case(wheel, report, python, job) for job in self.job.for_each_tested_torch(python)]
+
+    @contextmanager
+    def _install_and_load(self, case: _Case, log: Log) -> Iterator[WheelEnvironment]:
+        checker = replace(self, log=log)
+        with checker._install(case.wheel, case.job, case.python, gpu=False) as environment:
+            check_loading(environment, case.job, case.report)
+            yield environment
+
+    def _run_recipes_test(self, case: _Case, environment: WheelEnvironment) -> list[WheelTest]:
+        commands = case.job.settings.test
+        if not commands:
+            return []
+        environment.with_log(self.log).run(commands)
+        sha256, torch = file_sha256(case.wheel), _tested_torch(case.job)
+        return [WheelTest(kind="test", python=case.python, sha256=sha256, torch=torch)]
+
+    def _gpu_test_if_possible(self, wheel: Path, report: Report) -> list[WheelTest]:
+        devices = find_devices()
         runs = []
-        with self._keeping_if_refused(wheel):
-            for python in pythons:
-                runs += self.test(wheel, python, report)
-            if self.job.settings.gpu_test:
-                devices = find_devices()
-                if _runs_on_every_gpu(report, devices):
-                    for python in pythons:
-                        runs += self.gpu_test(wheel, python, devices)
-        return tuple(runs)
+        if _runs_on_every_gpu(report, devices):
+            with self._keeping_if_refused(wheel):
+                for python in self._pythons_for(wheel):
+                    runs += self.gpu_test(wheel, python, devices)
+        return runs
 
     @contextmanager
     def _keeping_if_refused(self, wheel: Path) -> Iterator[None]:

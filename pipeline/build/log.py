@@ -48,6 +48,16 @@ class Log:
         self._process: subprocess.Popen[str] | None = None
         self._stop_reason: BuildError | None = None
 
+    def for_background(self, path: Path, stage: str) -> "Log":
+        """Start a log for another thread, which works on a stage that has not been announced."""
+        log = Log(path, self.progress, self.verbose, self._secrets)
+        log._stage_names.append(stage)
+        return log
+
+    def append(self, other: "Log") -> None:
+        with self.path.open("ab") as file:
+            file.write(other.path.read_bytes())
+
     def stop(self, reason: BuildError) -> None:
         """End the running command from another thread. `run` then raises `reason`."""
         self._stop_reason = reason

@@ -161,12 +161,9 @@ def _build_wheels(inputs: Inputs, workspace: Workspace, log: Log) -> JobResult:
     reports = {}
     for wheel, record in records.items():
         reports[wheel] = checker.gate(wheel, record)
+    tests = checker.all_tests(reports, at_once=inputs.parallelism.jobs)
     for wheel, report in reports.items():
-        evidence = {
-            "tests": checker.all_tests(wheel, report),
-            "gate": report.to_json(),
-            "sdist": sdist,
-        }
+        evidence = {"tests": tuple(tests[wheel]), "gate": report.to_json(), "sdist": sdist}
         records[wheel] = records[wheel].model_copy(update=evidence)
 
     wheels = {}

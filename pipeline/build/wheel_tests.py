@@ -7,8 +7,10 @@ import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from threading import Lock
+from typing import Self
 
 from pipeline.build import sdists
 from pipeline.build.engines.engine import EngineForTests, Shell
@@ -43,6 +45,8 @@ _KEPT_IN_CLEAN_TEST = re.compile(
     r"VIRTUAL_ENV|PIPELINE_FLAVOR|PYTHONDONTWRITEBYTECODE|(CUDA|NVIDIA)_VISIBLE_DEVICES"
     r"|LANG|LC_\w+|TZ|USER|LOGNAME|(?i:(https?|all|no)_proxy)|SSL_CERT_FILE|REQUESTS_CA_BUNDLE"
 )
+# Several environments may be made at once, but one sdist's build can fill the machine.
+_BUILDING_SDIST = Lock()
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,9 @@ class WheelEnvironment:
     """The folder in which commands run. It holds only the recipe's `test-sources`."""
     env: Mapping[str, str]
     shell: Shell
+
+    def with_log(self, log: Log) -> Self:
+        return replace(self, shell=replace(self.shell, log=log))
 
     def run(self, commands: Sequence[str]) -> None:
         for command in commands:
@@ -118,7 +125,8 @@ def install_wheel(
             build_env = sdists.build_environment(
                 job, recipe_root, python, engine, env, log.progress
             )
-            shell.run([*install, *requirements], folder, build_env)
+            with _BUILDING_SDIST:
+                shell.run([*install, *requirements], folder, build_env)
 
         if source:
             for name in job.settings.test_sources:

@@ -1,0 +1,56 @@
+"""Start a stage's work early, in another thread, and finish it when its turn comes."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Generic, TypeVar
+
+from pipeline.build.log import Log
+from pipeline.errors import BuildError
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class BackgroundWork(Generic[Value]):
+    """A context manager that another thread is entering."""
+
+    future: Future[Value]
+    clean_up: ExitStack
+    own_log: Log
+    job_log: Log
+
+    def wait(self) -> None:
+        wait([self.future])
+
+    @contextmanager
+    def take_over(self) -> Iterator[Value]:
+        """Act as if the context manager were entered now: log its output, and raise its error."""
+        self.wait()
+        self.job_log.append(self.own_log)
+        try:
+            value = self.future.result()
+        except BuildError as error:
+            if error.log == self.own_log.path:
+                error.log = self.job_log.path
+            raise
+        with self.clean_up:
+            yield value
+
+
+@contextmanager
+def start_in_background(
+    work: Callable[[Log], AbstractContextManager[Value]], stage: str, log: Log
+) -> Iterator[BackgroundWork[Value]]:
+    """Enter `work` in a new thread. It gets a log of its own, so that outputs do not mix."""
+    with TemporaryDirectory() as folder, ExitStack() as clean_up, ThreadPoolExecutor(1) as thread:
+        own_log = log.for_background(Path(folder, "log"), stage)
+        future = thread.submit(clean_up.enter_context, work(own_log))
+        try:
+            yield BackgroundWork(future, clean_up, own_log, log)
+        finally:
+            if not future.done():
+                own_log.stop(BuildError(f"{stage} was stopped"))
