@@ -1,5 +1,6 @@
 """Which commands the launcher guesses for the later Pythons, and when it guesses none."""
 
+import itertools
 import json
 import os
 import shutil
@@ -57,7 +58,7 @@ def guessed(tmp_path):
     script.write_text(f'#!/bin/sh\necho "$@" >> "{log}"\n')
     script.chmod(0o755)
 
-    def run(*flags, text="#include <Python.h>\n", jobs=4, missed=True):
+    def run(*flags, text="#include <Python.h>\n", jobs=4, missed=True, compile_file=None):
         source = tmp_path / "a.c"
         source.write_text(text)
         arguments = ["-O2", f"-I{pythons[0].include_folder}", *flags, "-c", str(source)]
@@ -66,6 +67,8 @@ def guessed(tmp_path):
         slot, _ = wait_for_slot(tmp_path, jobs)
         signal = source if missed else tmp_path / "no-signal"
         with slot, ahead.compiling_ahead(command, tmp_path, jobs, signal):
+            if compile_file:
+                compile_file(log)
             time.sleep(0.1)
         return [minor for minor in cflags if f"include/python3.{minor}" in log.read_text()]
 
@@ -76,6 +79,27 @@ def test_each_idle_core_takes_one_later_python(guessed):
     assert guessed(jobs=4) == [12, 13]
     assert guessed(jobs=2) == [12]
     assert guessed(jobs=1) == []
+
+
+def test_a_core_that_falls_idle_during_the_compile_is_used(guessed, tmp_path):
+    other_file, _ = wait_for_slot(tmp_path, 2)
+
+    def compile_file(log):
+        time.sleep(0.3)
+        assert not log.read_text()
+        other_file.close()
+        deadline = time.monotonic() + 30
+        while not log.read_text() and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+    assert guessed(jobs=2, compile_file=compile_file) == [12]
+
+
+def test_the_gap_between_two_other_files_is_no_idle_core(guessed, monkeypatch):
+    free_slots = itertools.cycle([0, 1, 1])
+    monkeypatch.setattr(ahead, "count_free_slots", lambda scratch, jobs: next(free_slots))
+    monkeypatch.setattr(ahead, "_SECONDS_BETWEEN_CHECKS", 0.001)
+    assert guessed(jobs=2) == []
 
 
 def test_a_cache_hit_starts_nothing(guessed):

@@ -31,6 +31,8 @@ PYTHONS_FILE = "pythons.json"
 
 _OUTPUT_FLAGS = ("-o", "--output-file", "-MF", "--dependency-output")
 _LIMITED_API = "Py_LIMITED_API"
+_IDLE_CHECKS = 3
+_SECONDS_BETWEEN_CHECKS = 0.5
 
 
 class PythonFlags(NamedTuple):
@@ -74,7 +76,7 @@ def compiling_ahead(command: Command, scratch: Path, jobs: int, signal: Path) ->
         while not signal.exists():
             if finished.wait(0.05):
                 return
-        if count_free_slots(scratch, jobs):
+        if _wait_for_idle_core(scratch, jobs, finished):
             guesses = _guess_commands(command, _read_pythons(scratch))
             _run_together(command, guesses[: count_free_slots(scratch, jobs)], scratch)
 
@@ -85,6 +87,19 @@ def compiling_ahead(command: Command, scratch: Path, jobs: int, signal: Path) ->
     finally:
         finished.set()
         thread.join()
+
+
+def _wait_for_idle_core(scratch: Path, jobs: int, finished: Event) -> bool:
+    """Return True when a core is idle, or False if the real command has finished before that."""
+    if count_free_slots(scratch, jobs):
+        return True
+    # A busy build frees a slot between any two files. So a later slot must stay free for a while.
+    idle_checks = 0
+    while idle_checks < _IDLE_CHECKS:
+        if finished.wait(_SECONDS_BETWEEN_CHECKS):
+            return False
+        idle_checks = idle_checks + 1 if count_free_slots(scratch, jobs) else 0
+    return True
 
 
 def _read_pythons(scratch: Path) -> list[PythonFlags]:
