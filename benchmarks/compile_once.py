@@ -21,6 +21,9 @@ from pipeline.cache import packages_dir
 from pipeline.cli.output import Stderr
 from pipeline.cuda.arch import Archs
 from pipeline.cuda.toolkits import CudaVersion
+from pipeline.plan.jobs import make_plan
+from pipeline.recipe.load import load_recipe
+from pipeline.supply.build_tools import supply_build_tools
 from pipeline.supply.toolkit import supply_toolkit
 from tests.support.builds import PURE, Project, new_project
 from tests.support.command import commit_all
@@ -51,11 +54,16 @@ def stock(project: Project, image: str, cuda: CudaVersion) -> tuple[float, float
     if bundle := os.environ.get("PIP_CERT"):
         create += f" --volume={bundle}:/ca.pem:ro"
         variables += " PIP_CERT=/ca.pem"
+    # The tests' image has no auditwheel or patchelf, so it gets the ones that our builds use.
+    (job,) = make_plan(load_recipe(project.recipe)).jobs
+    tools = supply_build_tools(job)
+    auditwheel = f"PATH={tools}/bin:$PATH PYTHONPATH={tools} python -m auditwheel"
     settings = {
         "CIBW_BUILD": " ".join(f"cp{each.replace('.', '')}-manylinux_x86_64" for each in PYTHONS),
         "CIBW_CONTAINER_ENGINE": f"podman; create_args: {create}",
         "CIBW_MANYLINUX_X86_64_IMAGE": image,
         "CIBW_ENVIRONMENT": variables,
+        "CIBW_REPAIR_WHEEL_COMMAND": auditwheel + " repair -w {dest_dir} {wheel}",
     }
     started = time.monotonic()
     with subprocess.Popen(
