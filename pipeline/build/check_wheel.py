@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -70,7 +70,7 @@ class WheelChecker:
             report = verify_wheel(wheel, expectation)
             if report.ok and expectation.probes:
                 python = self._pythons_for(wheel)[0]
-                with self._install(wheel, self.job, python, gpu=False) as environment:
+                with self._install(wheel, self.job, python, self.log, gpu=False) as environment:
                     passed = {
                         name: environment.succeeds(probe) for name, probe in expectation.probes
                     }
@@ -97,7 +97,7 @@ class WheelChecker:
         runs = []
         for job in self.job.for_each_tested_torch(python):
             self.log.start_stage(f"gpu-test on {python} and {devices.gpus[0]}{_with_torch(job)}")
-            with self._install(wheel, job, python, gpu=True) as environment:
+            with self._install(wheel, job, python, self.log, gpu=True) as environment:
                 environment.run(job.settings.gpu_test)
             run = WheelTest(
                 kind="gpu-test",
@@ -126,8 +126,10 @@ class WheelChecker:
             for case, case_runs in self._test_together(cases[start : start + at_once]):
                 runs[case.wheel] += case_runs
         if self.job.settings.gpu_test:
+            devices = find_devices()
             for wheel, report in reports.items():
-                runs[wheel] += self._gpu_test_if_possible(wheel, report)
+                if _runs_on_every_gpu(report, devices):
+                    runs[wheel] += self._gpu_test_each_python(wheel, devices)
         return runs
 
     def _test_together(self, cases: Sequence[_Case]) -> list[tuple[_Case, list[WheelTest]]]:
@@ -157,8 +159,7 @@ class WheelChecker:
 
     @contextmanager
     def _install_and_load(self, case: _Case, log: Log) -> Iterator[WheelEnvironment]:
-        checker = replace(self, log=log)
-        with checker._install(case.wheel, case.job, case.python, gpu=False) as environment:
+        with self._install(case.wheel, case.job, case.python, log, gpu=False) as environment:
             check_loading(environment, case.job, case.report)
             yield environment
 
@@ -170,13 +171,11 @@ class WheelChecker:
         sha256, torch = file_sha256(case.wheel), _tested_torch(case.job)
         return [WheelTest(kind="test", python=case.python, sha256=sha256, torch=torch)]
 
-    def _gpu_test_if_possible(self, wheel: Path, report: Report) -> list[WheelTest]:
-        devices = find_devices()
+    def _gpu_test_each_python(self, wheel: Path, devices: Devices) -> list[WheelTest]:
         runs = []
-        if _runs_on_every_gpu(report, devices):
-            with self._keeping_if_refused(wheel):
-                for python in self._pythons_for(wheel):
-                    runs += self.gpu_test(wheel, python, devices)
+        with self._keeping_if_refused(wheel):
+            for python in self._pythons_for(wheel):
+                runs += self.gpu_test(wheel, python, devices)
         return runs
 
     @contextmanager
@@ -198,7 +197,7 @@ class WheelChecker:
         return [python for python in self.job.python if python.can_install(wheel.name)]
 
     def _install(
-        self, wheel: Path, job: Job, python: PythonVersion, *, gpu: bool
+        self, wheel: Path, job: Job, python: PythonVersion, log: Log, *, gpu: bool
     ) -> AbstractContextManager[WheelEnvironment]:
         return install_wheel(
             wheel,
@@ -207,7 +206,7 @@ class WheelChecker:
             python,
             self.source,
             self.engine,
-            self.log,
+            log,
             gpu=gpu,
             needed=self.needed_wheels.get(python, ()),
         )
