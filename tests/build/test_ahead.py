@@ -102,6 +102,15 @@ def test_the_gap_between_two_other_files_is_no_idle_core(guessed, monkeypatch):
     assert guessed(jobs=2) == []
 
 
+def test_a_compile_with_no_guess_does_not_watch_the_slots(guessed, monkeypatch):
+    checks = []
+    monkeypatch.setattr(ahead, "count_free_slots", lambda scratch, jobs: checks.append(jobs) or 0)
+    guessed("-save-temps")
+    assert not checks
+    guessed()
+    assert checks
+
+
 def test_a_cache_hit_starts_nothing(guessed):
     assert guessed(missed=False) == []
 

@@ -76,8 +76,9 @@ def compiling_ahead(command: Command, scratch: Path, jobs: int, signal: Path) ->
         while not signal.exists():
             if finished.wait(0.05):
                 return
-        if _wait_for_idle_core(scratch, jobs, finished):
-            guesses = _guess_commands(command, _read_pythons(scratch))
+        guesses = _guess_commands(command, _read_pythons(scratch))
+        if guesses and _wait_for_idle_core(scratch, jobs, finished):
+            guesses = _without_shared_objects(command, guesses)
             _run_together(command, guesses[: count_free_slots(scratch, jobs)], scratch)
 
     thread = Thread(target=run)
@@ -107,7 +108,7 @@ def _read_pythons(scratch: Path) -> list[PythonFlags]:
 
 
 def _guess_commands(command: Command, pythons: list[PythonFlags]) -> list[list[str]]:
-    """List the later Pythons' arguments, for those that cannot share this command's object."""
+    """List the later Pythons' arguments, or none if they cannot be guessed."""
     arguments = NvccCommand(command.arguments).arguments
     for position, python in enumerate(pythons):
         if any(word.endswith(python.include_folder) for word in arguments):
@@ -117,9 +118,13 @@ def _guess_commands(command: Command, pythons: list[PythonFlags]) -> list[list[s
         return []
     if not _can_guess(command, arguments, python):
         return []
+    return [for_other_python(arguments, python, later) for later in later_pythons]
 
-    guesses = [for_other_python(arguments, python, later) for later in later_pythons]
-    if not guesses or command.is_nvcc or host_files.includes_python(command.compiler, arguments):
+
+def _without_shared_objects(command: Command, guesses: list[list[str]]) -> list[list[str]]:
+    """Drop each guess that can use the object of this command, or of an earlier guess."""
+    arguments = NvccCommand(command.arguments).arguments
+    if command.is_nvcc or host_files.includes_python(command.compiler, arguments):
         return guesses
     first_with_flags: dict[tuple[str, ...], list[str]] = {}
     for guess in (arguments, *guesses):
