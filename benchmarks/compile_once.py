@@ -98,12 +98,14 @@ def prepare(project: Project, cuda: CudaVersion) -> str:
 
 
 def measure_cache(project: Project, cuda: CudaVersion) -> list[tuple[str, float, str]]:
-    stock_one, stock_four = stock(project, prepare(project, cuda), cuda)
+    image = prepare(project, cuda)
+    # A machine's speed drifts. In this order, each of our cold builds is next to the stock one.
     cold = ours(project, "one Python, cold", *ONE)
     clone = Project(project.root.with_name("clone"), project.name)
     subprocess.run(["git", "clone", "--quiet", project.root, clone.root], check=True)
     commit_all(clone.root)
     warm = ours(clone, "clean checkout, warm cache", *ONE)
+    stock_one, stock_four = stock(project, image, cuda)
     project.forget()
     four = ours(project, "four Pythons, cold")
     return [
