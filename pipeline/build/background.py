@@ -26,6 +26,11 @@ class BackgroundWork(Generic[Value]):
     def wait(self) -> None:
         wait([self.future])
 
+    def stop(self) -> None:
+        """End the work's commands, and do not wait for its thread."""
+        if not self.future.done():
+            self.own_log.stop(BuildError("the work in the background was stopped"))
+
     @contextmanager
     def take_over(self) -> Iterator[Value]:
         """Act as if the context manager were entered now: log its output, and raise its error."""
@@ -49,8 +54,8 @@ def start_in_background(
     with TemporaryDirectory() as folder, ExitStack() as clean_up, ThreadPoolExecutor(1) as thread:
         own_log = log.for_background(Path(folder, "log"), stage)
         future = thread.submit(clean_up.enter_context, work(own_log))
+        background = BackgroundWork(future, clean_up, own_log, log)
         try:
-            yield BackgroundWork(future, clean_up, own_log, log)
+            yield background
         finally:
-            if not future.done():
-                own_log.stop(BuildError(f"{stage} was stopped"))
+            background.stop()

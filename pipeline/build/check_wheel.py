@@ -12,7 +12,7 @@ from pipeline.build.engines.engine import EngineForTests
 from pipeline.build.load_check import check_loading
 from pipeline.build.log import Log
 from pipeline.build.needed_wheels import NeededWheels
-from pipeline.build.wheel_tests import WheelEnvironment, install_wheel
+from pipeline.build.wheel_tests import WheelEnvironment, download_python_and_torch, install_wheel
 from pipeline.cache import cache_dir
 from pipeline.cuda.coverage import Verdict
 from pipeline.cuda.drivers import is_new_enough
@@ -134,6 +134,11 @@ class WheelChecker:
 
     def _test_together(self, cases: Sequence[_Case]) -> list[tuple[_Case, list[WheelTest]]]:
         first, *others = cases
+        self.log.start_stage(first.stage)
+        for case in others:
+            with self._keeping_if_refused(case.wheel):
+                download_python_and_torch(case.job, case.python, self.engine, self.log.progress)
+
         results = []
         with ExitStack() as stack:
             background = []
@@ -142,11 +147,15 @@ class WheelChecker:
                 background.append(
                     stack.enter_context(start_in_background(work, case.stage, self.log))
                 )
+            # One thread may be waiting for another. So stop them all before waiting for any.
+            for each in background:
+                stack.callback(each.stop)
             environments = [self._install_and_load(first, self.log)]
             environments += [each.take_over() for each in background]
 
             for case, prepared in zip(cases, environments, strict=True):
-                self.log.start_stage(case.stage)
+                if case is not first:
+                    self.log.start_stage(case.stage)
                 with self._keeping_if_refused(case.wheel), prepared as environment:
                     # The recipe's test runs alone. It may need a fixed port, or all the memory.
                     for each in background:

@@ -17,7 +17,7 @@ from pipeline.build.inside.spec import STAGE
 from pipeline.doctor.causes import find_causes_in_text
 from pipeline.doctor.redact import redact
 from pipeline.errors import BuildError
-from pipeline.progress import Progress
+from pipeline.progress import Labelled, Progress
 
 _REPLAYED_LINES = 40
 # Each command runs in a new process group, through this script. A background `cat` waits on our
@@ -50,7 +50,7 @@ class Log:
 
     def for_background(self, path: Path, stage: str) -> "Log":
         """Start a log for another thread, which works on a stage that has not been announced."""
-        log = Log(path, self.progress, self.verbose, self._secrets)
+        log = Log(path, Labelled(self.progress, stage), self.verbose, self._secrets)
         log._stage_names.append(stage)
         return log
 

@@ -25,6 +25,7 @@ from pipeline.paths import expand_home
 from pipeline.plan.axes import Flavor, PythonVersion
 from pipeline.plan.job import Job
 from pipeline.plan.placeholders import expand_placeholders
+from pipeline.progress import Progress
 from pipeline.source.snapshot import Source
 from pipeline.supply.installed_torch import InstalledTorch
 from pipeline.supply.pythons import find_python
@@ -72,6 +73,16 @@ class WheelEnvironment:
         except BuildError:
             return False
         return True
+
+
+def download_python_and_torch(
+    job: Job, python: PythonVersion, engine: EngineForTests, progress: Progress
+) -> None:
+    """Fill the cache for `install_wheel`. In another thread, these downloads cannot be stopped."""
+    if python not in engine.interpreters:
+        find_python(python)
+    if job.torch and not job.uses_installed_torch:
+        supply_torch(job, python, engine.interpreters.get(python), progress)
 
 
 @contextmanager

@@ -2,20 +2,24 @@
 
 import os
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
+from pipeline.build import check_wheel, wheel_tests
 from pipeline.build.check_wheel import WheelChecker
 from pipeline.build.engines.host import Host
 from pipeline.build.log import Log
 from pipeline.cache import cache_dir
+from pipeline.cli.output import Stderr
 from pipeline.errors import BuildError
 from pipeline.gate.verify import verify_wheel
 from pipeline.plan.axes import PythonVersion
 from tests.support.native import QUIET, job_for, library, make_wheel
 
 PYTHON = PythonVersion(sys.version_info.minor)
+INTERPRETERS = {PYTHON: Path(sys.executable)}
 HEADER = """
 import os, time
 from pathlib import Path
@@ -49,7 +53,7 @@ class Wheels:
         self.log = Log(folder / f"logs-{folder.name}" / "job.log", QUIET)
         self.events.touch()
 
-    def test(self, *on_load, at_once=2, **keys):
+    def test(self, *on_load, at_once=2, interpreters=INTERPRETERS, **keys):
         code = library(self.folder / "libk.so", "int k(void) { return 1; }")
         reports = {}
         for number, line in enumerate(on_load, 1):
@@ -57,8 +61,8 @@ class Wheels:
             files = {"pkg/__init__.py": init, "pkg/libk.so": code}
             wheel = make_wheel(self.folder, files, f"linux_{os.uname().machine}", version=number)
             reports[wheel] = verify_wheel(wheel)
-        job = job_for(**keys)
-        engine = Host.open(job, {PYTHON: Path(sys.executable)})
+        job = job_for(python=str(PYTHON), **keys)
+        engine = Host.open(job, interpreters)
         return WheelChecker(job, self.folder, None, engine, self.log).all_tests(reports, at_once)
 
     def happened(self):
@@ -106,6 +110,54 @@ def test_a_failure_stops_the_background_work_and_removes_its_environment(wheels)
         )
     (venv,) = wheels.happened()
     assert not Path(venv).exists()
+
+
+def test_a_failure_stops_a_thread_that_another_one_waits_for(wheels, monkeypatch):
+    """The third wheel waits for the second, as it does while the second builds an sdist."""
+    second_has_ended = threading.Event()
+    check_loading = check_wheel.check_loading
+
+    def load_in_turn(environment, job, report):
+        if "pkg-3-" in report.facts.file:
+            with wheels.events.open("a") as file:
+                print("waiting", file=file)
+            assert second_has_ended.wait(150)
+        try:
+            check_loading(environment, job, report)
+        finally:
+            if "pkg-2-" in report.facts.file:
+                second_has_ended.set()
+
+    monkeypatch.setattr(check_wheel, "check_loading", load_in_turn)
+    with pytest.raises(BuildError, match="bad table"):
+        wheels.test(
+            'wait_for("started"); wait_for("waiting"); raise RuntimeError("bad table")',
+            'note("started"); time.sleep(30); note("went on")',
+            "pass",
+            at_once=3,
+        )
+    assert sorted(wheels.happened()) == ["started", "waiting"]
+
+
+def test_downloads_start_in_the_thread_that_ctrl_c_can_interrupt(wheels, monkeypatch):
+    threads = []
+
+    def find_python(version):
+        threads.append(threading.current_thread())
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(wheel_tests, "find_python", find_python)
+    with pytest.raises(KeyboardInterrupt):
+        wheels.test("pass", "pass", interpreters={})
+    assert threads == [threading.current_thread()]
+
+
+def test_messages_from_the_background_name_their_stage(wheels, capsys):
+    wheels.log.progress, wheels.log.verbose = Stderr(), True
+    wheels.test("pass", "pass")
+    lines = capsys.readouterr().err.splitlines()
+    assert any(line.startswith("    |") and "pkg==1" in line for line in lines)
+    assert any(line.startswith(f"    [test on {PYTHON}] |") and "pkg==2" in line for line in lines)
 
 
 def test_a_clean_test_watches_the_wheels_that_loaded_in_the_background(wheels, tmp_path):
