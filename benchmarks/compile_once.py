@@ -1,6 +1,6 @@
 """What a release matrix costs, beside stock cibuildwheel in the same image.
 
-    .venv/bin/python -m benchmarks.compile_once cache|shards [--cuda VERSION]
+    .venv/bin/python -m benchmarks.compile_once cache|pairs|shards [--cuda VERSION]
 
 It needs an idle machine, and what `scripts/test --full` needs.
 """
@@ -32,6 +32,7 @@ from tests.support.image import build_image, podman_variables
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 ARCHS = Archs.parse("8.0;8.6;8.9;9.0;10.0;12.0+PTX")
 ONE = ("--python", PYTHONS[0])
+PAIRS = 3
 HEAVY = Path(__file__).with_name("heavy")
 
 
@@ -46,8 +47,10 @@ def ours(project: Project, title: str, *flags: str, engine: str = "podman") -> f
     return times.wall
 
 
-def stock(project: Project, image: str, cuda: CudaVersion) -> tuple[float, float]:
-    """The seconds until its first wheel is repaired, and until it has all four."""
+def stock(
+    project: Project, image: str, cuda: CudaVersion, pythons: tuple[str, ...] = PYTHONS
+) -> tuple[float, float]:
+    """The seconds until its first wheel is repaired, and until it has all its wheels."""
     home = supply_toolkit(cuda, Stderr()).home
     create = f"--volume={packages_dir()}:{packages_dir()}:ro"
     variables = f'CUDACXX={home}/bin/nvcc CUDAARCHS="{ARCHS.cmake}"'
@@ -59,7 +62,7 @@ def stock(project: Project, image: str, cuda: CudaVersion) -> tuple[float, float
     tools = supply_build_tools(job)
     auditwheel = f"PATH={tools}/bin:$PATH PYTHONPATH={tools} python -m auditwheel"
     settings = {
-        "CIBW_BUILD": " ".join(f"cp{each.replace('.', '')}-manylinux_x86_64" for each in PYTHONS),
+        "CIBW_BUILD": " ".join(f"cp{each.replace('.', '')}-manylinux_x86_64" for each in pythons),
         "CIBW_CONTAINER_ENGINE": f"podman; create_args: {create}",
         "CIBW_MANYLINUX_X86_64_IMAGE": image,
         "CIBW_ENVIRONMENT": variables,
@@ -73,10 +76,10 @@ def stock(project: Project, image: str, cuda: CudaVersion) -> tuple[float, float
         stdout=subprocess.PIPE,
     ) as process:
         ends = [time.monotonic() for line in process.stdout if re.search(rb"cp3.* finished", line)]
-    if process.returncode or len(ends) != len(PYTHONS):
+    if process.returncode or len(ends) != len(pythons):
         sys.exit("stock cibuildwheel failed")
     first, whole = ends[0] - started, time.monotonic() - started
-    print(f"stock cibuildwheel: {first:.1f} s for one Python, {whole:.1f} s for four", flush=True)
+    print(f"stock cibuildwheel: {first:.1f} s for one Python, {whole:.1f} s in all", flush=True)
     return first, whole
 
 
@@ -116,6 +119,19 @@ def measure_cache(project: Project, cuda: CudaVersion) -> list[tuple[str, float,
     ]
 
 
+def measure_pairs(project: Project, cuda: CudaVersion) -> list[tuple[str, float, str]]:
+    """Build one Python with each tool in turn, so that a drift in speed affects both alike."""
+    image = prepare(project, cuda)
+    our_total = stock_total = 0.0
+    for _ in range(PAIRS):
+        project.forget()
+        our_total += ours(project, "one Python, cold", *ONE)
+        stock_one, _ = stock(project, image, cuda, PYTHONS[:1])
+        stock_total += stock_one
+    title = f"ours against stock cibuildwheel, one Python, {PAIRS} pairs"
+    return [(title, our_total / stock_total, "at most 1.2")]
+
+
 def measure_shards(project: Project, cuda: CudaVersion) -> list[tuple[str, float, str]]:
     prepare(project, cuda)
     cold = ours(project, "one Python, cold", *ONE)
@@ -134,7 +150,7 @@ def print_rows(rows: list[tuple[str, float, str]]) -> None:
 
 
 def main() -> None:
-    measures = {"cache": measure_cache, "shards": measure_shards}
+    measures = {"cache": measure_cache, "pairs": measure_pairs, "shards": measure_shards}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--cuda", type=CudaVersion.parse, default="13.0")
