@@ -55,6 +55,7 @@ def library(project, *flags, **how):
         return wheel.read("tiny/lib.so"), job["compile"]["kernels_compiled"]
 
 
+@pytest.mark.slow
 def test_every_kind_of_change_reaches_the_library(kernels, tmp_path):
     cold, compiled = library(kernels)
     assert compiled > 0

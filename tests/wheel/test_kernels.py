@@ -14,8 +14,8 @@ from tests.support.wheels import pack
 
 
 def _mode_of(cuda, mode):
-    """CI runs every mode with the newest toolkit, and those that differ most with the others."""
-    in_ci = cuda == TOOLKITS[-1] or mode in ("plain", "compressed")
+    """CI runs the modes whose formats differ most. Compression also differs between toolkits."""
+    in_ci = mode == "compressed" or (cuda == TOOLKITS[-1] and mode in ("plain", "rdc", "lto"))
     return pytest.param(cuda, mode, marks=() if in_ci else pytest.mark.slow)
 
 
