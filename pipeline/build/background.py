@@ -1,6 +1,6 @@
 """Start a stage's work early, in another thread, and finish it when its turn comes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
@@ -48,14 +48,19 @@ class BackgroundWork(Generic[Value]):
 
 @contextmanager
 def start_in_background(
-    work: Callable[[Log], AbstractContextManager[Value]], stage: str, log: Log
-) -> Iterator[BackgroundWork[Value]]:
-    """Enter `work` in a new thread. It gets a log of its own, so that outputs do not mix."""
-    with TemporaryDirectory() as folder, ExitStack() as clean_up, ThreadPoolExecutor(1) as thread:
-        own_log = log.for_background(Path(folder, "log"), stage)
-        future = thread.submit(clean_up.enter_context, work(own_log))
-        background = BackgroundWork(future, clean_up, own_log, log)
-        try:
-            yield background
-        finally:
-            background.stop()
+    stages: Iterable[tuple[str, Callable[[Log], AbstractContextManager[Value]]]], log: Log
+) -> Iterator[list[BackgroundWork[Value]]]:
+    """Enter each stage's work in a new thread, with its own log, so that outputs do not mix."""
+    # One thread may be waiting for another. So `stops` ends them all before `threads` joins any.
+    with ExitStack() as threads, ExitStack() as stops:
+        started = []
+        for stage, work in stages:
+            folder = threads.enter_context(TemporaryDirectory())
+            clean_up = threads.enter_context(ExitStack())
+            thread = threads.enter_context(ThreadPoolExecutor(1))
+            own_log = log.for_background(Path(folder, "log"), stage)
+            future = thread.submit(clean_up.enter_context, work(own_log))
+            background = BackgroundWork(future, clean_up, own_log, log)
+            stops.callback(background.stop)
+            started.append(background)
+        yield started

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -140,16 +140,8 @@ class WheelChecker:
                 download_python_and_torch(case.job, case.python, self.engine, self.log.progress)
 
         results = []
-        with ExitStack() as stack:
-            background = []
-            for case in others:
-                work = partial(self._install_and_load, case)
-                background.append(
-                    stack.enter_context(start_in_background(work, case.stage, self.log))
-                )
-            # One thread may be waiting for another. So stop them all before waiting for any.
-            for each in background:
-                stack.callback(each.stop)
+        stages = [(case.stage, partial(self._install_and_load, case)) for case in others]
+        with start_in_background(stages, self.log) as background:
             environments = [self._install_and_load(first, self.log)]
             environments += [each.take_over() for each in background]
 
